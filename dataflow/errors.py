@@ -1,0 +1,30 @@
+"""The errors that the library raises in its own name."""
+
+from typing import Any
+
+
+class TraceError(Exception):
+    """Some code cannot be turned into a graph.
+
+    Not a `TypeError`: NumPy and duck-typing code catch those and quietly take another path.
+    """
+
+
+class GraphError(ValueError):
+    """A graph is malformed, has stalled, or was given arguments that it was not traced for."""
+
+
+class _Reported(Exception):
+    """An error whose message is its `report`, a `dataflow.Report`."""
+
+    def __init__(self, report: Any) -> None:
+        super().__init__(report)
+        self.report = report
+
+
+class RunawayLoopError(_Reported):
+    """A loop was stopped because it would not end. `report` says which and why."""
+
+
+class RunTimeoutError(_Reported, TimeoutError):
+    """A run passed its timeout. `report` says where it was."""
