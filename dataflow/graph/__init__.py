@@ -1,0 +1,1 @@
+"""The one graph type, and the algorithms that every pass shares."""

@@ -1,0 +1,128 @@
+"""Nodes, values and graphs. Loops and branches are nodes whose bodies are graphs."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from dataflow.graph.signature import Signature
+from dataflow.ops.base import Op, Source
+from dataflow.ops.control import Loop
+
+
+class Value(NamedTuple):
+    """One output of a node."""
+
+    node: "Node"
+    port: int = 0
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Node:
+    op: Op
+    inputs: tuple[Value, ...]
+    name: str
+    source: Source
+    after: tuple[Value, ...] = ()
+    """Control inputs: the node waits for them without taking their values."""
+    reads: frozenset[int] = frozenset()
+    """The resources (written arrays, generators, the outside world) that it depends on."""
+    writes: frozenset[int] = frozenset()
+    """The resources that it may change."""
+
+    @property
+    def outputs(self) -> list[Value]:
+        return [Value(self, port) for port in range(self.op.outputs)]
+
+    @property
+    def dependencies(self) -> tuple[Value, ...]:
+        return self.inputs + self.after
+
+    def __repr__(self) -> str:
+        return f"<{self.op.kind} {self.name} at {self.source}>"
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.source})"
+
+
+@dataclass(eq=False, repr=False)
+class Graph:
+    """A traced function, or the body of one of its loops or branches."""
+
+    parameters: list[Node]
+    body: list[Node]
+    """Its own nodes in program order, without its parameters and without nested bodies."""
+    results: list[Value]
+    signature: Signature | None = None
+    """How a whole graph is called. A nested body has none."""
+
+    @property
+    def nodes(self) -> list[Node]:
+        """Every node, those of nested bodies included."""
+        return list(self._walk())
+
+    def _walk(self) -> Iterator[Node]:
+        yield from self.parameters
+        for node in self.body:
+            yield node
+            if isinstance(node.op, Compound):
+                for graph in node.op.graphs:
+                    yield from graph._walk()
+
+    def __repr__(self) -> str:
+        name = f" {self.signature.name}" if self.signature else ""
+        return f"<Graph{name} of {len(self.nodes)} nodes>"
+
+
+@dataclass(eq=False)
+class Compound(Op):
+    """An op with two bodies. It is an effect, or required, if anything inside it is."""
+
+    graphs: tuple[Graph, Graph]
+    _is_effect: bool = field(init=False, repr=False)
+    _is_required: bool = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        ops = [node.op for graph in self.graphs for node in graph.body]
+        self._is_effect = any(op.is_effect for op in ops)
+        self._is_required = any(op.is_required for op in ops)
+
+    @property
+    def is_effect(self) -> bool:
+        return self._is_effect
+
+    @property
+    def is_required(self) -> bool:
+        return self._is_required
+
+    @property
+    def outputs(self) -> int:
+        return len(self.graphs[1].results)
+
+
+@dataclass(eq=False)
+class While(Compound):
+    """A loop. Its inputs, and both bodies' parameters, are its variables, then its invariants.
+
+    The test gives the predicate, and then whatever the step must wait for. The step gives the
+    next variables. The node's outputs are the last ones.
+    """
+
+    loop: Loop
+    variables: list[str | None]
+    """The variables' names. Counters and tokens that the library added have none."""
+
+    @property
+    def test(self) -> Graph:
+        return self.graphs[0]
+
+    @property
+    def step(self) -> Graph:
+        return self.graphs[1]
+
+
+@dataclass(eq=False)
+class Cond(Compound):
+    """A branch. Its inputs are the predicate, then both bodies' parameters.
+
+    `graphs` holds the false body first, as a Switch does its outputs.
+    """

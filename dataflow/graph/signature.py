@@ -1,0 +1,109 @@
+"""How a graph is called: from a function's arguments to parameters, and back to its result."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
+
+import numpy as np
+
+from dataflow.errors import GraphError
+from dataflow.ops import nests
+from dataflow.ops.base import Slot, Source, fill
+from dataflow.ops.values import is_data, is_dense, is_generator, is_mutable, owner
+
+
+def kind_of(value: Any) -> str:
+    """The distinction between values that the order of writes relies on."""
+    if is_generator(value):
+        return "a random generator"
+    return "an array" if is_mutable(value) else "a number"
+
+
+# What tracing can learn about an input, and so must find unchanged in every run.
+FACTS: dict[str, Any] = {
+    "shape": np.shape,
+    "ndim": np.ndim,
+    "size": np.size,
+    "dtype": lambda value: getattr(value, "dtype", None),
+    "length": lambda value: next(iter(np.shape(value)), None),
+    "type": type,
+    "kind": kind_of,
+}
+
+
+@dataclass(eq=False)
+class Signature:
+    name: str
+    source: Source
+    arguments: tuple[Any, ...]
+    """The traced call's arguments, with slots in place of their arrays and numbers."""
+    argument_names: Sequence[str]
+    result: Any = None
+    """The function's result, with slots in place of the graph's results."""
+    facts: dict[tuple[int, str], Any] = field(default_factory=dict)
+    """(parameter, key of `FACTS`) -> what tracing read."""
+    memory_groups: dict[int, int] = field(default_factory=dict)
+    """In a graph that writes: array parameter -> a label shared by those that may overlap."""
+    written_groups: set[int] = field(default_factory=set)
+    constant_memory: dict[int, Any] = field(default_factory=dict)
+    """The owners of the graph's constant arrays, by `id`."""
+
+    def bind(self, args: Sequence[Any]) -> list[Any]:
+        """The parameters' values for a call. Refuses arguments that the trace does not fit."""
+        if len(args) != len(self.arguments):
+            self._refuse(f"{len(self.arguments)} arguments", str(len(args)))
+        names: list[str] = []
+        values: list[Any] = []
+        for template, arg, name in zip(self.arguments, args, self.argument_names, strict=True):
+            for path, value in self._match(template, arg, name):
+                names.append(path)
+                values.append(value)
+        for (index, fact), expected in self.facts.items():
+            actual = FACTS[fact](values[index])
+            if actual is None or actual != expected:
+                self._refuse(f"the {fact} of {names[index]} as {expected}", str(actual))
+        self._check_overlap(names, values)
+        return values
+
+    def finish(self, results: Sequence[Any]) -> Any:
+        """The function's result. The caller may change it without changing the graph."""
+        return fill(self.result, [self._unshared(value) for value in results])
+
+    def _unshared(self, value: Any) -> Any:
+        if id(owner(value)) not in self.constant_memory or is_generator(value):
+            return value
+        return value.copy(order="K") if is_dense(value) else value.copy()
+
+    def _match(self, template: Any, arg: Any, path: str) -> Iterator[tuple[str, Any]]:
+        if type(template) is Slot:
+            if not is_data(arg):
+                self._refuse(f"an array or a number as {path}", f"a {type(arg).__name__}")
+            yield path, arg
+        elif nests.is_nest(template):
+            if not nests.same_outline(template, arg):
+                self._refuse(f"{nests.outline(template)} as {path}", nests.outline(arg))
+            for key in nests.keys(template):
+                yield from self._match(template[key], arg[key], f"{path}[{key!r}]")
+        elif not same_static(expected := fill(template, ()), arg):
+            self._refuse(f"{path} = {expected!r}", repr(arg))
+
+    def _check_overlap(self, names: list[str], values: list[Any]) -> None:
+        first_user: dict[int, int] = {}
+        for index, group in self.memory_groups.items():
+            other = first_user.setdefault(id(owner(values[index])), index)
+            groups = {group, self.memory_groups[other]}
+            if len(groups) == 2 and groups & self.written_groups:
+                self._refuse(
+                    f"{names[other]} and {names[index]} apart, and writes into one of them",
+                    "two that share memory",
+                )
+
+    def _refuse(self, expected: str, actual: str) -> NoReturn:
+        raise GraphError(
+            f"The graph of {self.name} was traced with {expected}, but this run gives {actual}. "
+            "Trace it again with these arguments, or run the function itself."
+        )
+
+
+def same_static(first: Any, second: Any) -> bool:
+    return first is second or (type(first) is type(second) and (first == second) is True)

@@ -1,0 +1,73 @@
+"""Orders and counts over nodes. Nothing here recurses, so chains may be of any length."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+
+from dataflow.errors import GraphError
+from dataflow.graph.nodes import Node, Value
+
+
+def _producers(node: Node) -> Iterator[Node]:
+    return (value.node for value in node.dependencies)
+
+
+def topological_sort(
+    roots: Iterable[Node], skip: Callable[[Node], bool] = lambda node: False
+) -> list[Node]:
+    """The roots and all that they depend on, each after its dependencies.
+
+    A dependency that `skip` accepts is left out, with whatever is reached only through it.
+    """
+    finished: dict[Node, None] = {}
+    for root in roots:
+        if root in finished:
+            continue
+        # `path` is the chain from the root to the node being explored, in order.
+        path = {root: _producers(root)}
+        while path:
+            node = next(reversed(path))
+            for producer in path[node]:
+                if producer in finished or skip(producer):
+                    continue
+                if producer in path:
+                    raise _cycle_error(list(path), producer)
+                path[producer] = _producers(producer)
+                break
+            else:
+                path.popitem()
+                finished[node] = None
+    return list(finished)
+
+
+def _cycle_error(path: list[Node], start: Node) -> GraphError:
+    cycle = [start, *reversed(path[path.index(start) :])]
+    return GraphError(
+        f"The graph has a cycle: {' -> '.join(node.name for node in cycle)}, starting at "
+        f"{start.source}. Only NextIteration may lead back, and only to a Merge."
+    )
+
+
+def reachable(roots: Iterable[Node], follow: Callable[[Node], Iterable[Node]]) -> set[Node]:
+    """The roots and all that `follow` leads to from them. Cycles are allowed."""
+    found = set(roots)
+    pending = list(found)
+    while pending:
+        for node in follow(pending.pop()):
+            if node not in found:
+                found.add(node)
+                pending.append(node)
+    return found
+
+
+def needed(nodes: list[Node], results: Iterable[Value]) -> list[Node]:
+    """Those of `nodes` that the results and the effects need, in the same order."""
+    roots = [value.node for value in results] + [node for node in nodes if node.op.is_required]
+    live = reachable(roots, _producers)
+    return [node for node in nodes if node in live]
+
+
+def use_counts(nodes: Iterable[Node], roots: Iterable[Value]) -> Counter[Value]:
+    """How often each value is used. Being a root is a use, so a root is never freed."""
+    counts = Counter(roots)
+    counts.update(value for node in nodes for value in node.inputs)
+    return counts

@@ -1,0 +1,209 @@
+"""The ops that every graph is made of: parameters, constants, tokens and calls."""
+
+import enum
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dataflow.ops import nests
+
+
+class Source(NamedTuple):
+    """A line of the user's code."""
+
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+class Op:
+    """What a node does."""
+
+    __slots__ = ()
+
+    @property
+    def kind(self) -> str:
+        return type(self).__name__
+
+    @property
+    def outputs(self) -> int:
+        return 1
+
+    @property
+    def is_effect(self) -> bool:
+        """Whether it reads or changes something that is not among the graph's values."""
+        return False
+
+    @property
+    def is_required(self) -> bool:
+        """Whether it runs even when nothing uses its result."""
+        return self.is_effect
+
+
+class Parameter(Op):
+    """A value given to a graph or to a body."""
+
+    __slots__ = ()
+
+
+class Token(Op):
+    """Gives `None` once its control inputs are done, to carry order out of a body."""
+
+    __slots__ = ()
+
+
+@dataclass(eq=False, slots=True)
+class Constant(Op):
+    value: Any
+
+
+class Result(enum.Enum):
+    """Which arguments a kernel's result may share memory with."""
+
+    FRESH = enum.auto()
+    VIEW_OF_FIRST = enum.auto()
+    VIEW_OF_ANY = enum.auto()
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Kernel:
+    """A function, and what every layer may assume about it."""
+
+    name: str
+    function: Callable[..., Any]
+    pure: bool = True
+    """It touches nothing but its arguments."""
+    result: Result = Result.FRESH
+    writes_first: bool = False
+    """It changes its first argument. Any kernel may also change its `out`."""
+    ordered: bool = False
+    """It keeps program order with all other ordered kernels."""
+    unknown: bool = False
+    """It may change any argument."""
+    check: bool = False
+    """It exists to raise, so it runs although nothing uses its result."""
+    custom: bool = False
+    """It is the user's own code, so it may block or be slow."""
+    is_async: bool = False
+    parameters: tuple[str, ...] = ()
+    """The names of its positional parameters, where they are known."""
+    operator: str | None = None
+    """The Python expression that equals a call, as in `{0} + {1}`."""
+    method: str | None = None
+    """The name of the first argument's method that equals a call. Never a user's text."""
+
+
+@dataclass(frozen=True, slots=True)
+class Slot:
+    """Marks the place of a node's input among the arguments of a call."""
+
+    index: int
+
+
+@dataclass(frozen=True, slots=True)
+class Verbatim:
+    """Holds an argument that is passed as it is, even if it is a nest."""
+
+    value: Any
+
+
+def slots(template: Any) -> Iterator[int]:
+    """The inputs that a template refers to."""
+    for leaf in nests.leaves(template):
+        if type(leaf) is Slot:
+            yield leaf.index
+        elif type(leaf) is slice:
+            yield from slots((leaf.start, leaf.stop, leaf.step))
+
+
+def fill(template: Any, inputs: Sequence[Any]) -> Any:
+    """The template, with each slot replaced by its input."""
+    kind = type(template)
+    if kind is Slot:
+        return inputs[template.index]
+    if kind is Verbatim:
+        return template.value
+    if kind is slice:
+        return slice(*fill((template.start, template.stop, template.step), inputs))
+    if nests.is_nest(template):
+        return nests.rebuild(template, [fill(template[k], inputs) for k in nests.keys(template)])
+    return template
+
+
+@dataclass(eq=False, slots=True)
+class Call(Op):
+    """A kernel applied to arguments, in which slots stand for the node's inputs."""
+
+    kernel: Kernel
+    args: tuple[Any, ...]
+    kwargs: Mapping[str, Any] = field(default_factory=dict)
+    errstate: Mapping[str, Any] | None = None
+    """The `np.errstate` settings that the user's code put around the call."""
+    written: tuple[int, ...] = field(init=False)
+    """The inputs that the call may change."""
+
+    def __post_init__(self) -> None:
+        self.written = tuple(slots(self._written_arguments()))
+
+    @property
+    def kind(self) -> str:
+        return self.kernel.name
+
+    @property
+    def is_effect(self) -> bool:
+        return not self.kernel.pure
+
+    @property
+    def is_required(self) -> bool:
+        return bool(self.written) or self.kernel.check or not self.kernel.pure
+
+    @property
+    def viewed(self) -> tuple[int, ...]:
+        """The inputs that the result may share memory with."""
+        if self.kernel.result is Result.FRESH:
+            return self.written
+        if self.kernel.result is Result.VIEW_OF_FIRST and self.args:
+            return (*slots(self.args[0]), *self.written)
+        return tuple(slots((self.args, self.kwargs)))
+
+    @property
+    def function(self) -> Callable[..., Any]:
+        if self.errstate is None or self.kernel.is_async:
+            return self.kernel.function
+        return np.errstate(**self.errstate)(self.kernel.function)
+
+    def on_inputs(self) -> Callable[..., Any]:
+        """The call as a function of the node's inputs."""
+        function, args, kwargs = self.function, self.args, self.kwargs
+        if not kwargs:
+            kinds = [type(arg) for arg in args]
+            if all(kind is Slot for kind in kinds):
+                return function  # Slots are numbered in the order of the arguments.
+            if kinds in ([Slot, int], [Slot, float]):
+                return lambda first: function(first, args[1])
+            if kinds in ([int, Slot], [float, Slot]):
+                return lambda second: function(args[0], second)
+        return lambda *inputs: function(*fill(args, inputs), **fill(kwargs, inputs))
+
+    def _written_arguments(self) -> list[Any]:
+        kernel = self.kernel
+        if kernel.unknown:
+            return [self.args, self.kwargs]
+        if kernel.custom:
+            return []
+        named = dict(zip(kernel.parameters, self.args, strict=False), **self.kwargs)
+        written = [named["out"]] if "out" in named else []
+        if (
+            kernel.writes_first
+            or named.get("overwrite_input", False) is not False
+            or named.get("inplace", False) is not False
+            or (kernel.name == "numpy.nan_to_num" and named.get("copy", True) is not True)
+        ):
+            written.append(self.args[0] if self.args else named.get(kernel.parameters[0]))
+        if kernel.name == "method.shuffle":
+            written.append(named.get("x"))
+        return written

@@ -1,0 +1,74 @@
+"""The six control-flow primitives. The propagator gives them their meaning."""
+
+from dataclasses import dataclass
+
+from dataflow.ops.base import Op, Source
+
+KINDS = ("Enter", "Merge", "Switch", "LoopCond", "NextIteration", "Exit")
+PARALLEL_ITERATIONS = 10
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Loop:
+    """What is known about a loop besides its nodes."""
+
+    name: str
+    """Unique among its siblings. A frame's name puts its parent's in front."""
+    source: Source
+    kind: str = "while"
+    """`while`, `scan`, `map`, or `wired` for one that was built from primitives."""
+    parallel_iterations: int = PARALLEL_ITERATIONS
+    capped: bool = False
+    """It has `max_iterations`, so its predicate is `under_cap(condition, count, cap)`."""
+
+    @property
+    def is_bounded(self) -> bool:
+        return self.capped or self.kind in ("scan", "map")
+
+
+class Primitive(Op):
+    __slots__ = ()
+
+
+@dataclass(eq=False, slots=True)
+class Enter(Primitive):
+    """Sends a value into a loop: to its first iteration, or to all if it is invariant."""
+
+    loop: Loop
+    invariant: bool = False
+
+
+@dataclass(eq=False, slots=True)
+class Merge(Primitive):
+    """Forwards its first live input."""
+
+    variable: str | None = None
+    """The name that events give to the loop variable. The library's own have none."""
+
+
+class Switch(Primitive):
+    """Takes (value, predicate). Sends the value to output 1 if true, else to output 0."""
+
+    __slots__ = ()
+
+    @property
+    def outputs(self) -> int:
+        return 2
+
+
+class LoopCond(Primitive):
+    """Marks the predicate that keeps a loop going."""
+
+    __slots__ = ()
+
+
+class NextIteration(Primitive):
+    """Sends a value to a Merge in the next iteration."""
+
+    __slots__ = ()
+
+
+class Exit(Primitive):
+    """Sends a value out of a loop."""
+
+    __slots__ = ()

@@ -1,0 +1,89 @@
+"""Digests that are equal only for values that behave alike in every computation."""
+
+import hashlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from dataflow.ops import nests
+from dataflow.ops.values import is_generator, is_sparse
+
+_PRINTED_EXACTLY = (bool, str, bytes, range, type(None), type(Ellipsis))
+_SPARSE_PARTS = ("data", "indices", "indptr", "coords", "offsets")
+_CHECKSUM_FROM = 1 << 16
+_WEIGHTS = np.arange(1, 1024, 2, dtype=np.uint64)
+
+
+class Opaque(Exception):
+    """A value may hold state that its digest would miss."""
+
+
+def digest(value: Any) -> str:
+    """Hash a nest's types, dtypes, shapes, layouts and bytes, or raise `Opaque`."""
+    return _hash(_parts(value, strict=True))
+
+
+def fingerprint(value: Any) -> str:
+    """A quick digest that notices changes but proves nothing.
+
+    A large array counts by a checksum, and an object of unknown kind by its type.
+    """
+    return _hash(_parts(value, strict=False))
+
+
+def _hash(parts: Iterator[Any]) -> str:
+    hasher = hashlib.sha256()
+    for part in parts:
+        hasher.update(part)
+    return hasher.hexdigest()[:32]
+
+
+def _checksum(data: Any) -> Iterator[Any]:
+    """Read bytes at the speed of memory, several times that of a hash."""
+    whole = len(data) - len(data) % _WEIGHTS.nbytes
+    blocks = data[:whole].view(np.uint64).reshape(-1, len(_WEIGHTS))
+    yield blocks @ _WEIGHTS
+    yield blocks[:, 0].copy()  # Flipped sign bits cancel in pairs in the weighted sums.
+    yield data[whole:]
+
+
+def _parts(value: Any, strict: bool) -> Iterator[Any]:
+    kind = type(value)
+    yield f"<{kind.__name__}>".encode()
+    children: Any = ()
+    if kind in (float, complex) or (issubclass(kind, np.generic) and kind is not np.void):
+        scalar = np.asarray(value)
+        yield scalar.dtype.str.encode() + scalar.tobytes()
+    elif kind in (np.ndarray, np.matrix, np.memmap, np.void) and not value.dtype.hasobject:
+        yield repr((value.dtype.descr, value.shape, value.strides)).encode()
+        data = np.asarray(value).ravel(order="K").view(np.uint8)
+        yield from [data] if strict or len(data) < _CHECKSUM_FROM else _checksum(data)
+    elif kind is int:
+        yield hex(value).encode()  # Decimal printing refuses very long integers.
+    elif kind in _PRINTED_EXACTLY:
+        yield ascii(value).encode()
+    elif nests.is_nest(value):
+        yield str(len(value)).encode()
+        children = value.items() if kind is dict else value
+    elif kind is slice:
+        children = value.start, value.stop, value.step
+    elif kind is np.ma.MaskedArray:
+        children = value.data, value.mask, value.fill_value
+    elif is_sparse(value) and value.format not in ("dok", "lil"):
+        children = value.shape, *(getattr(value, part, None) for part in _SPARSE_PARTS)
+    elif is_generator(value):
+        modern = hasattr(value, "bit_generator")
+        children = [value.bit_generator.state if modern else value.get_state()]
+    elif strict:
+        raise Opaque
+    for child in children:
+        yield from _parts(child, strict)
+
+
+def size_in_bytes(value: Any) -> int:
+    """About how much `digest` would read."""
+    return sum(
+        getattr(leaf, "nbytes", None) or 12 * getattr(leaf, "nnz", 1)
+        for leaf in nests.leaves(value)
+    )

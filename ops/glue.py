@@ -1,0 +1,89 @@
+"""Kernels that tracing adds on its own, to hold the user's ops together."""
+
+import copy
+import itertools
+from typing import Any
+
+import numpy as np
+
+from dataflow.errors import GraphError
+from dataflow.ops import nests
+from dataflow.ops.base import Kernel, Result
+from dataflow.ops.values import is_dense, private_copies
+
+
+def common_length(*sequences: Any) -> int:
+    """The number of iterations of a scan or a map over these leaves."""
+    shapes = [x.shape if hasattr(x, "shape") else np.shape(x) for x in sequences if not _listed(x)]
+    lengths = {len(x) for x in sequences if _listed(x)} | {s[0] if s else None for s in shapes}
+    if len(lengths) != 1 or None in lengths:
+        found = ", ".join(sorted("a scalar" if n is None else str(n) for n in lengths)) or "none"
+        raise ValueError(
+            f"scan and map need arrays with the same leading length in xs, and found: {found}."
+        )
+    return int(lengths.pop() or 0)
+
+
+def _listed(value: Any) -> bool:
+    return type(value) in (list, range)
+
+
+def stack(items: list[Any]) -> Any:
+    """Stack the results of a scan's or a map's iterations, leaf by leaf."""
+    if not items:
+        return np.empty(0)
+    first = items[0]
+    if nests.is_nest(first):
+        return nests.rebuild(first, [stack([x[key] for x in items]) for key in nests.keys(first)])
+    if all(item is None for item in items):
+        return None
+    return np.stack(items) if is_dense(first) else np.array(items)
+
+
+def _stack_linked(link: Any, outline: Any) -> Any:
+    if link is None:
+        return nests.map_leaves(lambda _: np.empty(0), outline)
+    items = []
+    while link is not None:
+        link, item = link
+        items.append(item)
+    return stack(items[::-1])
+
+
+def _unpack(values: Any, count: int) -> tuple[Any, ...]:
+    unpacked = tuple(itertools.islice(values, count + 1))
+    if len(unpacked) != count:
+        problem = "too many" if len(unpacked) > count else "not enough"
+        raise ValueError(f"{problem} values to unpack (expected {count})")
+    return unpacked
+
+
+def _expect(actual: Any, expected: Any) -> None:
+    if actual != expected:
+        raise GraphError(
+            f"Tracing relied on a shape, length or type being {expected}, but in this run it is "
+            f"{actual}. Trace again with these arguments."
+        )
+
+
+def _under_cap(condition: Any, count: Any, cap: Any) -> Any:
+    return condition and count < cap
+
+
+_ANY = Result.VIEW_OF_ANY
+
+IDENTITY = Kernel("dataflow.identity", lambda value: value, operator="{0}", result=_ANY)
+TRUTH = Kernel("builtins.bool", bool)
+LEN = Kernel("builtins.len", len)
+TYPE = Kernel("builtins.type", type)
+SETATTR = Kernel("builtins.setattr", setattr, writes_first=True, result=_ANY)
+SHALLOW_COPY = Kernel("copy.copy", copy.copy)
+DEEP_COPY = Kernel("copy.deepcopy", copy.deepcopy)
+UNPACK = Kernel("dataflow.unpack", _unpack, result=_ANY)
+EXPECT = Kernel("dataflow.expect", _expect, check=True)
+PRIVATE_COPIES = Kernel("dataflow.private_copies", private_copies)
+UNDER_CAP = Kernel("dataflow.under_cap", _under_cap, operator="{0} and {1} < {2}")
+COMMON_LENGTH = Kernel("dataflow.common_length", common_length)
+# Results are gathered in a linked list: adding one takes constant time and writes nothing.
+LINK = Kernel("dataflow.link", lambda rest, item: (rest, item), operator="{0}, {1}", result=_ANY)
+STACK_LINKED = Kernel("dataflow.stack_linked", _stack_linked)

@@ -1,0 +1,83 @@
+"""The kinds of value that a graph carries, and the memory behind them."""
+
+import copy
+import sys
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+NUMBERS = (bool, int, float, complex, np.number, np.bool_, np.datetime64)
+
+# These tests use `type`, as a tracer may answer `isinstance` for the value it stands for.
+
+
+def is_number(value: object) -> bool:
+    return type(value) in NUMBERS or issubclass(type(value), NUMBERS[4:])
+
+
+def is_dense(value: object) -> bool:
+    return issubclass(type(value), np.ndarray)
+
+
+def is_sparse(value: object) -> bool:
+    sparse = sys.modules.get("scipy.sparse")  # Unless the user imported it, there are none.
+    return sparse is not None and issubclass(type(value), (sparse.sparray, sparse.spmatrix))
+
+
+def is_generator(value: object) -> bool:
+    return type(value).__name__ in ("Generator", "RandomState") and hasattr(value, "standard_t")
+
+
+def is_mutable(value: object) -> bool:
+    """Whether this is data that an op can write into."""
+    return is_dense(value) or is_generator(value) or is_sparse(value)
+
+
+def is_data(value: object) -> bool:
+    """Whether tracing follows this value. Strings, `None` and other objects are static."""
+    return is_number(value) or is_mutable(value)
+
+
+def owner(value: Any) -> Any:
+    """The object that all views of this value's memory lead back to."""
+    found = value
+    if is_dense(value):
+        while (value := getattr(value, "base", None)) is not None:
+            if is_dense(value):
+                found = value
+    return found
+
+
+def overlap_pattern(values: Sequence[Any]) -> list[tuple[int, int]]:
+    """For each array, the first one with the same owner, and its own offset into that memory."""
+    arrays = [value for value in values if is_dense(value)]
+    owners = [id(owner(array)) for array in arrays]
+    return [(owners.index(id(owner(a))), a.ctypes.data - owner(a).ctypes.data) for a in arrays]
+
+
+def private_copies(*values: Any) -> tuple[Any, ...]:
+    """Copies that are safe to write into, and that overlap each other as the originals do."""
+    groups: dict[int, dict[int, Any]] = defaultdict(dict)
+    for value in values:
+        groups[id(owner(value))][id(value)] = value
+    copies = {}
+    for group in groups.values():
+        members = list(group.values())
+        copied = copy.deepcopy(members) if len(members) == 1 else _copy_views(members)
+        for original, duplicate in zip(members, copied, strict=True):
+            if is_dense(original):
+                duplicate.flags.writeable = original.flags.writeable
+            copies[id(original)] = duplicate
+    return tuple(copies[id(value)] for value in values)
+
+
+def _copy_views(views: Sequence[Any]) -> list[Any]:
+    memory = owner(views[0])
+    duplicate = np.array(memory, order="K").ravel(order="K")
+    start = memory.ctypes.data
+    return [
+        np.ndarray(v.shape, v.dtype, duplicate, v.ctypes.data - start, v.strides).view(type(v))
+        for v in views
+    ]
