@@ -1,0 +1,111 @@
+"""What the interpreter's frames say about the code that has just touched a tracer."""
+
+import dis
+import functools
+import inspect
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from types import FrameType
+from typing import Any
+
+from dataflow.ops.base import Source
+
+NOWHERE = Source("<unknown>", 0)
+
+_OPERATORS = {dis.opmap["BINARY_OP"], dis.opmap["COMPARE_OP"]}
+_TYPE_TESTS = {"isscalar", "issparse", "isspmatrix"}
+_TRACE_MODULE = "dataflow.tracing.trace"
+
+
+def _module(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_library(module: str) -> bool:
+    package = module.partition(".")[0]
+    return package in ("dataflow", "numpy", "scipy") and not module.startswith("dataflow.views")
+
+
+def _outward(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def _user_frame() -> FrameType | None:
+    frame: FrameType | None = sys._getframe(2)
+    while frame is not None and _is_library(module := _module(frame)):
+        frame = None if module == _TRACE_MODULE else frame.f_back
+    return frame
+
+
+def user_source() -> Source:
+    frame = _user_frame()
+    return Source(frame.f_code.co_filename, frame.f_lineno) if frame else NOWHERE
+
+
+def raised_at(error: BaseException) -> Source:
+    """The last line of the user's in a traceback."""
+    source = NOWHERE
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        if not _is_library(_module(frame)):
+            source = Source(frame.f_code.co_filename, line)
+    return source
+
+
+def enclosing_function() -> str:
+    """The name of the nearest named function around the user's line."""
+    frame = _user_frame()
+    parts = frame.f_code.co_qualname.split(".") if frame else []
+    return next((part for part in reversed(parts) if part.isidentifier()), "loop")
+
+
+def definition(function: Callable[..., Any]) -> Source:
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    return Source(code.co_filename, code.co_firstlineno) if code else NOWHERE
+
+
+def parameter_names(function: Callable[..., Any], count: int, default: str) -> list[str]:
+    """The names of a function's first parameters, as far as it has any."""
+    code = getattr(function, "__code__", None)
+    names = code.co_varnames[inspect.ismethod(function) : code.co_argcount] if code else ()
+    return [
+        names[i] if i < len(names) else default if count == 1 else f"{default}[{i}]"
+        for i in range(count)
+    ]
+
+
+def is_running_operator(frame: FrameType) -> bool:
+    """Tells `a * b` from `np.multiply(a, b)`, which reach a tracer by the same hook."""
+    return frame.f_code.co_code[frame.f_lasti] in _OPERATORS
+
+
+def unpacking_count(frame: FrameType) -> int | None:
+    """The number of targets, if the frame is in the middle of `a, b = ...`."""
+    opcode, argument = frame.f_code.co_code[frame.f_lasti : frame.f_lasti + 2]
+    return argument if opcode == dis.opmap["UNPACK_SEQUENCE"] else None
+
+
+def is_sparse_operator(frame: FrameType) -> bool:
+    """Whether SciPy is probing the right operand of something like `sparse @ x`."""
+    entry = ""
+    for outer in _outward(frame):
+        if not _module(outer).startswith("scipy.sparse._"):
+            break
+        entry = outer.f_code.co_name
+    is_operator = entry.startswith("__") and entry not in ("__init__", "__getitem__", "__setitem__")
+    return is_operator or entry == "dot"
+
+
+def is_users_type_test(frame: FrameType) -> bool:
+    """Whether `__class__` is being read for the user's `isinstance`, `isscalar` or `issparse`."""
+    asked = False
+    for outer in _outward(frame):
+        code = outer.f_code
+        if code.co_name in _TYPE_TESTS:
+            asked = True
+        elif code.co_name != "__instancecheck__":
+            return not _is_library(_module(outer)) and (asked or "isinstance" in code.co_names)
+    return False

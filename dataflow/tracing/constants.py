@@ -1,0 +1,101 @@
+"""Concrete arrays that a trace uses, and what may happen to them while it runs."""
+
+import copy
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dataflow.errors import TraceError
+from dataflow.ops.base import Constant, Source
+from dataflow.ops.digest import fingerprint, size_in_bytes
+from dataflow.ops.values import is_dense, is_generator, owner
+
+SNAPSHOT_LIMIT = 4 << 20
+
+
+@dataclass(eq=False)
+class Sighting:
+    """A mutable constant as it was at one use."""
+
+    value: Any
+    fingerprint: str
+    source: Source
+
+
+class Constants:
+    """Keeps the graph's constants true to the moment of their use.
+
+    A graph refers to the user's arrays without copying them. If the traced code changes one
+    after using it, the earlier use gets the snapshot that was taken at the time.
+    """
+
+    def __init__(self, lasting: set[int] | None = None) -> None:
+        self._kept: list[tuple[Constant, Sighting, Any]] = []
+        self._lasting = lasting
+        self._scribbled: dict[int, str] = {}
+        self.overwritten: dict[int, Source] = {}
+        """The owners of the arrays that an op writes into directly, by `id`."""
+
+    def keep(self, sighting: Sighting) -> Constant:
+        value = sighting.value
+        restorable = size_in_bytes(value) <= SNAPSHOT_LIMIT and not is_generator(value)
+        constant = Constant(value)
+        self._kept.append((constant, sighting, copy.deepcopy(value) if restorable else None))
+        return constant
+
+    @property
+    def owners(self) -> dict[int, Any]:
+        found = (owner(sighting.value) for _, sighting, _ in self._kept)
+        return {id(value): value for value in found}
+
+    def note_write(self, target: Any, source: Source) -> None:
+        """Record that an op writes a traced value into a concrete array.
+
+        Plain NumPy code would go on reading the old contents. So a second pass, which knows the
+        `lasting` arrays from the first, writes noise here: a stale read then changes a constant.
+        """
+        memory = owner(target)
+        self.overwritten[id(memory)] = source
+        if self._lasting is None or not is_dense(target):
+            return
+        if id(memory) in self._lasting:
+            raise TraceError(
+                f"{source}: this writes a traced value into an array that outlives the function, "
+                "and a run never changes its caller's arrays. Pass the array as an argument and "
+                "return it, or create it inside the function."
+            )
+        self._check_scribbles(memory)
+        if target.flags.writeable and target.dtype.kind in "biufc":
+            noise = np.random.default_rng(len(self._kept)).integers(-99, 99, target.shape) | 1
+            target[...] = (~target if target.dtype == bool else noise).astype(target.dtype)
+        self._scribbled[id(memory)] = fingerprint(memory)
+
+    def settle(self) -> None:
+        """Check every constant at the end of the trace, and restore those that have changed."""
+        if self._lasting is not None:
+            for memory in self.owners.values():
+                self._check_scribbles(memory)
+            return
+        for constant, sighting, snapshot in self._kept:
+            if fingerprint(sighting.value) == sighting.fingerprint:
+                continue
+            if snapshot is None or id(owner(sighting.value)) in self.overwritten:
+                raise _changed(sighting.source, sighting.value)
+            constant.value = snapshot
+
+    def _check_scribbles(self, memory: Any) -> None:
+        if id(memory) in self._scribbled and self._scribbled[id(memory)] != fingerprint(memory):
+            raise _changed(self.overwritten[id(memory)], memory)
+
+
+def _changed(source: Source, value: Any) -> TraceError:
+    way_out = (
+        "Pass the generator as an argument, so that every draw is traced."
+        if is_generator(value)
+        else "Use a copy here, or make the array a traced one with np.zeros(shape, like=x)."
+    )
+    return TraceError(
+        f"{source}: the {type(value).__name__} used here is changed later by code that runs only "
+        f"while tracing, so the graph would see it in the wrong state. {way_out}"
+    )

@@ -1,0 +1,177 @@
+"""Turns program order into control inputs, wherever data alone does not fix the order.
+
+Order is kept per resource: a class of aliases that something writes, a random generator, or the
+outside world of ordered ops. Within a body, a write waits for the resource's earlier reads and
+writes, and a read for the earlier write. A loop carries one token for each resource that its
+iterations share.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from dataflow.errors import TraceError
+from dataflow.graph.aliases import Aliases
+from dataflow.graph.nodes import Compound, Cond, Graph, Node, Value, While
+from dataflow.ops.base import Call, Constant, Parameter, Source, Token
+from dataflow.ops.control import Primitive
+
+OUTSIDE = -1
+
+Resource = int | Node
+"""A node is the resource that keeps its own firings in iteration order."""
+
+
+def order_effects(graph: Graph, aliases: Aliases) -> set[int]:
+    """Add control inputs and tokens to a graph, in place. Returns the written resources."""
+    written: set[int] = set()
+    for node in graph.nodes:
+        if isinstance(node.op, Call) and node.op.is_required:
+            node.writes = _writes(node, node.op, aliases)
+            written |= node.writes
+    if written and any(isinstance(node.op, Primitive) for node in graph.body):
+        culprit = next(node for node in graph.nodes if node.writes)
+        raise TraceError(
+            f"{culprit.source}: {culprit.name} writes in place or is ordered, but hand-wired "
+            "frames are ordered by data alone. Write x = x + y for x += y, or use df.while_loop."
+        )
+    ordering = _Ordering(aliases, written)
+    ordering.describe(graph)
+    if written:
+        _Timeline({}).schedule(graph.body)
+    return written
+
+
+def _writes(node: Node, call: Call, aliases: Aliases) -> frozenset[int]:
+    targets = [node.inputs[index] for index in call.written]
+    writes = {aliases.label(value) for value in targets if aliases.may_be_mutable(value)}
+    if call.kernel.custom:
+        writes |= {aliases.label(value) for value in node.inputs} & aliases.generators
+    return frozenset(writes | {OUTSIDE} if call.kernel.ordered else writes)
+
+
+def _completion(node: Node) -> list[Value]:
+    """The values whose arrival shows that all of a node's reads and effects are over."""
+    return node.outputs[-1:] if isinstance(node.op, Cond) else node.outputs
+
+
+def _is_ordered(node: Node) -> bool:
+    return bool(node.reads or node.writes or node.op.is_effect)
+
+
+class _Timeline:
+    """The accesses to each resource so far, as a body is read in program order."""
+
+    def __init__(self, tokens: dict[Resource, Node]) -> None:
+        self._write: dict[Resource, list[Value]] = defaultdict(list)
+        self._reads: dict[Resource, list[Value]] = defaultdict(list)
+        for resource, parameter in tokens.items():
+            self._write[resource] = [Value(parameter)]
+
+    def pending(self, resource: Resource) -> list[Value]:
+        return self._write[resource] + self._reads[resource]
+
+    def schedule(self, nodes: list[Node]) -> list[Value]:
+        """Give the nodes their control inputs. Returns the completion of all that are ordered."""
+        done: list[Value] = []
+        for node in filter(_is_ordered, nodes):
+            completion, after = _completion(node), []
+            for resource in node.reads - node.writes:
+                after += self._write[resource]
+                self._reads[resource] += completion
+            own: list[Resource] = [node] if node in self._write else []
+            for changed in own + list(node.writes):
+                after += self.pending(changed)
+                self._write[changed], self._reads[changed] = completion, []
+            node.after = tuple(value for value in dict.fromkeys(after) if value not in node.inputs)
+            done += completion
+        return done
+
+
+class _Ordering:
+    def __init__(self, aliases: Aliases, written: set[int]) -> None:
+        self._aliases = aliases
+        self._written = written
+
+    def _resources(self, values: Iterable[Value]) -> frozenset[int]:
+        if not self._written:
+            return frozenset()
+        return frozenset(map(self._aliases.label, values)) & self._written
+
+    def describe(self, graph: Graph) -> None:
+        """Fill in what each node reads and writes, and order the bodies nested in the graph."""
+        for parameter in graph.parameters:
+            parameter.reads = self._resources([Value(parameter)])
+        starts: list[Node] = []
+        for node in graph.body:
+            op = node.op
+            node.reads = self._resources(node.inputs)
+            if not isinstance(op, Compound):
+                continue
+            for inner in op.graphs:
+                self.describe(inner)
+            visible = node.reads | self._resources(node.outputs) | {OUTSIDE}
+            inside = [child for inner in op.graphs for child in inner.body]
+            node.writes = visible.intersection(r for child in inside for r in child.writes)
+            if isinstance(op, While):
+                starts += self._order_loop(node, op)
+            elif _is_ordered(node) or any(map(_is_ordered, inside)):
+                for inner in op.graphs:
+                    done = _Timeline({}).schedule(inner.body)
+                    inner.results.append(_token(inner, done, node.source))
+        graph.body[:0] = starts
+
+    def _order_loop(self, node: Node, op: While) -> list[Node]:
+        """Order a loop's bodies and add its tokens. Returns the tokens' first values."""
+        count = len(op.variables)
+        # What an iteration makes for itself, or only adds to a scan's results, is not shared.
+        shared = {OUTSIDE}.union(
+            *(p.reads for i, p in enumerate(op.step.parameters) if i >= count or op.variables[i])
+        )
+        chains: list[Resource] = [*sorted(node.writes & shared)]
+        if op.loop.kind != "map":
+            chains += [child for child in op.step.body if _needs_own_chain(child, shared)]
+        test_tokens, step_tokens = ({r: _parameter(node) for r in chains} for _ in op.graphs)
+
+        test = _Timeline(test_tokens)
+        done = test.schedule(op.test.body)
+        predicate = self._resources(op.test.results)
+        done += [value for resource in predicate for value in test.pending(resource)]
+        if done:
+            op.test.results.append(_token(op.test, done, node.source))
+            op.test.results[-1].node.reads = predicate
+
+        step = _Timeline(step_tokens)
+        done = step.schedule(op.step.body)
+        ends = [step.pending(resource) for resource in chains]
+        parameters = [list(test_tokens.values()), list(step_tokens.values())]
+        chained = set(chains)
+        if any(_is_unchained(child, chained) for child in op.step.body):
+            # Nothing waits for this token inside the loop. It only delays the loop's completion.
+            for added in parameters:
+                added.append(_parameter(node))
+            ends.append([Value(parameters[1][-1]), *done])
+
+        for inner, added in zip(op.graphs, parameters, strict=True):
+            inner.parameters[count:count] = added
+        op.step.results += [_token(op.step, end, node.source) for end in ends]
+        op.variables += [None] * len(ends)
+        starts = [Node(Constant(None), (), "order", node.source) for _ in ends]
+        node.inputs = (*node.inputs[:count], *map(Value, starts), *node.inputs[count:])
+        return starts
+
+
+def _needs_own_chain(node: Node, shared: set[int]) -> bool:
+    return node.op.is_effect and not node.writes & shared
+
+
+def _is_unchained(node: Node, chains: set[Resource]) -> bool:
+    return _is_ordered(node) and node not in chains and not (node.reads | node.writes) & chains
+
+
+def _parameter(loop: Node) -> Node:
+    return Node(Parameter(), (), "order", loop.source)
+
+
+def _token(graph: Graph, after: list[Value], source: Source) -> Value:
+    graph.body.append(Node(Token(), (), "order", source, tuple(dict.fromkeys(after))))
+    return Value(graph.body[-1])

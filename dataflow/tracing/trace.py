@@ -1,0 +1,150 @@
+"""`trace`: run a function on tracers, and finish its graph."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from dataflow.errors import TraceError
+from dataflow.graph.aliases import Aliases
+from dataflow.graph.nodes import Graph, Node, Value
+from dataflow.graph.signature import Signature, kind_of
+from dataflow.graph.traversal import needed
+from dataflow.ops import nests
+from dataflow.ops.base import Constant, Slot, Source, Verbatim, fill
+from dataflow.ops.values import is_data, is_generator, is_mutable, owner
+from dataflow.tracing import callsite
+from dataflow.tracing.bodies import first_difference
+from dataflow.tracing.constants import Constants
+from dataflow.tracing.copies import copy_written
+from dataflow.tracing.ordering import order_effects
+from dataflow.tracing.recording import PLACEHOLDER, Known, check_static, is_traced, lift
+from dataflow.tracing.scope import Scope, Trace
+from dataflow.tracing.tracer import Tracer
+
+
+def trace(fn: Callable[..., Any], *args: Any) -> Graph:
+    """The graph of `fn`, to be run with arguments like `args`. No op runs.
+
+    Arrays, numbers, sparse matrices and random generators among the arguments become inputs.
+    Anything else is static. What cannot be traced raises `TraceError`.
+    """
+    if not callable(fn):
+        raise TypeError(
+            f"Expected a function or a graph, and got {type(fn).__name__}. "
+            "Pass the function and its arguments apart, as in df.run(solve, a, b)."
+        )
+    if inspect.iscoroutinefunction(fn) or inspect.isgeneratorfunction(fn):
+        raise TraceError(
+            f"{callsite.definition(fn)}: {name_of(fn)} cannot be traced, as it is async or a "
+            "generator. Trace a plain function, and put each await inside an async @df.op."
+        )
+    scope, graph, signature = _run_pass(fn, args, Constants())
+    constants = scope.trace.constants
+    lasting = set(constants.owners)
+    if constants.overwritten or any(map(is_generator, constants.owners.values())):
+        lasting &= _check_again(fn, args, scope)
+    signature.constant_memory = constants.owners
+    if any(node.op.is_required for node in graph.body):
+        _secure_effects(graph, signature, scope.trace.examples.inputs, lasting)
+    return graph
+
+
+def name_of(fn: Any) -> str:
+    return str(getattr(fn, "__name__", type(fn).__name__))
+
+
+def _run_pass(
+    fn: Callable[..., Any], args: Sequence[Any], constants: Constants
+) -> tuple[Scope, Graph, Signature]:
+    scope = Scope(Trace(constants))
+    source = callsite.definition(fn)
+    names = callsite.parameter_names(fn, len(args), "args")
+    arguments = tuple(_declare(*pair, scope, source) for pair in zip(args, names, strict=True))
+    tracers = [Tracer(Value(node), scope, Known.SHAPE) for node in scope.parameters]
+    results: list[Value] = []
+
+    def declare_result(leaf: Any) -> Any:
+        if not (is_traced(leaf) or is_mutable(leaf)):
+            check_static(leaf, source)
+            return leaf
+        results.append(lift(leaf, scope, source))
+        return Slot(len(results) - 1)
+
+    with scope.activate():
+        returned = _call(fn, fill(arguments, tracers), scope.trace)
+        signature = Signature(name_of(fn), source, arguments, names)
+        signature.result = nests.map_leaves(declare_result, returned)
+    constants.settle()
+    positions = {node: index for index, node in enumerate(scope.parameters)}
+    signature.facts = {(positions[n], fact): v for (n, fact), v in scope.trace.facts.items()}
+    graph = Graph(scope.parameters, needed(scope.nodes, results), results, signature)
+    scope.log.append((source, Constant(signature.result)))
+    return scope, graph, signature
+
+
+def _declare(arg: Any, name: str, scope: Scope, source: Source) -> Any:
+    """Add a parameter for each array and number in an argument, and return its template."""
+    if is_data(arg):
+        scope.trace.examples.inputs[scope.add_parameter(name, source).node] = arg
+        return Slot(len(scope.parameters) - 1)
+    if not any(map(is_data, nests.leaves(arg))):
+        return Verbatim(arg)
+    items = [_declare(arg[key], f"{name}[{key!r}]", scope, source) for key in nests.keys(arg)]
+    return nests.rebuild(arg, items)
+
+
+def _call(fn: Callable[..., Any], args: Sequence[Any], state: Trace) -> Any:
+    try:
+        return fn(*args)
+    except TraceError:
+        raise
+    except Exception as error:
+        source = callsite.raised_at(error)
+        if state.refusal and state.refusal[0] == source:
+            raise state.refusal[1] from error
+        if PLACEHOLDER in str(error) or Tracer.__name__ in str(error):
+            raise TraceError(
+                f"{source}: this call needs a real value, and got a traced one ({error}). "
+                "Wrap the call in a @df.op."
+            ) from error
+        raise
+
+
+def _check_again(fn: Callable[..., Any], args: Sequence[Any], first: Scope) -> set[int]:
+    """Trace a function that writes into concrete objects again. Returns the owners seen then."""
+    constants = Constants(lasting=set(first.trace.constants.owners))
+    second, _, _ = _run_pass(fn, args, constants)
+    if source := first_difference(first.log, second.log, constants):
+        writes = ", ".join(map(str, dict.fromkeys(constants.overwritten.values())))
+        cause = (
+            f"It is random, or was computed from an array that is only written, at {writes}, once "
+            "the graph runs. Make that array a traced one, with np.zeros(shape, like=x)."
+            if writes
+            else "Pass the random generator as an argument, so that every draw is traced."
+        )
+        raise TraceError(f"{source}: a value used here differed when traced twice. {cause}")
+    return set(constants.owners)
+
+
+def _secure_effects(
+    graph: Graph, signature: Signature, inputs: dict[Node, Any], lasting: set[int]
+) -> None:
+    aliases = Aliases(graph, inputs)
+    written = order_effects(graph, aliases)
+    if not written:
+        return
+    # The order holds only for arguments that are as mutable, and as separate, as these were.
+    signature.written_groups = written
+    for index, (node, value) in enumerate(inputs.items()):
+        signature.facts[index, "kind"] = kind_of(value)
+        if is_mutable(value):
+            signature.memory_groups[index] = aliases.label(Value(node))
+
+    def needs_copy(node: Node) -> bool:
+        value = node.op.value if isinstance(node.op, Constant) else inputs.get(node)
+        if not is_mutable(value) or aliases.label(Value(node)) not in written:
+            return False
+        # The caller's generator advances, as in a direct call.
+        return not (is_generator(value) and (node in inputs or id(owner(value)) in lasting))
+
+    copy_written(graph, needs_copy)
