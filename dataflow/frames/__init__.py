@@ -1,0 +1,1 @@
+"""What a lowered graph's frames are, and how they relate."""

@@ -1,0 +1,89 @@
+"""Which frames can run at once."""
+
+from collections import defaultdict
+
+from dataflow.frames.structure import Frame, Structure, is_back_edge, token_inputs
+from dataflow.graph.nodes import Graph, Node, Value
+from dataflow.graph.traversal import topological_sort
+from dataflow.ops.base import Token
+from dataflow.ops.control import Exit, LoopCond, Merge, Switch
+from dataflow.passes.lowering import lower
+
+Decisions = frozenset[tuple[Value, int]]
+"""The (predicate, side) pairs that must hold for a value to be live."""
+
+
+def find_parallelizable_frames(graph: Graph) -> list[set[str]]:
+    """Groups of two or more frames, by name, whose members can all run at once.
+
+    A group holds frames of one parent and one wave: those that wait for no sibling, then those
+    that wait only for the first wave, and so on. Groups are not barriers: a frame starts as
+    soon as its own inputs are ready.
+    """
+    if not isinstance(graph, Graph):
+        raise TypeError(f"Expected a graph from df.trace(fn, *args), not {type(graph).__name__}.")
+    structure = Structure(lower(graph).graph)
+    decisions = _decisions(structure)
+    groups = []
+    for parent in structure.root.walk():
+        for wave in _waves(parent, structure):
+            needs = {f.name: frozenset().union(*(decisions[n] for n in f.enters)) for f in wave}
+            groups += [group for group in _compatible_groups(needs) if len(group) > 1]
+    return groups
+
+
+def _waves(parent: Frame, structure: Structure) -> list[list[Frame]]:
+    """A frame's children, by the length of the longest chain of siblings that leads to each."""
+    # In this outline each child is one node, which takes all its Enters and gives all its Exits.
+    outline = {node: Node(node.op, (), node.name, node.source) for node in parent.nodes}
+    children: dict[Node, Frame] = {}
+    for child in parent.children.values():
+        whole = Node(Token(), (), child.name, child.enters[0].source)
+        whole.inputs = tuple(Value(outline[enter]) for enter in child.enters)
+        outline.update(dict.fromkeys(child.nodes_of(Exit), whole))
+        children[whole] = child
+    for node in parent.nodes:
+        producers = [v.node for v in token_inputs(node) if not is_back_edge(v.node)]
+        own = (p for p in producers if p in outline and structure.sends_to[p] is parent)
+        outline[node].inputs = tuple(Value(outline[producer]) for producer in own)
+
+    before: dict[Node, int] = {}
+    waves = defaultdict(list)
+    for node in topological_sort(children):
+        before[node] = max((before[v.node] + (v.node in children) for v in node.inputs), default=0)
+        if node in children:
+            waves[before[node]].append(children[node])
+    return [waves[index] for index in sorted(waves)]
+
+
+def _decisions(structure: Structure) -> dict[Node, Decisions]:
+    needed: dict[Node, Decisions] = defaultdict(frozenset)
+
+    def of_value(value: Value) -> Decisions:
+        node = value.node
+        if isinstance(node.op, Switch) and not isinstance(node.inputs[1].node.op, LoopCond):
+            return needed[node] | {(node.inputs[1], value.port)}
+        return needed[node]
+
+    for node in structure.order:
+        if sets := [of_value(v) for v in token_inputs(node) if not is_back_edge(v.node)]:
+            combine = frozenset.intersection if isinstance(node.op, Merge) else frozenset.union
+            needed[node] = combine(*sets)
+    return needed
+
+
+def _compatible_groups(needs: dict[str, Decisions]) -> list[set[str]]:
+    """Cover the frames with groups that hold no two from opposite sides of one branch."""
+    groups: list[set[str]] = []
+    covered: set[str] = set()
+    for seed in needs:
+        if seed in covered:
+            continue
+        group, taken = {seed}, set(needs[seed])
+        for name, decisions in needs.items():
+            if all((predicate, 1 - side) not in taken for predicate, side in decisions):
+                group.add(name)
+                taken |= decisions
+        groups.append(group)
+        covered |= group
+    return groups
