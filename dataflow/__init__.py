@@ -1,0 +1,38 @@
+"""Run NumPy loops as async dataflow graphs: parallel, cancellable and watched."""
+
+from dataflow import primitives
+from dataflow.blocking import run
+from dataflow.errors import GraphError, RunawayLoopError, TraceError
+from dataflow.frames.parallel import find_parallelizable_frames
+from dataflow.graph.nodes import Graph
+from dataflow.handle import Run
+from dataflow.scheduler.listeners import ControlFlowCounter, Listener
+from dataflow.session import Session
+from dataflow.termination.report import Report
+from dataflow.termination.watch import Watch
+from dataflow.tracing.branches import cond
+from dataflow.tracing.decorators import op
+from dataflow.tracing.loops import map, scan, while_loop
+from dataflow.tracing.trace import trace
+
+__all__ = [
+    "ControlFlowCounter",
+    "Graph",
+    "GraphError",
+    "Listener",
+    "Report",
+    "Run",
+    "RunawayLoopError",
+    "Session",
+    "TraceError",
+    "Watch",
+    "cond",
+    "find_parallelizable_frames",
+    "map",
+    "op",
+    "primitives",
+    "run",
+    "scan",
+    "trace",
+    "while_loop",
+]

@@ -1,0 +1,198 @@
+"""One run of a function or a graph, and the handle to it."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import AsyncIterator, Callable, Generator, Sequence
+from dataclasses import dataclass
+from traceback import format_exception_only
+from typing import Any
+
+import anyio
+
+from dataflow import events
+from dataflow.errors import RunawayLoopError, RunTimeoutError
+from dataflow.events import Event
+from dataflow.graph.nodes import Graph
+from dataflow.scheduler.buffer import EventBuffer
+from dataflow.scheduler.emission import Emitter, Log, Sink
+from dataflow.scheduler.executor import Executor
+from dataflow.scheduler.listeners import Listeners, RunInfo
+from dataflow.scheduler.plan import Plan, plan_for
+from dataflow.scheduler.pool import Pool
+from dataflow.scheduler.sampling import RunSampler
+from dataflow.termination.analyzer import Analyzer
+from dataflow.termination.watch import Watch
+from dataflow.tracing.trace import name_of, trace
+
+Target = Callable[..., Any] | Graph
+
+
+@dataclass(frozen=True)
+class Services:
+    """What a session lends to each of its runs."""
+
+    pool: Pool
+    fuse: bool
+    watch: Watch
+    log: Log
+    listeners: Listeners
+
+
+class Run:
+    """A run that has been started. Await it for its result, or iterate over its events.
+
+    As with an `asyncio.Task`, cancelling a task that awaits it cancels the run, and awaiting a
+    cancelled run raises `CancelledError`.
+    """
+
+    def __init__(
+        self,
+        services: Services,
+        target: Target,
+        args: Sequence[Any],
+        timeout: float | None,
+        *,
+        keep_events: bool,
+        on_done: Callable[["Run"], None],
+    ) -> None:
+        signature = target.signature if isinstance(target, Graph) else None
+        self._info = RunInfo(secrets.token_hex(8), signature.name if signature else name_of(target))
+        self._services = services
+        self._on_done = on_done
+        self._loop = asyncio.get_running_loop()
+        self._done = anyio.Event()
+        self._result: Any = None
+        self._started_at = time.perf_counter()
+        self._has_begun = False
+        self._stop_reason: tuple[BaseException, str] | None = None
+        self._analyzer = Analyzer(services.watch)
+        self._buffer = EventBuffer(self._loop)
+        sinks: list[Sink] = [services.log]
+        if keep_events:
+            sinks.append(self._buffer.add)
+        self._emitter = Emitter(self.id, sinks, self._analyze)
+        self._sampler = RunSampler(self._emitter, services.watch.budget)
+        self._executor = Executor(
+            lambda: self._prepare(target, args),
+            self._finish,
+            services.pool,
+            self._sampler,
+            services.listeners,
+        )
+        self._timer = None
+        if timeout is not None:
+            self._timer = self._loop.call_later(timeout, self._time_out, timeout)
+        self._executor.start()
+
+    @property
+    def id(self) -> str:
+        """The `run_id` of its events."""
+        return self._info.id
+
+    def done(self) -> bool:
+        return self._done.is_set()
+
+    def cancel(self) -> None:
+        """Stop the computation after the kernels in flight. A finished run keeps its result."""
+        self._executor.stop(asyncio.CancelledError())
+
+    def __await__(self) -> Generator[Any, None, Any]:
+        return self._wait_for_result().__await__()
+
+    def __aiter__(self) -> AsyncIterator[Event]:
+        """The run's events, to its last. A reader that falls behind loses the oldest samples."""
+        return self._buffer.read()
+
+    async def _wait_for_result(self) -> Any:
+        await self._wait()
+        return self._outcome()
+
+    async def _wait(self) -> None:
+        try:
+            await self._done.wait()
+        except anyio.get_cancelled_exc_class():
+            self.cancel()
+            with anyio.CancelScope(shield=True):
+                await self._done.wait()
+            raise
+
+    def _outcome(self) -> Any:
+        if self._info.error is not None:
+            raise self._info.error
+        return self._result
+
+    def _begin(self) -> None:
+        if not self._has_begun:
+            self._has_begun = True
+            self._emitter.emit(events.RUN_STARTED, "info", function=self._info.name)
+            self._services.listeners.call("run_started", self._info)
+
+    def _prepare(self, target: Target, args: Sequence[Any]) -> tuple[Plan, list[Any]]:
+        self._begin()
+        graph = target if isinstance(target, Graph) else trace(target, *args)
+        plan = plan_for(graph, fuse=self._services.fuse)
+        return plan, plan.signature.bind(args)
+
+    def _analyze(self, event: Event) -> int | None:
+        report = None if self._stop_reason else self._analyzer.read(event)
+        if report is not None:
+            self._emitter.emit(
+                events.LOOP_RUNAWAY,
+                "warning",
+                frame=report.frame,
+                instance=event["instance"],
+                iteration=report.iteration,
+                certainty=report.certainty,
+                cause=report.cause,
+                message=report.message,
+                evidence=report.evidence,
+            )
+            if self._services.watch.stops(report.certainty, report.cause):
+                self._stop(
+                    RunawayLoopError(report), "budget" if report.cause == "budget" else "runaway"
+                )
+        return self._analyzer.wanted(event)
+
+    def _time_out(self, seconds: float) -> None:
+        self._stop(RunTimeoutError(self._analyzer.timeout_report(seconds)), "timeout")
+
+    def _stop(self, error: BaseException, reason: str) -> None:
+        self._stop_reason = self._stop_reason or (error, reason)
+        self._executor.stop(error)
+
+    def _finish(self, result: Any, error: BaseException | None) -> None:
+        """Runs on whichever thread was last to work for the run."""
+        try:
+            self._begin()
+            self._result, info = result, self._info
+            reason = self._reason(error)
+            self._sampler.close_all(reason)
+            info.error, info.duration = error, time.perf_counter() - self._started_at
+            info.status = {"error": "failed", "budget": "runaway"}.get(reason, reason)
+            for node, count in self._sampler.counts.items():
+                info.firings[node.op.kind, node.name] += count
+            self._emitter.emit(
+                events.RUN_FINISHED,
+                "info",
+                status=info.status,
+                duration=info.duration,
+                error=None if error is None else "".join(format_exception_only(error)).strip(),
+            )
+            self._services.listeners.call("run_finished", info)
+        finally:
+            self._loop.call_soon_threadsafe(self._resolve)
+
+    def _reason(self, error: BaseException | None) -> str:
+        if error is None:
+            return "done"
+        if self._stop_reason and self._stop_reason[0] is error:
+            return self._stop_reason[1]
+        return "cancelled" if isinstance(error, asyncio.CancelledError) else "error"
+
+    def _resolve(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._done.set()
+        self._emitter.close()
+        self._on_done(self)

@@ -1,0 +1,108 @@
+"""The session: a pool of threads that serves many runs at once."""
+
+import math
+import os
+from collections.abc import Iterable
+from typing import Any, Self
+
+import anyio
+
+from dataflow.handle import Run, Services, Target
+from dataflow.scheduler.emission import Log
+from dataflow.scheduler.listeners import Listener, Listeners
+from dataflow.scheduler.pool import Pool
+from dataflow.termination.watch import Watch
+
+MAX_THREADS = 1024
+
+
+class Session:
+    """An async context manager that runs functions and graphs. Leaving it cancels its runs.
+
+    `threads` is the number of kernels that may run at once: by default the number of cores, and
+    at least two. `fuse=False` makes every op a task of its own. `log` is the path of a JSON Lines
+    file to append to, or a structlog logger; without one, only warnings are shown.
+    """
+
+    def __init__(
+        self,
+        *,
+        threads: int | None = None,
+        fuse: bool = True,
+        watch: Watch = Watch(),  # noqa: B008 (it is frozen)
+        log: Any = None,
+        listeners: Iterable[Listener] = (),
+    ) -> None:
+        if threads is not None and not (isinstance(threads, int) and 1 <= threads <= MAX_THREADS):
+            raise ValueError(f"threads must be from 1 to {MAX_THREADS}, not {threads!r}.")
+        if not isinstance(watch, Watch):
+            raise TypeError(
+                f"watch must be a df.Watch, not {watch!r}. Watch(stop_on='never') stops no loop."
+            )
+        self._threads = threads or max(2, _usable_cores())
+        self._listeners = Listeners(listeners)
+        self._fuse = fuse and not self._listeners.want_ops
+        self._watch = watch
+        self._log_target = log
+        self._services: Services | None = None
+        self._runs: set[Run] = set()
+
+    async def __aenter__(self) -> Self:
+        if self._services is not None:
+            raise RuntimeError("This session is already open. Share it, or create another.")
+        log = Log(self._log_target)
+        pool = Pool(self._threads)
+        self._services = Services(pool, self._fuse, self._watch, log, self._listeners)
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        services, self._services = self._services, None
+        assert services is not None
+        for run in list(self._runs):
+            run.cancel()
+        interruption = None
+        while self._runs:
+            try:
+                with anyio.CancelScope(shield=True):
+                    await next(iter(self._runs))._wait()
+            except anyio.get_cancelled_exc_class() as error:
+                interruption = error  # `Task.cancel` passes the shield. The threads must still end.
+        services.pool.close()
+        services.log.close()
+        if interruption:
+            raise interruption
+
+    async def run(self, fn_or_graph: Target, /, *args: Any, timeout: float | None = None) -> Any:
+        """Run a function or a graph on these arguments, and return its result.
+
+        After `timeout` seconds the run is stopped with a `TimeoutError` that has a `report`.
+        """
+        return await self._start(fn_or_graph, args, timeout, keep_events=False)
+
+    def start(self, fn_or_graph: Target, /, *args: Any, timeout: float | None = None) -> Run:
+        """Like `run`, but return a handle at once: await it, cancel it, or read its events."""
+        return self._start(fn_or_graph, args, timeout, keep_events=True)
+
+    def _start(
+        self, target: Target, args: tuple[Any, ...], timeout: float | None, *, keep_events: bool
+    ) -> Run:
+        if self._services is None:
+            raise RuntimeError(
+                "This session is not open. Use it inside `async with df.Session() as session:`."
+            )
+        if timeout is not None and (math.isnan(timeout) or timeout < 0):
+            raise ValueError(f"timeout must be 0 or more seconds, or None, not {timeout!r}.")
+        run = Run(
+            self._services,
+            target,
+            args,
+            timeout,
+            keep_events=keep_events,
+            on_done=self._runs.remove,
+        )
+        self._runs.add(run)
+        return run
+
+
+def _usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,0 +1,1 @@
+"""Says whether loops will end. It knows a run by its events alone."""

@@ -1,0 +1,67 @@
+"""Runs a run's async ops on the event loop, where they hold no thread."""
+
+import asyncio
+import contextvars
+import functools
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+from dataflow.ops.stopping import Flag
+from dataflow.scheduler.frame_state import Firing
+
+Outcome = tuple[Firing, Any, BaseException | None]
+"""A firing, with its value or its error."""
+
+
+class AsyncOps:
+    def __init__(
+        self, context: contextvars.Context, stop: Flag, report: Callable[[Outcome], None]
+    ) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._context = context
+        self._stop = stop
+        self._report = report
+        self._queued: deque[Firing] = deque()
+        self._is_waking = False
+        self._tasks: set[asyncio.Task[Any]] = set()
+
+    def start(self, firing: Firing) -> None:
+        """Callable from any thread. The op's outcome is reported exactly once, on the loop."""
+        self._queued.append(firing)
+        if not self._is_waking:  # One wake-up serves all that are queued before it.
+            self._is_waking = True
+            self._loop.call_soon_threadsafe(self._start_queued)
+
+    def cancel(self) -> None:
+        """Callable from any thread, once the stop flag is up."""
+        self._loop.call_soon_threadsafe(self._cancel_tasks)
+
+    def _start_queued(self) -> None:
+        self._is_waking = False
+        while self._queued:
+            firing = self._queued.popleft()
+            if self._stop:
+                self._report((firing, None, None))
+                continue
+            task = self._loop.create_task(_call(firing), context=self._context.copy())
+            self._tasks.add(task)
+            task.add_done_callback(functools.partial(self._on_done, firing))
+
+    def _cancel_tasks(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+
+    def _on_done(self, firing: Firing, task: "asyncio.Task[Outcome]") -> None:
+        self._tasks.discard(task)
+        self._report(
+            (firing, None, asyncio.CancelledError()) if task.cancelled() else task.result()
+        )
+
+
+async def _call(firing: Firing) -> Outcome:
+    assert firing.step.function is not None
+    try:
+        return firing, await firing.step.function(*firing.inputs), None
+    except BaseException as error:  # Even SystemExit must fail this run alone, not the loop.
+        return firing, None, error

@@ -1,0 +1,48 @@
+"""Holds a run's events for a reader on the event loop, without ever blocking the run."""
+
+import asyncio
+import itertools
+import threading
+from collections import deque
+from collections.abc import AsyncIterator
+
+from dataflow.events import LOOP_ITERATION, RUN_FINISHED, Event
+
+MAX_SAMPLES = 1000
+MAX_OTHER_EVENTS = 10_000
+
+
+class EventBuffer:
+    """Samples have a queue of their own, so that a flood of them pushes out nothing else."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
+        self._lock = threading.Lock()
+        self._samples: deque[tuple[int, Event]] = deque(maxlen=MAX_SAMPLES)
+        self._others: deque[tuple[int, Event]] = deque(maxlen=MAX_OTHER_EVENTS)
+        self._numbers = itertools.count()
+        self._arrival: asyncio.Event | None = None
+        self._is_complete = False
+
+    def add(self, event: Event) -> None:
+        with self._lock:
+            queue = self._samples if event["event"] == LOOP_ITERATION else self._others
+            queue.append((next(self._numbers), event))
+            self._is_complete |= event["event"] == RUN_FINISHED
+            arrival, self._arrival = self._arrival, None
+        if arrival:
+            self._loop.call_soon_threadsafe(arrival.set)
+
+    async def read(self) -> AsyncIterator[Event]:
+        while True:
+            with self._lock:
+                queues = [queue for queue in (self._samples, self._others) if queue]
+                event = min(queues, key=lambda queue: queue[0][0]).popleft()[1] if queues else None
+                if event is None:
+                    if self._is_complete:
+                        return
+                    arrival = self._arrival = self._arrival or asyncio.Event()
+            if event is None:
+                await arrival.wait()
+            else:
+                yield dict(event)

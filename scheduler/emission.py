@@ -1,0 +1,98 @@
+"""Sends a run's events to its log, its readers and its analyzer."""
+
+import logging
+import os
+import threading
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from dataflow.events import FORMAT_VERSION, Event
+
+Sink = Callable[[Event], None]
+
+logger = logging.getLogger("dataflow")
+
+
+class Emitter:
+    """Delivers one run's events in one order to all, from whichever thread has one."""
+
+    def __init__(
+        self, run_id: str, sinks: Sequence[Sink], observer: Callable[[Event], int | None]
+    ) -> None:
+        self.run_id = run_id
+        self.lock = threading.RLock()
+        self._sinks = sinks
+        self._observer: Callable[[Event], int | None] | None = observer
+
+    def emit(self, name: str, level: str, **fields: Any) -> int | None:
+        """Returns the iteration of this event's loop that the observer wants to see, if any."""
+        with self.lock:
+            event = {
+                "event": name,
+                "timestamp": datetime.now(UTC).isoformat(timespec="microseconds"),
+                "level": level,
+                "version": FORMAT_VERSION,
+                "run_id": self.run_id,
+                **fields,
+            }
+            for sink in self._sinks:
+                sink(event)
+            return self._observer(event) if self._observer else None
+
+    def close(self) -> None:
+        """Let go of the observer, which refers back to the run and so to its result."""
+        self._observer = None
+
+
+class Log:
+    """A session's log: a JSON Lines file, the user's structlog logger, or just warnings.
+
+    structlog is imported on first need, as it takes longer to load than the rest of the library.
+    """
+
+    def __init__(self, target: Any) -> None:
+        self._file = None
+        self._logger = target
+        self._has_failed = False
+        if isinstance(target, str | os.PathLike):
+            import structlog
+
+            self._file = open(target, "a", encoding="utf-8")  # noqa: SIM115
+            renderer = structlog.processors.JSONRenderer(allow_nan=False)
+            self._logger = structlog.BoundLogger(structlog.WriteLogger(self._file), [renderer], {})
+        elif target is not None and not hasattr(target, "bind"):
+            raise TypeError(
+                f"log must be a path or a structlog logger, not a {type(target).__name__}. "
+                "Wrap a standard logger with structlog.wrap_logger."
+            )
+
+    def __call__(self, event: Event) -> None:
+        try:
+            if self._logger is not None:
+                getattr(self._logger, event["level"])(**event)
+            elif event["level"] == "warning":
+                _warn(event)
+        except Exception as error:
+            self._report(error)
+
+    def close(self) -> None:
+        try:
+            if self._file:
+                self._file.close()
+        except OSError as error:
+            self._report(error)
+
+    def _report(self, error: Exception) -> None:
+        if not self._has_failed:
+            self._has_failed = True
+            logger.warning("The event log is losing events: %r. Runs are not affected.", error)
+
+
+def _warn(event: Event) -> None:
+    import structlog
+
+    if structlog.is_configured():
+        structlog.get_logger("dataflow").warning(**event)
+    else:  # Unconfigured, structlog would print to the application's standard output.
+        logger.warning("%s: %s", event["event"], event["message"])

@@ -1,0 +1,271 @@
+"""Decides where and when the propagator's ready work runs.
+
+Tasks run oldest iteration first, and within an iteration in program order. So memory use follows
+the direct call's, and no loop can starve another. A thread keeps to its run while tasks are
+quick, and asks for help before it starts a slow one: two threads on tiny ops only fight over
+the GIL.
+"""
+
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable
+from heapq import heappop, heappush
+from time import perf_counter
+from typing import Any
+
+from dataflow.ops.stopping import Flag, Stopped
+from dataflow.scheduler import blas
+from dataflow.scheduler.awaiting import AsyncOps, Outcome
+from dataflow.scheduler.chains import compile_chain
+from dataflow.scheduler.frame_state import Firing, FrameState
+from dataflow.scheduler.listeners import Listeners, OpInfo
+from dataflow.scheduler.notes import annotate, record_progress, stall_error
+from dataflow.scheduler.pacing import Pacer
+from dataflow.scheduler.plan import Plan
+from dataflow.scheduler.pool import Pool
+from dataflow.scheduler.propagator import Propagator
+from dataflow.scheduler.sampling import RunSampler
+from dataflow.scheduler.sliced import SlicedLoop
+from dataflow.scheduler.turns import Turns
+
+SLOW_TASK = 200e-6
+"""From this many seconds, a task is worth waking another thread for."""
+
+Task = Firing | tuple[FrameState, SlicedLoop]
+
+
+class Executor:
+    """Executes one run. Create it on the event loop; `stop` may be called from any thread.
+
+    `prepare` gives the plan and its arguments, and `on_finish` gets the result and the error.
+    """
+
+    def __init__(
+        self,
+        prepare: Callable[[], tuple[Plan, list[Any]]],
+        on_finish: Callable[[Any, BaseException | None], None],
+        pool: Pool,
+        sampler: RunSampler,
+        listeners: Listeners,
+    ) -> None:
+        self._prepare: Callable[[], tuple[Plan, list[Any]]] | None = prepare
+        self._on_finish = on_finish
+        self._pool = pool
+        self._sampler = sampler
+        self._op_listeners = listeners if listeners.want_ops else None
+        self._turns = Turns(pool, self._work, self._finish)
+        self._stop = self._turns.stop
+        self._async = AsyncOps(self._turns.context, self._stop, self._async_done)
+        self._pacer = Pacer(sampler, pool)
+        self._lock = threading.Lock()
+        """Guards the propagator, the pacer and the ready tasks. The event loop never takes it."""
+        self._ready: list[tuple[int, Task]] = []
+        self._outcomes: deque[Outcome] = deque()
+        self._pauses: dict[int, Flag] = {}
+        self._ticks = 0
+        self._has_progressed = False
+        self._plan: Plan
+        self._propagator: Propagator
+
+    def start(self) -> None:
+        self._pool.add_ticker(self._tick)
+        self._turns.recruit()
+
+    def stop(self, error: BaseException) -> None:
+        if self._turns.halt(error):
+            self._pause_slices()
+            self._async.cancel()
+            self._turns.finish_if_over()
+
+    # The propagator's driver.
+
+    def ready(self, firing: Firing) -> None:
+        heappush(self._ready, (firing.iteration.rank + firing.step.position, firing))
+
+    def drained(self, frame: FrameState, state: list[Any]) -> None:
+        assert frame.sampler is not None
+        overlap = self._pacer.can_overlap(frame)
+        loop = SlicedLoop(frame.sampler, frame.next_number, state, self._stop, overlap)
+        heappush(self._ready, (self._propagator.next_rank(), (frame, loop)))
+        self._pacer.has_news = True
+
+    # The pool's threads.
+
+    def _work(self) -> bool:
+        try:
+            if self._prepare is not None:
+                self._begin(self._prepare)
+            return self._run_tasks()
+        except Stopped:
+            pass
+        except BaseException as error:
+            self.stop(error)
+        return False
+
+    def _begin(self, prepare: Callable[[], tuple[Plan, list[Any]]]) -> None:
+        self._prepare = None
+        self._plan, arguments = prepare()
+        self._propagator = Propagator(self._plan, self, self._pacer)
+        with self._lock:
+            self._propagator.start(arguments)
+
+    def _run_tasks(self) -> bool:
+        """Returns true if it gave up its thread to other work while tasks were ready."""
+        ticks = self._ticks
+        while not self._stop:
+            if self._outcomes:
+                self._take_outcomes()
+            with self._lock:
+                if self._pacer.has_news:
+                    self._pacer.claim_cores()
+                if not self._ready:
+                    return False
+                if ticks != self._ticks:
+                    if self._pool.has_waiting:
+                        return True
+                    ticks = self._ticks
+                task = heappop(self._ready)[1]
+            self._has_progressed = True
+            if isinstance(task, tuple):
+                self._run_slice(*task)
+            elif task.step.role == "Await":
+                self._notify("before_op", task)
+                self._turns.count_awaiting(1)
+                self._async.start(task)
+            else:
+                self._run_firing(task)
+        return False
+
+    def _run_firing(self, firing: Firing) -> None:
+        step, frame = firing.step, firing.iteration.frame
+        is_slow = step.seconds is None or step.seconds > SLOW_TASK
+        is_heavy = is_slow and step.seconds is not None and not self._pacer.is_computing(frame)
+        if is_slow:
+            self._before_slow_task(claim=is_heavy)
+        if self._op_listeners:
+            self._notify("before_op", firing)
+        started = perf_counter()
+        try:
+            if step.role == "Chain":
+                assert step.chain is not None
+                step.function = step.function or compile_chain(step.chain)
+                value = step.function(firing.inputs, self._stop)
+            else:
+                value = step.function(*firing.inputs)  # type: ignore[misc]
+        except Exception as error:
+            annotate(error, step.node, firing.iteration)
+            raise
+        step.seconds = seconds = perf_counter() - started
+        if self._op_listeners:
+            self._notify("after_op", firing, value)
+        firing.inputs.clear()
+        with self._lock:
+            frame.work += seconds
+            if is_heavy:
+                self._pacer.heavy_tasks -= 1
+                self._pacer.has_news = True
+            self._propagator.complete(firing, value)
+
+    def _before_slow_task(self, *, claim: bool = False) -> None:
+        if self._ready and self._pool.size > 1:
+            self._turns.recruit()
+        if claim:
+            with self._lock:
+                self._pacer.heavy_tasks += 1
+                self._pacer.claim_cores()
+        blas.adopt()
+
+    def _run_slice(self, frame: FrameState, loop: SlicedLoop) -> None:
+        self._before_slow_task()
+        loop.pause.clear()
+        self._pauses[id(loop)] = loop.pause
+        started = perf_counter()
+        try:
+            # A stop that came before the pause flag was listed has not raised it.
+            variables = None if self._stop else loop.run_slice()
+        except BaseException as error:
+            record_progress(error)
+            if isinstance(error, Exception):
+                assert frame.plan.fusion is not None and frame.parent is not None
+                annotate(error, frame.plan.fusion.node, frame.parent)
+            raise
+        finally:
+            del self._pauses[id(loop)]
+        with self._lock:
+            frame.work += perf_counter() - started
+            if variables is not None:
+                self._propagator.leave(frame, variables)
+            elif loop.is_handing_over:
+                frame.limit, frame.paced = sys.maxsize, (loop.top.iteration, frame.work)
+                self._propagator.resume(frame, loop.top.iteration, loop.top.saved)
+                loop.top.saved.clear()
+                self._pacer.has_news = True
+            else:
+                heappush(self._ready, (self._propagator.next_rank(), (frame, loop)))
+
+    def _take_outcomes(self) -> None:
+        with self._lock:
+            while self._outcomes:
+                firing, value, _ = self._outcomes.popleft()
+                self._notify("after_op", firing, value)
+                firing.inputs.clear()
+                self._propagator.complete(firing, value)
+
+    def _notify(self, hook: str, firing: Firing, *result: Any) -> None:
+        node, iteration = firing.step.node, firing.iteration
+        if self._op_listeners and firing.step.role != "LoopCond":
+            place = str(node.source), iteration.frame.plan.name or None, iteration.number
+            run_id = self._sampler.emitter.run_id
+            op = OpInfo(run_id, node.name, node.op.kind, *place, tuple(firing.inputs))
+            self._op_listeners.call(hook, op, *result)
+
+    # The event loop and the clock.
+
+    def _async_done(self, outcome: Outcome) -> None:
+        firing, _, error = outcome
+        if error is None:
+            self._outcomes.append(outcome)
+            self._turns.recruit()
+        elif not self._stop:
+            annotate(error, firing.step.node, firing.iteration)
+            self.stop(error)
+        self._turns.count_awaiting(-1)
+        self._turns.finish_if_over()
+
+    def _tick(self) -> None:
+        self._ticks += 1
+        if self._ready and not self._has_progressed and self._pool.size > 1:
+            self._turns.recruit()  # A task that used to be quick is taking its time.
+        self._has_progressed = False
+        self._sampler.tick()
+        self._pause_slices()
+
+    def _pause_slices(self) -> None:
+        for pause in list(self._pauses.values()):
+            pause.set()
+
+    def _finish(self) -> None:
+        self._pool.remove_ticker(self._tick)
+        self._pacer.release_cores()
+        self._ready.clear()
+        self._outcomes.clear()
+        result, error = None, self._turns.error
+        if error is None:
+            try:
+                result = self._result()
+            except Exception as problem:
+                error = problem
+        on_finish = self._on_finish
+        # The run's values must not wait for the cycle collector.
+        vars(self).pop("_propagator", None)
+        self._prepare, self._turns.error = None, None
+        del self._on_finish
+        on_finish(result, error)
+
+    def _result(self) -> Any:
+        propagator = self._propagator
+        if not propagator.is_done:
+            raise stall_error(propagator.root.live[0])
+        results, propagator.results = propagator.results, []
+        return self._plan.signature.finish(results)

@@ -1,0 +1,34 @@
+"""Keeps the event loop from waiting long for the GIL while loops of small ops hold it.
+
+A thread that wants the GIL waits one switch interval for it, 5 ms by default, and the event loop
+needs it several times to serve one timer or socket. The interval is process-wide, so it is
+shortened only while some session has work, and then put back.
+"""
+
+import contextlib
+import sys
+import threading
+from collections.abc import Iterator
+
+SWITCH_INTERVAL = 0.001
+
+_lock = threading.Lock()
+_users = 0
+_original = 0.0
+
+
+@contextlib.contextmanager
+def quick_handover() -> Iterator[None]:
+    global _users, _original
+    with _lock:
+        if not _users:
+            _original = sys.getswitchinterval()
+            sys.setswitchinterval(min(_original, SWITCH_INTERVAL))
+        _users += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _users -= 1
+            if not _users and sys.getswitchinterval() == SWITCH_INTERVAL:
+                sys.setswitchinterval(_original)

@@ -1,0 +1,77 @@
+"""Says where in the user's program a run failed or stalled."""
+
+import linecache
+import traceback
+
+from dataflow.errors import GraphError
+from dataflow.graph.nodes import Node
+from dataflow.scheduler.codegen import NODE_AT_LINE
+from dataflow.scheduler.frame_state import Iteration
+from dataflow.scheduler.loop_source import FRAME_PLAN
+from dataflow.scheduler.steps import MISSING
+
+Place = tuple[str, int]
+"""A frame's name, and an iteration."""
+
+
+def annotate(error: BaseException, node: Node, iteration: Iteration) -> None:
+    """Add a note with the op, the user's line, the frame and the iteration.
+
+    `node` and `iteration` locate the task. If it was generated code, the traceback says more.
+    """
+    places = _places(iteration)
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        node = frame.f_globals.get(NODE_AT_LINE, {}).get(line, node)
+        if plan := frame.f_globals.get(FRAME_PLAN):
+            places.insert(0, (plan.name, frame.f_locals["i"]))
+    code = linecache.getline(*node.source).strip()
+    error.add_note(
+        f"Raised by the op {node.name} ({node.op.kind}) at {node.source}, {_describe(places)}."
+        + (f"\n    {code}" if code else "")
+    )
+
+
+def record_progress(error: BaseException) -> None:
+    """Bring the generated loops that an error unwound up to the iteration that they were in."""
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        if FRAME_PLAN in frame.f_globals and (instance := frame.f_locals["instance"]):
+            instance.advance(frame.f_locals["i"])
+
+
+def stall_error(start: Iteration) -> GraphError:
+    """Name a node that waits for a token, here or in a child frame, when none can come."""
+    iterations = [start]
+    for iteration in iterations:
+        if iteration.waiting:
+            firing = min(iteration.waiting.values(), key=lambda firing: firing.step.position)
+            pairs = zip(firing.step.inputs, firing.inputs, strict=False)
+            missing = [value for value, token in pairs if token is MISSING]
+            awaited = missing or firing.step.node.dependencies
+            return GraphError(
+                f"The graph has stalled: {firing.step.node}, {_describe(_places(iteration))}, "
+                f"waits for its input {' or '.join(str(value.node) for value in awaited)}, which "
+                "will never come. Each iteration needs every value: carry it with merge() and "
+                "next_iteration(), or enter it with invariant=True."
+            )
+        iterations += [it for child in iteration.children.values() for it in child.live.values()]
+    # No step has part of its inputs, so some frame lacks an Enter that has none of them.
+    frame = next(c for it in iterations for c in it.children.values() if c.enters_missing)
+    enter = next(step for step in frame.plan.enters if step.node not in frame.counts)
+    return GraphError(
+        f"The graph has stalled: {enter.node} of {frame.plan.frame} waits for its input "
+        f"{enter.inputs[0].node}, which will never come."
+    )
+
+
+def _places(iteration: Iteration) -> list[Place]:
+    """An iteration and those around it, innermost first."""
+    places = []
+    while (parent := iteration.frame.parent) is not None:
+        places.append((iteration.frame.plan.name, iteration.number))
+        iteration = parent
+    return places
+
+
+def _describe(places: list[Place]) -> str:
+    described = [f"in frame {name}, iteration {number}" for name, number in places]
+    return ", ".join(described) or "in the root frame"

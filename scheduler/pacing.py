@@ -1,0 +1,105 @@
+"""Follows a run's frames: reports them, picks how each one runs, and claims cores for them."""
+
+from typing import Any
+
+from dataflow.scheduler import blas
+from dataflow.scheduler.frame_state import FrameState
+from dataflow.scheduler.pool import Pool
+from dataflow.scheduler.sampling import RunSampler
+from dataflow.scheduler.sliced import SLOW_ITERATION
+
+_JUDGED_EVERY = 8
+
+
+class Pacer:
+    """The propagator's observer.
+
+    A loop that can be generated starts as generated code, unless it holds work that could
+    overlap. Such a loop starts on tokens, as that work may block, and is drained and handed to
+    generated code once its iterations prove quick.
+    """
+
+    def __init__(self, sampler: RunSampler, pool: Pool) -> None:
+        self._sampler = sampler
+        self._pool = pool
+        self._computing: dict[FrameState, int] = {}
+        """The started synchronous frames, and how many started children each has."""
+        self.heavy_tasks = 0
+        """Slow kernels in flight outside those frames."""
+        self.has_news = False
+        self._demand = 0
+
+    def can_overlap(self, frame: FrameState) -> bool:
+        fusion = frame.plan.fusion
+        return fusion is not None and fusion.can_overlap and self._pool.size > 1
+
+    def created(self, frame: FrameState) -> None:
+        if frame.plan.fusion and not self.can_overlap(frame):
+            frame.limit = 0
+
+    def started(self, frame: FrameState) -> None:
+        if frame.sampler is not None:
+            return
+        parent = frame.parent
+        assert parent is not None
+        if parent.frame.parent is not None:
+            self.started(parent.frame)
+        frame.sampler = self._sampler.open(
+            frame.plan, parent.frame.sampler, parent.number, frame.counts
+        )
+        if not frame.plan.is_async:
+            self._computing[frame] = 0
+            self._count_child(parent.frame, 1)
+
+    def probed(self, frame: FrameState, iteration: int, report: list[Any], going: bool) -> None:
+        if frame.sampler is None:
+            self.started(frame)
+        assert frame.sampler is not None
+        frame.sampler.observe(iteration, report, going=going)
+        since, work = frame.paced
+        if frame.plan.fusion and iteration - since >= _JUDGED_EVERY:
+            frame.paced = iteration, frame.work
+            # Half the threshold of the way back, so that a loop near it does not swap for ever.
+            if frame.work - work < (iteration - since) * SLOW_ITERATION / 2:
+                frame.limit = min(frame.limit, frame.next_number)
+
+    def finished(self, frame: FrameState) -> None:
+        if frame.sampler is None or frame.parent is None:
+            self._sampler.add_unseen(frame.plan, 0, frame.counts)
+            return
+        frame.sampler.close()
+        frame.parent.frame.work += frame.work
+        if self._computing.pop(frame, None) is not None:
+            self._count_child(frame.parent.frame, -1)
+
+    def is_computing(self, frame: FrameState) -> bool:
+        return frame in self._computing
+
+    def claim_cores(self) -> None:
+        """Tell the BLAS owner how many threads this run could keep busy."""
+        self.has_news = False
+        demand = self.heavy_tasks
+        for frame, children in self._computing.items():
+            if demand >= self._pool.size:
+                break
+            if not children:
+                demand += _width(frame)
+        self._set_demand(min(demand, self._pool.size))
+
+    def release_cores(self) -> None:
+        self._set_demand(0)
+
+    def _set_demand(self, demand: int) -> None:
+        if demand != self._demand:
+            self._demand = demand
+            blas.set_demand(self._pool, self._pool.size, self, demand)
+
+    def _count_child(self, parent: FrameState, change: int) -> None:
+        self.has_news = True
+        if parent in self._computing:
+            self._computing[parent] += change
+
+
+def _width(frame: FrameState) -> int:
+    is_map = frame.plan.frame.loop is not None and frame.plan.frame.loop.kind == "map"
+    return frame.window if is_map and frame.live else 1

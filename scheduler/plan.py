@@ -1,0 +1,169 @@
+"""Prepares a graph for running: lowers it, fuses what can be fused, and wires up the steps."""
+
+import weakref
+from collections import defaultdict
+
+from dataflow.frames.conditions import Condition, find_condition
+from dataflow.frames.structure import Frame, Structure, is_loop_merge
+from dataflow.graph.nodes import Graph, Node, Value, While
+from dataflow.ops.base import Call, Constant, Op
+from dataflow.ops.control import Enter, Exit, LoopCond, NextIteration, Primitive
+from dataflow.ops.stopping import check_stop
+from dataflow.passes.lowering import Lowered, lower
+from dataflow.scheduler.chains import find_chains, outside_inputs
+from dataflow.scheduler.steps import CONTROL, MISSING, FramePlan, Fusion, Step
+
+MAX_FUSED_NODES = 4000
+"""A larger loop would hold the GIL for too long while it compiles. It runs as chains."""
+
+
+class Probe(Op):
+    """Gathers what a sample of an iteration reports, and passes on the loop's predicate."""
+
+
+class Result(Op):
+    """Gathers the graph's results."""
+
+
+_plans: "weakref.WeakKeyDictionary[Graph, dict[bool, Plan]]" = weakref.WeakKeyDictionary()
+
+
+def plan_for(graph: Graph, *, fuse: bool) -> "Plan":
+    plans = _plans.setdefault(graph, {})
+    if fuse not in plans:
+        plans[fuse] = Plan(graph, fuse=fuse)
+    return plans[fuse]
+
+
+class Plan:
+    """Everything about running a graph that does not depend on the run."""
+
+    def __init__(self, graph: Graph, *, fuse: bool) -> None:
+        lowered = lower(graph)
+        structure = Structure(lowered.graph)
+        frames = {frame: FramePlan(frame, find_condition(frame)) for frame in structure.root.walk()}
+        probes = {
+            plan.condition.node: _probe(plan.condition)
+            for plan in frames.values()
+            if plan.condition
+        }
+        assert graph.signature is not None
+        self.signature = graph.signature
+        result = Node(Result(), tuple(lowered.graph.results), "the result", self.signature.source)
+        nodes = [*structure.order, *probes.values(), result]
+        chains = find_chains(nodes) if fuse else []
+        steps = _make_steps(nodes, chains)
+        for frame, plan in reversed(frames.items()):
+            _describe_frame(plan, steps, [frames[child] for child in frame.children.values()])
+            if plan.condition and plan.condition.depends_on_writes and not plan.condition.effects:
+                _hold_for_probe(steps[plan.condition.node], steps[probes[plan.condition.node]])
+            if fuse and not plan.is_async:
+                plan.fusion = _fusion(frame, frames, lowered)
+
+        self.root = frames[structure.root]
+        self.size = len(nodes)
+        self.parameters = [steps[node] for node in graph.parameters]
+        self.initial = [s for s in steps.values() if not s.arity and s.role != "Parameter"]
+
+
+def probed_values(condition: Condition) -> list[Value]:
+    """What a sample needs besides the variables and the written invariants."""
+    operands = [value for node in condition.comparisons for value in node.inputs]
+    return [*operands, condition.wanted]
+
+
+def _probe(condition: Condition) -> Node:
+    state = map(Value, condition.variables + condition.written_invariants)
+    inputs = (*state, *probed_values(condition), Value(condition.node))
+    return Node(Probe(), inputs, f"{condition.node.name}_probe", condition.node.source)
+
+
+def _hold_for_probe(condition: Step, probe: Step) -> None:
+    """Start the loop's step only after its sample, so that no write can tear the digest."""
+    (edges,) = condition.edges
+    probe.edges[0].extend(edge for edge in edges if edge[0] is not probe)
+    edges[:] = [edge for edge in edges if edge[0] is probe]
+
+
+def _make_steps(nodes: list[Node], chains: list[list[Node]]) -> dict[Node, Step]:
+    by_tail = {chain[-1]: chain for chain in chains}
+    absorbed = {node for chain in chains for node in chain[:-1]}
+    steps = {
+        node: _make_step(node, position, by_tail.get(node))
+        for position, node in enumerate(nodes)
+        if node not in absorbed and not isinstance(node.op, Constant)
+    }
+    for step in steps.values():
+        members = step.chain or [step.node]
+        after = {v: None for node in members for v in node.after if v.node not in absorbed}
+        for slot, value in [*enumerate(step.inputs), *((CONTROL, value) for value in after)]:
+            if value.node in steps:
+                steps[value.node].edges[value.port].append((step, slot))
+                step.arity += 1
+        if is_loop_merge(step.node):
+            step.arity = 1  # The Enter's token in the first iteration, then the NextIteration's.
+    return steps
+
+
+def _make_step(node: Node, position: int, chain: list[Node] | None) -> Step:
+    check_stop()
+    inputs = outside_inputs(chain) if chain else list(node.inputs)
+    blank = [op.value if isinstance(op := v.node.op, Constant) else MISSING for v in inputs]
+    step = Step(node, node.op.kind, position, inputs, blank, chain=chain)
+    step.edges = tuple([] for _ in range(node.op.outputs))
+    if chain:
+        step.role = "Chain"
+    elif isinstance(node.op, Call):
+        step.role = "Await" if node.op.kernel.is_async else "Call"
+        step.function = node.op.on_inputs()
+    elif isinstance(node.op, LoopCond):
+        # A task, so that even a loop with no kernel in it passes through the executor.
+        step.function, step.seconds = bool, 0.0
+    return step
+
+
+def _describe_frame(plan: FramePlan, steps: dict[Node, Step], children: list[FramePlan]) -> None:
+    frame = plan.frame
+    plan.enters = [steps[node] for node in frame.enters]
+    plan.next_iterations = [steps[node] for node in frame.nodes_of(NextIteration)]
+    plan.exits = [steps[node] for node in frame.nodes_of(Exit)]
+    for step in plan.enters:
+        step.child = plan
+    plan.is_async = any(child.is_async for child in children) or any(
+        isinstance(node.op, Call) and node.op.kernel.is_async for node in frame.nodes
+    )
+
+
+def _fusion(frame: Frame, plans: dict[Frame, FramePlan], lowered: Lowered) -> Fusion | None:
+    condition, origin = plans[frame].condition, lowered.origin
+    children = [plans[child] for child in frame.children.values()]
+    inner = {child.fusion.node: child for child in children if child.fusion}
+    if not condition or len(inner) < len(children) or len(frame.nodes) > MAX_FUSED_NODES:
+        return None
+    node = origin[condition.node]
+    if not isinstance(node.op, While):
+        return None  # It was wired by hand.
+
+    controls = defaultdict(list)
+    for control in frame.nodes:
+        if isinstance(control.op, Primitive) and not isinstance(control.op, Enter):
+            controls[origin[control]].append(control)
+    own = controls.pop(node)
+    test = node.op.test
+    in_test = {lowered.values[v]: v for n in test.parameters + test.body for v in n.outputs}
+    probed = [*map(Value, condition.written_invariants), *probed_values(condition)]
+    return Fusion(
+        node=node,
+        probed=[in_test[value] for value in probed],
+        inner=inner,
+        can_overlap=(
+            node.op.loop.kind == "map"
+            or len(children) > 1
+            or any(child.fusion and child.fusion.can_overlap for child in children)
+            or any(isinstance(n.op, Call) and n.op.kernel.custom for n in frame.nodes)
+        ),
+        per_entry=frame.enters + [n for n in own if isinstance(n.op, Exit)],
+        per_test=[n for n in own if not isinstance(n.op, Exit | NextIteration)],
+        per_trip=[n for n in own if isinstance(n.op, NextIteration)],
+        per_branch=dict(controls),
+    )

@@ -1,0 +1,102 @@
+"""A session's threads: workers that take turns at runs, and a clock that ends the turns."""
+
+import queue
+import threading
+from collections import deque
+from collections.abc import Callable
+
+import numpy as np
+
+from dataflow.scheduler import gil
+
+Job = Callable[[], None]
+
+TICK = 0.01
+"""The seconds between two chances for waiting work to take a thread."""
+
+
+class Pool:
+    """Threads start when first needed. A job must not raise."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self._fresh: deque[Job] = deque()
+        self._yielded: deque[Job] = deque()
+        self._permits: queue.SimpleQueue[bool] = queue.SimpleQueue()
+        self._lock = threading.Lock()
+        self._workers: list[threading.Thread] = []
+        self._jobs = 0
+        self._clock: threading.Thread | None = None
+        self._tickers: dict[Job, None] = {}
+        self._has_tickers = threading.Event()
+        self._closed = threading.Event()
+        self._favor_fresh = True
+        # Once glibc has freed a block of this size, it keeps smaller ones instead of returning
+        # them to the system. Otherwise each large temporary is paged in anew. This touches no page.
+        np.empty(30 << 20, np.uint8)
+
+    @property
+    def has_waiting(self) -> bool:
+        return bool(self._fresh or self._yielded)
+
+    def submit(self, job: Job, *, yielded: bool = False) -> None:
+        """Queue a job. `yielded` marks work that has had a turn, and so may wait for new work."""
+        with self._lock:
+            (self._yielded if yielded else self._fresh).append(job)
+            self._jobs += 1
+            if len(self._workers) < min(self._jobs, self.size):
+                self._workers.append(_start(self._work, f"dataflow-{len(self._workers)}"))
+        self._permits.put(True)
+
+    def add_ticker(self, ticker: Job) -> None:
+        with self._lock:
+            self._tickers[ticker] = None
+            self._clock = self._clock or _start(self._keep_time, "dataflow-clock")
+            if not self._has_tickers.is_set():
+                self._has_tickers.set()
+
+    def remove_ticker(self, ticker: Job) -> None:
+        with self._lock:
+            self._tickers.pop(ticker, None)
+
+    def close(self) -> None:
+        """End the threads. Every run must have finished or been stopped."""
+        with self._lock:
+            self._closed.set()
+            self._has_tickers.set()
+        for _ in self._workers:
+            self._permits.put(False)
+        for thread in filter(None, [*self._workers, self._clock]):
+            thread.join()
+
+    def _work(self) -> None:
+        while self._permits.get():
+            with self._lock:
+                take_fresh = self._fresh and (self._favor_fresh or not self._yielded)
+                job = (self._fresh if take_fresh else self._yielded).popleft()
+            job()
+            del job  # An idle thread must not keep a run's arrays alive.
+            with self._lock:
+                self._jobs -= 1
+
+    def _keep_time(self) -> None:
+        while self._has_tickers.wait() and not self._closed.is_set():
+            with gil.quick_handover():
+                while self._has_tickers.is_set() and not self._closed.wait(TICK):
+                    self._tick()
+
+    def _tick(self) -> None:
+        with self._lock:
+            # New work and old take alternate ticks, so neither can starve the other.
+            self._favor_fresh = not self._favor_fresh
+            tickers = list(self._tickers)
+            if not tickers and not self._closed.is_set():
+                self._has_tickers.clear()
+        for ticker in tickers:
+            ticker()
+
+
+def _start(target: Job, name: str) -> threading.Thread:
+    thread = threading.Thread(target=target, name=name, daemon=True)
+    thread.start()
+    return thread

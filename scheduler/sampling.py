@@ -1,0 +1,259 @@
+"""Decides which frames and iterations are reported, and turns them into events."""
+
+import sys
+import time
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from dataflow import events
+from dataflow.frames.conditions import Condition
+from dataflow.graph.nodes import Node
+from dataflow.ops import control
+from dataflow.ops.base import Call, fill
+from dataflow.ops.digest import Opaque, digest, fingerprint, size_in_bytes
+from dataflow.ops.table import comparison_symbol
+from dataflow.ops.values import overlap_pattern
+from dataflow.scheduler import blas
+from dataflow.scheduler.emission import Emitter
+from dataflow.scheduler.steps import FramePlan
+from dataflow.scheduler.summaries import summarize
+
+DENSE = 10
+"""This many of a frame's first entries, and of its first entry's iterations, are all reported."""
+HEARTBEAT = 0.5
+"""The most seconds between two events of a live loop."""
+NOTICED_AFTER = 0.1
+"""An entry that sampling passed over is reported once it has lasted this many seconds."""
+MAX_VARIABLES = 32
+
+# Digests may read this much at once, and then at a rate that keeps them near 2% of the time.
+_FREE_DIGEST_BYTES = 1 << 20
+_DIGEST_BYTES_PER_SECOND = 20e6
+
+
+class RunSampler:
+    """One run's live loops, and its totals."""
+
+    def __init__(self, emitter: Emitter, budget: int | None) -> None:
+        self.emitter = emitter
+        self.budget = sys.maxsize if budget is None else min(budget, sys.maxsize)
+        self.live: dict[LoopSampler, None] = {}
+        self.counts: Counter[Node] = Counter()
+        self._entries: Counter[FramePlan] = Counter()
+        self._next_reported: Counter[FramePlan] = Counter()
+
+    def open(
+        self, plan: FramePlan, parent: "LoopSampler | None", at: int, counts: Counter[Node]
+    ) -> "LoopSampler":
+        with self.emitter.lock:
+            entry = self._entries[plan]
+            self._entries[plan] += 1
+            sampler = LoopSampler(self, plan, entry, parent, at, counts)
+            self.live[sampler] = None
+            if entry >= self._next_reported[plan]:
+                self._next_reported[plan] = entry + 1 if entry + 1 < DENSE else 2 * entry
+                sampler.announce()
+        return sampler
+
+    def add_unseen(self, plan: FramePlan, entries: int, counts: Counter[Node]) -> int:
+        """Count entries that had no sampler. Returns how many more may pass so."""
+        with self.emitter.lock:
+            self._entries[plan] += entries
+            self.counts.update(counts)
+            return self._next_reported[plan] - self._entries[plan]
+
+    def tick(self) -> None:
+        now = time.perf_counter()
+        with self.emitter.lock:
+            for sampler in list(self.live):
+                sampler.tick(now)
+
+    def close_all(self, reason: str) -> None:
+        with self.emitter.lock:
+            for sampler in reversed(list(self.live)):
+                sampler.reason = reason
+                sampler.close()
+
+
+class LoopSampler:
+    """The events of one entry into a frame."""
+
+    def __init__(
+        self,
+        run: RunSampler,
+        plan: FramePlan,
+        entry: int,
+        parent: "LoopSampler | None",
+        parent_iteration: int,
+        counts: Counter[Node],
+    ) -> None:
+        self.run = run
+        self.plan = plan
+        self.counts = counts
+        self.iteration = 0
+        """The latest iteration that the loop is known to have reached."""
+        self.due = run.budget
+        """The next iteration to report."""
+        self.reason = "condition_false"
+        self._entry = entry
+        self._parent = (parent.plan.name, parent._entry, parent_iteration) if parent else None
+        self._announced = False
+        self._started = self._sampled_at = self._heard_at = time.perf_counter()
+        self._sampled = -1
+        self._requested: int | None = None
+        self._digested_bytes = 0
+
+    def announce(self) -> None:
+        with self.run.emitter.lock:
+            if self._announced:
+                return
+            self._announced, self.due = True, 0
+            loop, condition = self.plan.frame.loop, self.plan.condition
+            assert loop is not None
+            parent, parent_instance, parent_iteration = self._parent or (None, None, None)
+            self._emit(
+                events.FRAME_ENTERED,
+                "info",
+                kind=loop.kind,
+                source=str(loop.source),
+                depth=self.plan.frame.depth,
+                parent=parent,
+                parent_instance=parent_instance,
+                parent_iteration=parent_iteration,
+                bounded=loop.is_bounded,
+                effects=[node.name for node in condition.effects[:8]] if condition else [],
+                watched=_watched_names(condition) if condition else [],
+            )
+
+    def observe(self, iteration: int, report: Sequence[Any], *, going: bool) -> None:
+        """Report an iteration whose test has just run, if it is due or the last.
+
+        `report` holds the variables, the written invariants, the comparisons' operands and the
+        user's own condition.
+        """
+        condition = self.plan.condition
+        assert condition is not None
+        self.iteration = max(self.iteration, iteration)
+        if not going:
+            loop = self.plan.frame.loop
+            if loop and loop.capped and report[-1]:
+                self.reason = "max_iterations"
+            if not self._announced:
+                return
+        elif iteration < self.due or iteration <= self._sampled:
+            return
+        self.announce()
+        self._sampled, self._sampled_at = iteration, time.perf_counter()
+        count = len(condition.variables)
+        operands = count + len(condition.written_invariants)
+        state = [*(report[index] for index in condition.watched), *report[count:operands]]
+        self._requested = self._emit(
+            events.LOOP_ITERATION,
+            "debug",
+            iteration=iteration,
+            elapsed=self._sampled_at - self._started,
+            continues=going,
+            comparisons=_comparisons(condition, report[operands:]),
+            variables=_variables(condition, report),
+            **self._digest(state if going else None),
+        )
+        self.due = min(self._next_sample(iteration), self._requested or sys.maxsize)
+        if iteration < self.run.budget:
+            self.due = min(self.due, self.run.budget)
+
+    def tick(self, now: float) -> None:
+        age = now - self._started
+        if not self._announced:
+            if age > NOTICED_AFTER:
+                self.announce()
+        elif now - self._sampled_at > min(age / 16, HEARTBEAT / 2):
+            self.due = 0
+            if now - self._heard_at > HEARTBEAT:
+                self._emit(
+                    events.LOOP_ITERATION,
+                    "debug",
+                    iteration=self.iteration,
+                    elapsed=age,
+                    heartbeat=True,
+                    continues=True,
+                    comparisons=[],
+                    variables={},
+                    digest=None,
+                )
+
+    def close(self) -> None:
+        with self.run.emitter.lock:
+            del self.run.live[self]
+            self.run.counts.update(self.counts)
+            if self._announced:
+                firings = dict.fromkeys(control.KINDS, 0)
+                for node, count in self.counts.items():
+                    firings[node.op.kind] += count
+                self._emit(
+                    events.FRAME_EXITED,
+                    "info",
+                    iterations=self.iteration,
+                    reason=self.reason,
+                    duration=time.perf_counter() - self._started,
+                    firings=firings,
+                )
+
+    def _next_sample(self, iteration: int) -> int:
+        if self._entry:
+            return max(1, 4 * iteration)
+        return iteration + 1 if iteration < DENSE else iteration + iteration // 4
+
+    def _digest(self, state: list[Any] | None) -> dict[str, Any]:
+        loop = self.plan.frame.loop
+        if state is None or loop is None or loop.is_bounded:
+            return {"digest": None}
+        spent = self._digested_bytes + size_in_bytes(state)
+        allowed = _FREE_DIGEST_BYTES + (self._sampled_at - self._started) * _DIGEST_BYTES_PER_SECOND
+        if spent > allowed and self._requested is None:
+            return {"digest": None}
+        self._digested_bytes = spent
+        # The same state may go another way under another number of BLAS threads.
+        subject = [blas.current_share(), state]
+        if self.plan.condition and self.plan.condition.depends_on_writes:
+            subject.append(overlap_pattern(state))
+        try:
+            return {"digest": digest(subject)}
+        except Opaque:
+            return {"digest": fingerprint(subject), "digest_partial": True}
+
+    def _emit(self, name: str, level: str, **fields: Any) -> int | None:
+        self._heard_at = time.perf_counter()
+        emit = self.run.emitter.emit
+        return emit(name, level, frame=self.plan.name, instance=self._entry, **fields)
+
+
+def _name(merge: Node) -> str | None:
+    assert isinstance(merge.op, control.Merge)
+    return merge.op.variable
+
+
+def _watched_names(condition: Condition) -> list[str]:
+    names = (_name(condition.variables[index]) for index in condition.watched)
+    return [name for name in names if name][:MAX_VARIABLES]
+
+
+def _variables(condition: Condition, values: Sequence[Any]) -> dict[str, Any]:
+    pairs = zip(map(_name, condition.variables[:MAX_VARIABLES]), values, strict=False)
+    return {name: summarize(value) for name, value in pairs if name}
+
+
+def _comparisons(condition: Condition, operands: Sequence[Any]) -> list[dict[str, Any]]:
+    reports = []
+    for node in condition.comparisons:
+        assert isinstance(node.op, Call)
+        left, right = (summarize(side) for side in fill(node.op.args, operands))
+        operands = operands[len(node.inputs) :]
+        reports.append(
+            {
+                "left": left.get("value", left),
+                "op": comparison_symbol(node.op.kernel),
+                "right": right.get("value", right),
+            }
+        )
+    return reports

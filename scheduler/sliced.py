@@ -1,0 +1,177 @@
+"""Drives a generated loop, and the loops inside it, one slice at a time."""
+
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+from dataflow.graph.nodes import Node
+from dataflow.ops.stopping import Flag
+from dataflow.scheduler.loop_source import loop_function
+from dataflow.scheduler.sampling import LoopSampler, RunSampler
+from dataflow.scheduler.steps import FramePlan
+
+SLOW_ITERATION = 500e-6
+"""From this many seconds an iteration, overlapping its work repays the cost of tokens."""
+
+_PACE_WINDOW = 0.005
+
+
+class Instance:
+    """One entry into a generated loop. While it is paused, this is all of its state."""
+
+    def __init__(self, task: "SlicedLoop", plan: FramePlan, iteration: int) -> None:
+        self.task = task
+        self.plan = plan
+        self.iteration = iteration
+        self.at = 0
+        self.saved: list[Any] = []
+        self.child: Instance | None = None
+        self.sampler: LoopSampler | None = None
+        self.probing = False
+        self.counts: Counter[Node] = Counter()
+
+    def run(self, limit: int = sys.maxsize) -> "tuple[Any, ...] | Instance":
+        """Go on until the loop ends, reaches `limit` or is asked to pause."""
+        assert self.sampler is not None
+        function: Callable[..., tuple[Any, ...] | Instance] = loop_function(self.plan)
+        sampler = self.sampler
+        while True:
+            i = self.iteration
+            self.probing = sampler.due <= i
+            until = min(limit, max(sampler.due, i + 1))
+            outcome = function(self.task, self, i, until, self.at, self.saved)
+            if outcome is not self or self.task.pause or (self.iteration == limit and not self.at):
+                return outcome
+
+    def resume_child(self) -> "tuple[Any, ...] | Instance":
+        child = self.child
+        assert child is not None
+        if child.sampler is None:
+            child.sampler = self.task.open(child, self)
+        outcome = child.run()
+        if outcome is not child:
+            self.child = None
+            _add(child.sampler.counts, child.plan, entries=1)
+            child.sampler.close()
+        return outcome
+
+    def sample(self, iteration: int, report: tuple[Any, ...]) -> bool:
+        assert self.sampler is not None
+        self.sampler.observe(iteration, report, going=True)
+        return False
+
+    def finish(self, iteration: int, branches: tuple[int, ...], report: tuple[Any, ...]) -> None:
+        assert self.sampler is not None
+        self.advance(iteration, branches, last_test=1)
+        self.sampler.observe(iteration, report, going=False)
+
+    def advance(self, iteration: int, branches: tuple[int, ...] = (), last_test: int = 0) -> None:
+        """Count the control ops that the token scheduler would have fired up to here."""
+        trips, self.iteration = iteration - self.iteration, iteration
+        _add(self.counts, self.plan, tests=trips + last_test, trips=trips, branches=branches)
+        if self.sampler:
+            self.sampler.iteration = iteration
+
+
+class SlicedLoop:
+    """The task that runs a drained frame as generated code, from (iteration, variables)."""
+
+    def __init__(
+        self, sampler: LoopSampler, iteration: int, state: list[Any], stop: Flag, can_overlap: bool
+    ) -> None:
+        self.stop = stop
+        self.pause = Flag()
+        self._run: RunSampler = sampler.run
+        self.quiet_limit = self._run.budget
+        self.tallies: dict[FramePlan, list[int]] = {}
+        """For each inner loop: how many entries may pass unseen, then the entries, trips and
+        branches of those that did."""
+        self.top = Instance(self, sampler.plan, iteration)
+        self.top.saved, self.top.sampler, self.top.counts = state, sampler, sampler.counts
+        self._can_overlap = can_overlap
+        self._limit = sys.maxsize
+        self._window = 0.0, iteration
+        plans = [sampler.plan]
+        for plan in plans:
+            assert plan.fusion is not None
+            for inner in plan.fusion.inner.values():
+                assert inner.fusion is not None
+                self.tallies[inner] = [0] * (3 + len(inner.fusion.per_branch))
+                plans.append(inner)
+
+    @property
+    def is_handing_over(self) -> bool:
+        """It has stopped at an iteration boundary, for the token scheduler to go on from."""
+        return self.top.iteration == self._limit and not self.top.at
+
+    def run_slice(self) -> tuple[Any, ...] | None:
+        """Run until paused. Returns the last variables if the loop has ended."""
+        started = time.perf_counter()
+        try:
+            outcome = self.top.run(self._limit)
+        finally:
+            for plan in self.tallies:
+                self._flush(plan)
+        if isinstance(outcome, tuple):
+            return outcome
+        if self._can_overlap:
+            self._check_pace(time.perf_counter() - started)
+        return None
+
+    def suspend(
+        self,
+        instance: Instance | None,
+        plan: FramePlan,
+        iteration: int,
+        at: int,
+        saved: list[Any],
+        branches: tuple[int, ...],
+        child: Instance | None,
+    ) -> Instance:
+        instance = instance or Instance(self, plan, 0)
+        instance.advance(iteration, branches)
+        instance.at, instance.saved, instance.child = at, saved, child
+        return instance
+
+    def open(self, child: Instance, parent: Instance) -> LoopSampler:
+        self._flush(child.plan)
+        sampler = self._run.open(child.plan, parent.sampler, parent.iteration, child.counts)
+        sampler.iteration = child.iteration
+        self._flush(child.plan)
+        return sampler
+
+    def _flush(self, plan: FramePlan) -> None:
+        tally = self.tallies[plan]
+        _, entries, trips, *branches = tally
+        counts: Counter[Node] = Counter()
+        if entries:
+            _add(counts, plan, entries, entries + trips, trips, tuple(branches))
+        tally[:] = [self._run.add_unseen(plan, entries, counts), *[0] * (len(tally) - 1)]
+
+    def _check_pace(self, seconds: float) -> None:
+        spent, first = self._window
+        spent += seconds
+        self._window = spent, first
+        if spent >= _PACE_WINDOW:
+            self._window = 0.0, self.top.iteration
+            if spent > SLOW_ITERATION * (self.top.iteration - first):
+                self._limit = min(self._limit, self.top.iteration + bool(self.top.at))
+
+
+def _add(
+    counts: Counter[Node],
+    plan: FramePlan,
+    entries: int = 0,
+    tests: int = 0,
+    trips: int = 0,
+    branches: tuple[int, ...] = (),
+) -> None:
+    fusion = plan.fusion
+    assert fusion is not None
+    groups = [fusion.per_entry, fusion.per_test, fusion.per_trip, *fusion.per_branch.values()]
+    for nodes, times in zip(groups, (entries, tests, trips, *branches), strict=False):
+        if times:
+            for node in nodes:
+                counts[node] += times

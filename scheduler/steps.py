@@ -1,0 +1,75 @@
+"""The pieces of a plan: what the propagator and the executor know about nodes and frames."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from dataflow.frames.conditions import Condition
+from dataflow.frames.structure import Frame
+from dataflow.graph.nodes import Node, Value
+
+MISSING = object()
+"""Fills the place of an input that has not arrived."""
+
+CONTROL = -1
+"""The slot of a control input."""
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Step:
+    """What fires as one: a node, or a fused chain of them."""
+
+    node: Node
+    role: str
+    """A primitive's kind, or `Call`, `Chain`, `Await`, `Token`, `Probe` or `Result`."""
+    position: int
+    """Its place in program order."""
+    inputs: list[Value]
+    blank: list[Any]
+    """Its inputs before any token has come: constants in place, the rest `MISSING`."""
+    arity: int = 0
+    """The number of tokens that it gets in an iteration, control inputs included."""
+    edges: tuple[list[tuple["Step", int]], ...] = ()
+    """For each output, the (step, slot) pairs that it goes to."""
+    function: Callable[..., Any] | None = None
+    chain: list[Node] | None = None
+    child: "FramePlan | None" = None
+    """For an Enter, the frame that it enters."""
+    seconds: float | None = None
+    """How long it took last time."""
+
+
+@dataclass(eq=False, repr=False)
+class FramePlan:
+    frame: Frame
+    condition: Condition | None
+    enters: list[Step] = field(default_factory=list)
+    next_iterations: list[Step] = field(default_factory=list)
+    exits: list[Step] = field(default_factory=list)
+    is_async: bool = False
+    """It has an async op, at any depth."""
+    fusion: "Fusion | None" = None
+
+    @property
+    def name(self) -> str:
+        return self.frame.name
+
+
+@dataclass(eq=False, repr=False)
+class Fusion:
+    """What it takes to run a frame as a generated `while`, and to count as if it had not."""
+
+    node: Node
+    """The While node that the frame was lowered from."""
+    probed: list[Value]
+    """The values of that node's test that a sample reports."""
+    inner: dict[Node, FramePlan]
+    """The loops directly inside, by their While nodes."""
+    can_overlap: bool
+    """It holds work that could use several threads, if that work proves slow."""
+    per_entry: list[Node]
+    per_test: list[Node]
+    per_trip: list[Node]
+    per_branch: dict[Node, list[Node]]
+    """The control nodes that fire once for each entry, test, step, or run of a Cond node."""
+    function: Callable[..., Any] | None = None

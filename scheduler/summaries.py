@@ -1,0 +1,59 @@
+"""Short descriptions of values, in strict JSON. Their cost does not grow with the value."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from dataflow.events import encode_number
+from dataflow.ops.values import is_dense, is_sparse
+
+MAX_ELEMENTS = 1 << 14
+_LISTED_UP_TO = 8
+
+
+def summarize(value: Any) -> dict[str, Any]:
+    if isinstance(value, np.generic) or type(value) in (bool, int, float, complex):
+        return {"dtype": type(value).__name__, "value": _scalar(value)}
+    if is_sparse(value):
+        return {"dtype": value.dtype.name, "shape": list(value.shape), "stored": int(value.nnz)}
+    if not is_dense(value):
+        return {"type": type(value).__name__}
+    array = np.asarray(value)
+    if array.ndim == 0:
+        return summarize(array[()])
+    summary: dict[str, Any] = {"dtype": array.dtype.type.__name__, "shape": list(array.shape)}
+    if array.size and array.dtype.kind in "biufc":
+        summary.update(_statistics(array))
+        if array.size <= _LISTED_UP_TO:
+            summary["values"] = [_scalar(item) for item in array.ravel().tolist()]
+    return summary
+
+
+def _scalar(value: Any) -> Any:
+    if isinstance(value, float | np.floating):
+        return encode_number(float(value))
+    if isinstance(value, bool | np.bool_):
+        return bool(value)
+    if isinstance(value, int | np.integer) and not isinstance(value, np.timedelta64):
+        whole = int(value)
+        return whole if whole.bit_length() < 1024 else "inf" if whole > 0 else "-inf"
+    return str(value)[:80]
+
+
+def _statistics(array: Any) -> dict[str, Any]:
+    """Of a large array, these describe an even sample."""
+    stride = array.size // MAX_ELEMENTS | 1
+    items = array.ravel() if stride == 1 else array.flat[::stride]
+    with np.errstate(all="ignore"):
+        items = np.abs(items) if items.dtype.kind == "c" else items
+        items = items.astype(np.float64, copy=False)
+        low, high = float(np.minimum.reduce(items)), float(np.maximum.reduce(items))
+        mean = float(np.add.reduce(items)) / len(items)
+    finite = math.isfinite(low) and math.isfinite(high)
+    return {
+        "min": encode_number(low),
+        "max": encode_number(high),
+        "mean": encode_number(mean),
+        "nonfinite": 0 if finite else stride * int(np.count_nonzero(~np.isfinite(items))),
+    }

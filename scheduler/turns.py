@@ -1,0 +1,76 @@
+"""A run's claim on the pool: who is working for it, and when it is over."""
+
+import contextvars
+import threading
+from collections.abc import Callable
+
+from dataflow.ops.stopping import Flag, current_stop
+from dataflow.scheduler.pool import Pool
+
+_TURNS_AS_NEW_WORK = 5
+"""A run keeps its place ahead of long ones until it has used up this many turns."""
+
+
+class Turns:
+    """Has pool threads take turns at one run's `work`, and calls `finish` exactly once.
+
+    The run is over when no thread is working for it, none of its async ops is in flight, and it
+    has either been stopped or has no turn queued. `work` returns whether it left work undone.
+    """
+
+    def __init__(self, pool: Pool, work: Callable[[], bool], finish: Callable[[], None]) -> None:
+        self.stop = Flag()
+        self.error: BaseException | None = None
+        self.context = contextvars.copy_context()
+        self.context.run(current_stop.set, self.stop)
+        self._pool = pool
+        self._callbacks: tuple[Callable[[], bool], Callable[[], None]] | None = work, finish
+        self._lock = threading.Lock()
+        self._working = 0
+        self._awaiting = 0
+        self._turns_used = 0
+        self._is_queued = False
+
+    def recruit(self, *, yielded: bool = False) -> None:
+        """Ask for one more thread, unless one is on its way."""
+        with self._lock:
+            if self._is_queued or self.stop or self._callbacks is None:
+                return
+            self._is_queued = True
+        self._pool.submit(self._take_turn, yielded=yielded)
+
+    def halt(self, error: BaseException) -> bool:
+        """Stop the run with this error, unless it already has an outcome."""
+        with self._lock:
+            if self.stop or self._callbacks is None:
+                return False
+            self.error = error
+            self.stop.set()
+        return True
+
+    def count_awaiting(self, change: int) -> None:
+        with self._lock:
+            self._awaiting += change
+
+    def finish_if_over(self) -> None:
+        with self._lock:
+            if self._working or self._awaiting or (self._is_queued and not self.stop):
+                return
+            callbacks, self._callbacks = self._callbacks, None
+        if callbacks:
+            callbacks[1]()
+
+    def _take_turn(self) -> None:
+        with self._lock:
+            self._is_queued = False
+            if self._callbacks is None:
+                return
+            work = self._callbacks[0]
+            self._working += 1
+        # A copy for each turn: two threads cannot be in one context.
+        if self.context.copy().run(work):
+            self._turns_used += 1
+            self.recruit(yielded=self._turns_used > _TURNS_AS_NEW_WORK)
+        with self._lock:
+            self._working -= 1
+        self.finish_if_over()
