@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import functools
+import threading
 from collections import deque
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +13,8 @@ from dataflow.scheduler.frame_state import Firing
 
 Outcome = tuple[Firing, Any, BaseException | None]
 """A firing, with its value or its error."""
+
+_BATCH = 4
 
 
 class AsyncOps:
@@ -24,6 +27,8 @@ class AsyncOps:
         self._report = report
         self._queued: deque[Firing] = deque()
         self._is_waking = False
+        self._caught_up = threading.Event()
+        self._caught_up.set()
         self._tasks: set[asyncio.Task[Any]] = set()
 
     def start(self, firing: Firing) -> None:
@@ -32,6 +37,11 @@ class AsyncOps:
         if not self._is_waking:  # One wake-up serves all that are queued before it.
             self._is_waking = True
             self._loop.call_soon_threadsafe(self._start_queued)
+        if len(self._queued) == _BATCH:
+            # Lend the loop the GIL. If ops start in one bunch they end in one, and all then
+            # wait while the whole bunch is dealt with.
+            self._caught_up.clear()
+            self._caught_up.wait(0.001)
 
     def cancel(self) -> None:
         """Callable from any thread, once the stop flag is up."""
@@ -47,6 +57,8 @@ class AsyncOps:
             task = self._loop.create_task(_call(firing), context=self._context.copy())
             self._tasks.add(task)
             task.add_done_callback(functools.partial(self._on_done, firing))
+        if not self._caught_up.is_set():
+            self._loop.call_soon(self._caught_up.set)
 
     def _cancel_tasks(self) -> None:
         for task in self._tasks:

@@ -20,6 +20,10 @@ NODE_AT_LINE = "__node_at_line__"
 """The global of a generated function that maps its lines to nodes."""
 
 _MAX_INLINED = 16
+_ELEMENTWISE = {f"operator.{name}" for name in ("add", "sub", "mul", "truediv", "neg", "getitem")}
+_MAX_UNCHECKED = 3
+"""So many elementwise operators may run without a look at the stop flag. Any other kernel is
+followed by one."""
 
 
 @dataclass(slots=True)
@@ -30,6 +34,8 @@ class _Expression:
     text: str
     reads: list[Value]
     size: int
+    unchecked: int
+    """How much work it ends with since it last saw the stop flag."""
 
 
 class Writer:
@@ -42,6 +48,8 @@ class Writer:
     def __init__(self) -> None:
         self.lines: list[str] = []
         self.depth = 1
+        self.has_seen_stop = False
+        """No kernel has run since the stop flag was last read."""
         self.uses: Counter[Value] = Counter()
         self.registers: list[str] = []
         self.namespace: dict[str, Any] = {"halt": _halt}
@@ -122,7 +130,10 @@ class Writer:
         text = self.located(node, self._render(node, op, inlined))
         reads += [value for operand in inlined.values() for value in operand.reads]
         size = 1 + sum(operand.size for operand in inlined.values())
-        self._pending.append(_Expression(Value(node), text, reads, size))
+        last = inlined.get(op.args[-1].index) if inlined and type(op.args[-1]) is Slot else None
+        unchecked = last.unchecked if last and last.unchecked < _MAX_UNCHECKED else 0
+        unchecked += 1 if op.kind in _ELEMENTWISE else _MAX_UNCHECKED
+        self._pending.append(_Expression(Value(node), text, reads, size, unchecked))
         if op.is_required or self.uses[Value(node)] != 1 or size >= _MAX_INLINED:
             self.flush()
 
@@ -130,7 +141,9 @@ class Writer:
         """Write out the pending calls, in order."""
         pending, self._pending = self._pending, []
         for expression in pending:
-            self.statement("if stop: halt()")
+            if not self.has_seen_stop:
+                self.statement("if stop: halt()")
+            self.has_seen_stop = False
             freed = self.release(expression.reads)
             target = f"{self.allocate(expression.value)} = " if self.uses[expression.value] else ""
             self.statement(target + expression.text)
@@ -168,7 +181,7 @@ class Writer:
         args = [self._argument(arg, operands) for arg in call.args]
         kernel = call.kernel
         if kernel.operator and call.errstate is None and not call.kwargs:
-            nested = [type(arg) is Slot and arg.index in inlined for arg in call.args]
+            nested = [inlined.get(arg.index) if type(arg) is Slot else None for arg in call.args]
             return kernel.operator.format(*_with_stop_checks(args, nested))
         if call.kwargs:
             args.append(f"**{self._argument(dict(call.kwargs), operands)}")
@@ -195,14 +208,14 @@ class Writer:
         return f"({listing})" if kind is tuple else f"{self.name_of(kind._make)}(({listing}))"
 
 
-def _with_stop_checks(args: list[str], nested: list[bool]) -> list[str]:
+def _with_stop_checks(args: list[str], nested: list[_Expression | None]) -> list[str]:
     """See the stop flag between the kernels of one expression, without naming a temporary."""
-    if not any(nested):
-        return args
-    if not nested[-1]:
-        return [*args[:-1], f"(halt() if stop else {args[-1]})"]
-    pairs = zip(args, nested, strict=True)
-    return [f"({arg}, stop and halt())[0]" if inner else arg for arg, inner in pairs]
+    last = args[-1]
+    if nested[-1] and nested[-1].unchecked >= _MAX_UNCHECKED:
+        last = f"({last}, stop and halt())[0]"
+    if any(nested[:-1]):
+        last = f"({last} if not stop else halt())"
+    return [*args[:-1], last]
 
 
 def _halt() -> NoReturn:
@@ -213,5 +226,7 @@ def _halt() -> NoReturn:
 def _compile(source: str) -> tuple[CodeType, list[tuple[int, int]]]:
     """The code, and the (line, node number) pairs that `located` marked."""
     found = (re.search(r"# (\d+)$", text) for text in source.split("\n"))
-    marks = [(line + 1, int(mark[1])) for line, mark in enumerate(found, start=1) if mark]
-    return compile(source, "<dataflow fused ops>", "exec"), marks
+    marks = {line: int(mark[1]) for line, mark in enumerate(found, start=1) if mark}
+    # A call fails on the line after its mark. The truth test of an `if` may fail on the mark's own.
+    marks |= {line + 1: number for line, number in marks.items()}
+    return compile(source, "<dataflow fused ops>", "exec"), list(marks.items())

@@ -1,7 +1,8 @@
 """Decides where and when the propagator's ready work runs.
 
 Tasks run oldest iteration first, and within an iteration in program order. So memory use follows
-the direct call's, and no loop can starve another. A thread keeps to its run while tasks are
+the direct call's, and no loop can starve another. Generated loops take slices in turn, and share
+the clock's ticks with the tasks. A thread keeps to its run while tasks are
 quick, and asks for help before it starts a slow one: two threads on tiny ops only fight over
 the GIL.
 """
@@ -32,7 +33,7 @@ from dataflow.scheduler.turns import Turns
 SLOW_TASK = 200e-6
 """From this many seconds, a task is worth waking another thread for."""
 
-Task = Firing | tuple[FrameState, SlicedLoop]
+_TASKS_PER_OUTCOME = 8
 
 
 class Executor:
@@ -60,7 +61,9 @@ class Executor:
         self._pacer = Pacer(sampler, pool)
         self._lock = threading.Lock()
         """Guards the propagator, the pacer and the ready tasks. The event loop never takes it."""
-        self._ready: list[tuple[int, Task]] = []
+        self._ready: list[tuple[int, Firing]] = []
+        self._loops: deque[tuple[FrameState, SlicedLoop]] = deque()
+        self._last_slice_tick = 0
         self._outcomes: deque[Outcome] = deque()
         self._pauses: dict[int, Flag] = {}
         self._ticks = 0
@@ -87,7 +90,7 @@ class Executor:
         assert frame.sampler is not None
         overlap = self._pacer.can_overlap(frame)
         loop = SlicedLoop(frame.sampler, frame.next_number, state, self._stop, overlap)
-        heappush(self._ready, (self._propagator.next_rank(), (frame, loop)))
+        self._loops.append((frame, loop))
         self._pacer.has_news = True
 
     # The pool's threads.
@@ -112,29 +115,37 @@ class Executor:
 
     def _run_tasks(self) -> bool:
         """Returns true if it gave up its thread to other work while tasks were ready."""
-        ticks = self._ticks
+        ticks, ready, done = self._ticks, self._ready, 0
         while not self._stop:
-            if self._outcomes:
-                self._take_outcomes()
+            firing = None
             with self._lock:
+                # One outcome at a time, so that what it unblocks starts before the next is read.
+                while self._outcomes and not (ready and done % _TASKS_PER_OUTCOME):
+                    self._take_outcome()
+                    done = 1
                 if self._pacer.has_news:
                     self._pacer.claim_cores()
-                if not self._ready:
+                if not (ready or self._loops):
                     return False
                 if ticks != self._ticks:
                     if self._pool.has_waiting:
                         return True
                     ticks = self._ticks
-                task = heappop(self._ready)[1]
+                if ready and (ticks == self._last_slice_tick or not self._loops):
+                    firing = heappop(ready)[1]
+                else:
+                    loop = self._loops.popleft()
+            done += 1
             self._has_progressed = True
-            if isinstance(task, tuple):
-                self._run_slice(*task)
-            elif task.step.role == "Await":
-                self._notify("before_op", task)
+            if firing is None:
+                self._run_slice(*loop)
+                del loop
+            elif firing.step.role == "Await":
+                self._notify("before_op", firing)
                 self._turns.count_awaiting(1)
-                self._async.start(task)
+                self._async.start(firing)
             else:
-                self._run_firing(task)
+                self._run_firing(firing)
         return False
 
     def _run_firing(self, firing: Firing) -> None:
@@ -168,13 +179,16 @@ class Executor:
             self._propagator.complete(firing, value)
 
     def _before_slow_task(self, *, claim: bool = False) -> None:
-        if self._ready and self._pool.size > 1:
-            self._turns.recruit()
+        self._share_work()
         if claim:
             with self._lock:
                 self._pacer.heavy_tasks += 1
                 self._pacer.claim_cores()
         blas.adopt()
+
+    def _share_work(self) -> None:
+        if (self._ready or self._loops or self._outcomes) and self._pool.size > 1:
+            self._turns.recruit()
 
     def _run_slice(self, frame: FrameState, loop: SlicedLoop) -> None:
         self._before_slow_task()
@@ -194,6 +208,7 @@ class Executor:
             del self._pauses[id(loop)]
         with self._lock:
             frame.work += perf_counter() - started
+            self._last_slice_tick = self._ticks
             if variables is not None:
                 self._propagator.leave(frame, variables)
             elif loop.is_handing_over:
@@ -202,15 +217,13 @@ class Executor:
                 loop.top.saved.clear()
                 self._pacer.has_news = True
             else:
-                heappush(self._ready, (self._propagator.next_rank(), (frame, loop)))
+                self._loops.append((frame, loop))
 
-    def _take_outcomes(self) -> None:
-        with self._lock:
-            while self._outcomes:
-                firing, value, _ = self._outcomes.popleft()
-                self._notify("after_op", firing, value)
-                firing.inputs.clear()
-                self._propagator.complete(firing, value)
+    def _take_outcome(self) -> None:
+        firing, value, _ = self._outcomes.popleft()
+        self._notify("after_op", firing, value)
+        firing.inputs.clear()
+        self._propagator.complete(firing, value)
 
     def _notify(self, hook: str, firing: Firing, *result: Any) -> None:
         node, iteration = firing.step.node, firing.iteration
@@ -235,8 +248,8 @@ class Executor:
 
     def _tick(self) -> None:
         self._ticks += 1
-        if self._ready and not self._has_progressed and self._pool.size > 1:
-            self._turns.recruit()  # A task that used to be quick is taking its time.
+        if not self._has_progressed:
+            self._share_work()  # A task that used to be quick is taking its time.
         self._has_progressed = False
         self._sampler.tick()
         self._pause_slices()
@@ -249,6 +262,7 @@ class Executor:
         self._pool.remove_ticker(self._tick)
         self._pacer.release_cores()
         self._ready.clear()
+        self._loops.clear()
         self._outcomes.clear()
         result, error = None, self._turns.error
         if error is None:

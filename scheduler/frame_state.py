@@ -1,7 +1,7 @@
 """The state that tokens live in: frames, their iterations, and the firings being gathered."""
 
 import sys
-from collections import Counter
+from collections import defaultdict
 from typing import Any
 
 from dataflow.graph.nodes import Node
@@ -34,7 +34,7 @@ class FrameState:
         """The tokens for the iteration that has not been admitted, by the step that sent them."""
         self.exited: set[Step] = set()
         self.is_dead = False
-        self.counts: Counter[Node] = Counter()
+        self.counts: dict[Node, int] = defaultdict(int)
         self.sampler: LoopSampler | None = None
         self.work = 0.0
         """The seconds that its tasks have taken."""
@@ -68,5 +68,6 @@ class Firing:
         self.step = step
         self.iteration = iteration
         self.inputs = step.blank.copy()
-        self.missing = step.arity
+        self.missing = step.arity - 1
+        """The tokens still to come. A firing is created by its first."""
         self.is_dead = False

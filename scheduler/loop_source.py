@@ -58,6 +58,7 @@ class _LoopWriter(Writer):
         self.line("for i in range(i, limit):")
         self.depth += 1
         self.statement("if pause: break")
+        self.has_seen_stop = not self._fusion.inner  # Stopping a run also pauses its loops.
         self._test(op, state)
         self._step(op, state, names)
         self.depth -= 1
@@ -91,7 +92,7 @@ class _LoopWriter(Writer):
         variables = state[: len(op.variables)]
         self._body(op.test, [*state, predicate, *probed])
         report = f"({self.listing(variables + probed)})"
-        self.statement(f"if not {self.located(self._fusion.node, self._truth(predicate))}:")
+        self.statement(f"if not {self.located(self._fusion.node, self.find(predicate))}:")
         self.statement(f"    if instance: instance.finish(i, {self._branch_counts}, {report})")
         self.statement("    else:")
         self.statement(f"        tally = task.tallies[{FRAME_PLAN}]")
@@ -100,10 +101,7 @@ class _LoopWriter(Writer):
         self.statement(f"    return ({self.listing(variables)})")
         self.statement(f"if probing: probing = instance.sample(i, {report})")
         self.clear(self.release([predicate, *probed]))
-
-    def _truth(self, predicate: Value) -> str:
-        # `not` here, and not in the `if`, keeps a failing truth test on the located line.
-        return f"not not {self.find(predicate)}"
+        self.has_seen_stop = False
 
     def _step(self, op: While, state: list[Value], names: list[str]) -> None:
         count = len(op.variables)
@@ -156,7 +154,7 @@ class _LoopWriter(Writer):
         if node in self._counters:
             self.statement(f"{self._counters[node]} += 1")
         targets = [self.allocate(value) for value in node.outputs]
-        taken = self.located(node, self._truth(node.inputs[0]))
+        taken = self.located(node, self.find(node.inputs[0]))
         for side in (1, 0):
             header, first_site = len(self.lines), self._sites + 1
             self.line("")

@@ -11,7 +11,7 @@ from dataflow.scheduler import gil
 
 Job = Callable[[], None]
 
-TICK = 0.01
+TICK = 0.02
 """The seconds between two chances for waiting work to take a thread."""
 
 

@@ -22,6 +22,8 @@ from dataflow.scheduler.notes import annotate, stall_error
 from dataflow.scheduler.plan import Plan
 from dataflow.scheduler.steps import CONTROL, Step
 
+_ABSORB_DEADNESS = ("NextIteration", "Exit")
+
 
 class Driver(Protocol):
     def ready(self, firing: Firing) -> None:
@@ -64,9 +66,6 @@ class Propagator:
         self.results: list[Any] = []
         self.is_done = False
 
-    def next_rank(self) -> int:
-        return next(self._ranks)
-
     def start(self, arguments: Sequence[Any]) -> None:
         iteration = self._open(self.root)
         for step in self._plan.initial:
@@ -102,16 +101,19 @@ class Propagator:
         self._run_due()
 
     def _send(self, edges: list[tuple[Step, int]], value: Any, iteration: Iteration) -> None:
+        waiting = iteration.waiting
         for step, slot in edges:
             if step.arity == 1:
+                if value is DEAD and step.role in _ABSORB_DEADNESS:
+                    continue
                 firing = Firing(step, iteration)
-            elif (gathered := iteration.waiting.get(step)) is not None:
-                firing = gathered
+            elif step in waiting:
+                firing = waiting[step]
+                firing.missing -= 1
+                if not firing.missing:
+                    del waiting[step]
             else:
-                firing = iteration.waiting[step] = Firing(step, iteration)
-            firing.missing -= 1
-            if not firing.missing and step.arity > 1:
-                del iteration.waiting[step]
+                firing = waiting[step] = Firing(step, iteration)
             if step.role == "Merge":
                 self._offer(firing, value)
                 continue
@@ -125,8 +127,9 @@ class Propagator:
 
     def _offer(self, gathered: Firing, value: Any) -> None:
         """Give a Merge one of its tokens. Its `inputs` are emptied once it has fired."""
-        if gathered.inputs and (value is not DEAD or not gathered.missing):
-            firing = Firing(gathered.step, gathered.iteration) if gathered.missing else gathered
+        is_last = not gathered.missing
+        if gathered.inputs and (value is not DEAD or is_last):
+            firing = gathered if is_last else Firing(gathered.step, gathered.iteration)
             gathered.inputs = []
             firing.inputs, firing.is_dead = [value], value is DEAD
             firing.iteration.outstanding += 1
@@ -146,7 +149,10 @@ class Propagator:
             else:
                 self._driver.ready(firing)
                 continue
-            self._release(firing.iteration)
+            iteration = firing.iteration
+            iteration.outstanding -= 1
+            if not iteration.outstanding:
+                self._settle(iteration.frame)
 
     def _pass_on_deadness(self, firing: Firing) -> None:
         step = firing.step
@@ -156,7 +162,7 @@ class Propagator:
                 f"The result {dead.node} is dead: it is on the untaken side of a switch. "
                 "Merge it with a value from the other side."
             )
-        if step.role not in ("NextIteration", "Exit"):
+        if step.role not in _ABSORB_DEADNESS:
             for edges in step.edges:
                 self._send(edges, DEAD, firing.iteration)
 

@@ -44,7 +44,7 @@ class RunSampler:
         self._next_reported: Counter[FramePlan] = Counter()
 
     def open(
-        self, plan: FramePlan, parent: "LoopSampler | None", at: int, counts: Counter[Node]
+        self, plan: FramePlan, parent: "LoopSampler | None", at: int, counts: dict[Node, int]
     ) -> "LoopSampler":
         with self.emitter.lock:
             entry = self._entries[plan]
@@ -56,7 +56,7 @@ class RunSampler:
                 sampler.announce()
         return sampler
 
-    def add_unseen(self, plan: FramePlan, entries: int, counts: Counter[Node]) -> int:
+    def add_unseen(self, plan: FramePlan, entries: int, counts: dict[Node, int]) -> int:
         """Count entries that had no sampler. Returns how many more may pass so."""
         with self.emitter.lock:
             self._entries[plan] += entries
@@ -86,7 +86,7 @@ class LoopSampler:
         entry: int,
         parent: "LoopSampler | None",
         parent_iteration: int,
-        counts: Counter[Node],
+        counts: dict[Node, int],
     ) -> None:
         self.run = run
         self.plan = plan
@@ -202,7 +202,7 @@ class LoopSampler:
     def _next_sample(self, iteration: int) -> int:
         if self._entry:
             return max(1, 4 * iteration)
-        return iteration + 1 if iteration < DENSE else iteration + iteration // 4
+        return iteration + 1 if iteration < DENSE else iteration + iteration // 2
 
     def _digest(self, state: list[Any] | None) -> dict[str, Any]:
         loop = self.plan.frame.loop

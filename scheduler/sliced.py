@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -30,7 +30,7 @@ class Instance:
         self.child: Instance | None = None
         self.sampler: LoopSampler | None = None
         self.probing = False
-        self.counts: Counter[Node] = Counter()
+        self.counts: dict[Node, int] = defaultdict(int)
 
     def run(self, limit: int = sys.maxsize) -> "tuple[Any, ...] | Instance":
         """Go on until the loop ends, reaches `limit` or is asked to pause."""
@@ -145,7 +145,7 @@ class SlicedLoop:
     def _flush(self, plan: FramePlan) -> None:
         tally = self.tallies[plan]
         _, entries, trips, *branches = tally
-        counts: Counter[Node] = Counter()
+        counts: dict[Node, int] = defaultdict(int)
         if entries:
             _add(counts, plan, entries, entries + trips, trips, tuple(branches))
         tally[:] = [self._run.add_unseen(plan, entries, counts), *[0] * (len(tally) - 1)]
@@ -161,7 +161,7 @@ class SlicedLoop:
 
 
 def _add(
-    counts: Counter[Node],
+    counts: dict[Node, int],
     plan: FramePlan,
     entries: int = 0,
     tests: int = 0,

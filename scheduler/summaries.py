@@ -8,7 +8,7 @@ import numpy as np
 from dataflow.events import encode_number
 from dataflow.ops.values import is_dense, is_sparse
 
-MAX_ELEMENTS = 1 << 14
+MAX_ELEMENTS = 1 << 12
 _LISTED_UP_TO = 8
 
 

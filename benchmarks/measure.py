@@ -1,0 +1,47 @@
+"""Side-by-side timing: contenders take turns, so that a noisy machine slows them alike."""
+
+import asyncio
+import contextlib
+import inspect
+import time
+from collections.abc import AsyncIterator, Callable
+from typing import Any
+
+import numpy as np
+
+
+async def seconds(function: Callable[[], Any]) -> float:
+    started = time.perf_counter()
+    if inspect.isawaitable(outcome := function()):
+        await outcome
+    return time.perf_counter() - started
+
+
+async def race(*contenders: Callable[[], Any], rounds: int = 15) -> list[float]:
+    """Each contender's best time, after one round of warm-up. Noise only ever adds time."""
+    times = [[await seconds(function) for function in contenders] for _ in range(rounds + 1)]
+    return [min(column) for column in zip(*times[1:], strict=True)]
+
+
+@contextlib.asynccontextmanager
+async def loop_lag(delays: list[float]) -> AsyncIterator[None]:
+    """While the block runs, note how late each 1 ms sleep on the event loop ends."""
+
+    async def probe() -> None:
+        while True:
+            delays.append(await seconds(lambda: asyncio.sleep(0.001)) - 0.001)
+
+    task = asyncio.create_task(probe())
+    try:
+        yield
+    finally:
+        task.cancel()
+
+
+def p99(values: list[float]) -> float:
+    return float(np.percentile(values, 99))
+
+
+def row(work: str, value: float, unit: str, target: float | None = None, detail: str = "") -> None:
+    verdict = "" if target is None else f"{'met' if value <= target else 'MISSED'} (<= {target:g})"
+    print(f"{work:<44}{value:>7.2f} {unit:<4}{verdict:<18}{detail}", flush=True)
