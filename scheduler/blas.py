@@ -1,23 +1,55 @@
 """Shares the cores among the frames that are computing, across all sessions of the process.
 
 OpenBLAS has one thread limit for the whole process, and overlapping `threadpool_limits` blocks
-can leave it stuck. So this module is its one owner.
+can leave it stuck. So this module is its one owner. OpenMP and MKL have a limit for each thread,
+which the pool's threads pick up with `adopt`.
 """
 
 import sys
 import threading
+from collections import defaultdict
 from typing import Any
 
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import OpenBLASController, ThreadpoolController
+
+from dataflow.scheduler.pool import Pool
 
 _lock = threading.Lock()
-_demands: dict[object, dict[object, int]] = {}
-_capacities: dict[object, int] = {}
+_demands: dict[Pool, dict[object, int]] = defaultdict(dict)
 _share = 1
-_originals: list[tuple[Any, int]] = []
 _libraries: list[Any] = []
 _modules_seen = 0
-_applied = threading.local()
+
+
+class _Limits:
+    """One scope's limits: the process's, or a thread's."""
+
+    def __init__(self) -> None:
+        self.share = 1
+        self._originals: dict[str, int] = {}
+
+    def divide(self, libraries: list[Any]) -> None:
+        for library in libraries:
+            current = library.num_threads or 1
+            original = self._originals.get(library.filepath, current)
+            if current != max(1, original // self.share):
+                original = current  # The application has set a limit of its own since.
+            self._originals[library.filepath] = original
+            # threadpoolctl obeys only the thread that set the limit first, until it is released.
+            OpenBLASController.clear_controlling_thread(force=True)
+            library.set_num_threads(max(1, original // _share))
+            OpenBLASController.clear_controlling_thread()
+        self.share = _share
+        if _share == 1:
+            self._originals.clear()
+
+
+class _ThreadLimits(_Limits, threading.local):
+    pass
+
+
+_process_limits = _Limits()
+_thread_limits = _ThreadLimits()
 
 
 def current_share() -> int:
@@ -25,46 +57,41 @@ def current_share() -> int:
     return _share
 
 
-def set_demand(pool: object, threads: int, run: object, frames: int) -> None:
-    """Say how many of a run's frames could be computing on a pool of so many threads."""
+def set_demand(pool: Pool, run: object, frames: int) -> None:
+    """Say how many threads of a pool a run's frames could keep busy."""
     global _share
     with _lock:
-        runs = _demands.setdefault(pool, {})
-        runs[run], _capacities[pool] = frames, threads
+        _demands[pool][run] = frames
         if not frames:
-            del runs[run]
-        if not runs:
-            del _demands[pool], _capacities[pool]
+            del _demands[pool][run]
+        if not _demands[pool]:
+            del _demands[pool]
         share = max(1, sum(map(_busy_threads, _demands)))
         if share != _share:
-            if _share == 1:
-                _read_limits()
             _share = share
-            _apply()
+            _find_libraries()
+            _process_limits.divide([lib for lib in _libraries if _is_process_wide(lib)])
 
 
 def adopt() -> None:
-    """Bring the calling thread up to date: OpenMP and MKL keep a limit for each thread."""
-    if getattr(_applied, "share", 1) != _share:
+    """Bring the calling thread's own limits up to date."""
+    if _thread_limits.share != _share:
         with _lock:
-            _apply(per_thread_only=True)
+            _thread_limits.divide([lib for lib in _libraries if not _is_process_wide(lib)])
 
 
-def _busy_threads(pool: object) -> int:
-    runs, threads = _demands[pool], _capacities[pool]
-    return threads if len(runs) >= threads else min(threads, sum(runs.values()))
+def _is_process_wide(library: Any) -> bool:
+    per_thread = library.internal_api in ("openmp", "mkl")
+    return not per_thread and getattr(library, "threading_layer", None) != "openmp"
 
 
-def _read_limits() -> None:
+def _busy_threads(pool: Pool) -> int:
+    runs = _demands[pool]
+    return pool.size if len(runs) >= pool.size else min(pool.size, sum(runs.values()))
+
+
+def _find_libraries() -> None:
     global _modules_seen
     if len(sys.modules) != _modules_seen:  # An import may have brought another BLAS.
         _modules_seen = len(sys.modules)
         _libraries[:] = ThreadpoolController().lib_controllers
-    _originals[:] = [(library, library.num_threads or 1) for library in _libraries]
-
-
-def _apply(*, per_thread_only: bool = False) -> None:
-    for library, threads in _originals:
-        if not (per_thread_only and library.internal_api == "openblas"):
-            library.set_num_threads(max(1, threads // _share))
-    _applied.share = _share

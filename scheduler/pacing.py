@@ -92,7 +92,7 @@ class Pacer:
     def _set_demand(self, demand: int) -> None:
         if demand != self._demand:
             self._demand = demand
-            blas.set_demand(self._pool, self._pool.size, self, demand)
+            blas.set_demand(self._pool, self, demand)
 
     def _count_child(self, parent: FrameState, change: int) -> None:
         self.has_news = True
