@@ -59,6 +59,8 @@ def same_outline(first: Any, second: Any) -> bool:
 
 
 def outline(value: Any) -> str:
+    if value is None:
+        return "None"
     if type(value) is dict:
         return f"a dict with keys {list(value)}"
     return f"a {type(value).__name__} of {len(value)}" if is_nest(value) else "a single value"

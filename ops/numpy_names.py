@@ -17,7 +17,7 @@ FRESH_FUNCTIONS = (
         corrcoef correlate count_nonzero cov cross cumprod cumsum cumulative_prod
         cumulative_sum datetime_as_string delete diag_indices_from diagflat digitize dot dstack
         ediff1d einsum_path empty empty_like extract eye fix flatnonzero fromstring full
-        full_like geomspace gradient histogram2d hstack i0 identity inner insert interp
+        full_like geomspace gradient hstack i0 identity inner insert interp
         intersect1d is_busday isclose iscomplex iscomplexobj isin isneginf isposinf isreal
         isrealobj kron lexsort linspace logspace max may_share_memory mean median min
         min_scalar_type nanargmax nanargmin nancumprod nancumsum nanmax nanmean nanmedian
@@ -57,9 +57,9 @@ VIEW_FUNCTIONS = (
         around array array_split asanyarray asarray ascontiguousarray asfortranarray astype
         atleast_1d atleast_2d atleast_3d broadcast_arrays broadcast_to diag diagonal diff dsplit
         einsum expand_dims flip fliplr flipud frombuffer histogram histogram_bin_edges
-        histogramdd hsplit imag ix_ matrix_transpose meshgrid moveaxis nan_to_num polyder
-        polyint ravel real real_if_close require reshape rollaxis rot90 round split squeeze
-        swapaxes transpose trim_zeros unstack vsplit
+        histogram2d histogramdd hsplit imag ix_ matrix_transpose meshgrid moveaxis nan_to_num
+        polyder polyint ravel real real_if_close require reshape rollaxis rot90 round split
+        squeeze swapaxes transpose trim_zeros unstack vsplit
     """)
     | _names("diagonal matrix_power matrix_transpose", "linalg")
     | _names("fft2 fftn ifft2 ifftn", "fft")

@@ -137,9 +137,10 @@ class Writer:
         if op.is_required or self.uses[Value(node)] != 1 or size >= _MAX_INLINED:
             self.flush()
 
-    def flush(self) -> None:
-        """Write out the pending calls, in order."""
-        pending, self._pending = self._pending, []
+    def flush(self, count: int | None = None) -> None:
+        """Write out the oldest pending calls, or all, in order."""
+        pending = self._pending[:count]
+        del self._pending[:count]
         for expression in pending:
             if not self.has_seen_stop:
                 self.statement("if stop: halt()")
@@ -163,11 +164,8 @@ class Writer:
             for arg in reversed(call.args):
                 if type(arg) is Slot and self._is_next(node.inputs[arg.index]):
                     inlined[arg.index] = self._pending.pop()
-        waiting = {expression.value for expression in self._pending}
-        if len(waiting) > _MAX_INLINED or not waiting.isdisjoint(node.inputs):
-            self._pending += reversed(inlined.values())
-            self.flush()
-            return {}
+        named = (i + 1 for i, pending in enumerate(self._pending) if pending.value in node.inputs)
+        self.flush(max([len(self._pending) - _MAX_INLINED, 0, *named]))
         return inlined
 
     def _is_next(self, value: Value) -> bool:

@@ -28,9 +28,9 @@ class Report:
             "loop": self.source or "",
             "condition": ", ".join(sides),
             "state": "\n".join(f"{name} = {show(value)}" for name, value in self.state.items()),
-            "try": textwrap.fill(self.advice, 72),
+            "try": textwrap.fill(self.advice, 62),
         }
-        lines = [textwrap.fill(self.message, 86)]
+        lines = [textwrap.fill(self.message, 76)]
         for label, text in rows.items():
             if text:
                 lines.append(f"  {label:<12}" + text.replace("\n", "\n" + " " * 14))

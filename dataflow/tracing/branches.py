@@ -62,8 +62,8 @@ class _Joiner:
             return nests.rebuild(
                 true, [self.join(false[k], true[k], f"{path}[{k!r}]") for k in keys]
             )
-        if nests.is_nest(true) or nests.is_nest(false) or (true is None) != (false is None):
-            one, other = ("None" if x is None else nests.outline(x) for x in (true, false))
+        if nests.is_nest(true) or nests.is_nest(false):
+            one, other = nests.outline(true), nests.outline(false)
             raise TraceError(
                 f"{self._source}: {path} of df.cond is {one} if true and {other} if false. "
                 "Both branches must return the same structure."

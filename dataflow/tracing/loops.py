@@ -165,9 +165,8 @@ def _describe(scope: Scope, name: str | None, kind: str, window: int, capped: bo
 
 def _single(predicate: Any, loop: Loop) -> Tracer:
     if nests.is_nest(predicate) or predicate is None:
-        found = "None" if predicate is None else nests.outline(predicate)
         raise TraceError(
-            f"{loop.source}: the condition of {loop.name} returned {found}. "
+            f"{loop.source}: the condition of {loop.name} returned {nests.outline(predicate)}. "
             "It must return one true or false value."
         )
     scope = current_scope()

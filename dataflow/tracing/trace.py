@@ -10,7 +10,7 @@ from dataflow.graph.nodes import Graph, Node, Value
 from dataflow.graph.signature import Signature, kind_of
 from dataflow.graph.traversal import needed
 from dataflow.ops import nests
-from dataflow.ops.base import Constant, Slot, Source, Verbatim, fill
+from dataflow.ops.base import Call, Constant, Slot, Source, Verbatim, fill
 from dataflow.ops.values import is_data, is_generator, is_mutable, owner
 from dataflow.tracing import callsite
 from dataflow.tracing.bodies import first_difference
@@ -131,7 +131,7 @@ def _secure_effects(
 ) -> None:
     aliases = Aliases(graph, inputs)
     written = order_effects(graph, aliases)
-    if not written:
+    if not written and not any(isinstance(n.op, Call) and n.op.written for n in graph.nodes):
         return
     # The order holds only for arguments that are as mutable, and as separate, as these were.
     signature.written_groups = written

@@ -32,11 +32,11 @@ _BRANCH = (
 _NUMBER = (
     "make a plain number of",
     "Use NumPy's functions in place of float(), int() and math, df.while_loop in place of range(), "
-    "and np.zeros(n, like=x) in place of np.zeros(n); or wrap the call in a @df.op.",
+    "and np.zeros_like(x, shape=n) in place of np.zeros(n); or wrap the call in a @df.op.",
 )
 _ARRAY = (
     "make a plain array or index of",
-    "Use np.stack([a, b]) in place of np.array([a, b]); add like=x to np.asarray and np.zeros, "
+    "Use np.stack([a, b]) in place of np.array([a, b]); add like=x to np.asarray, "
     "as in np.asarray(table, like=i)[i]; or wrap the call in a @df.op.",
 )
 _LENGTH = ("count or loop over", "Use x.shape[0], df.scan or df.map; or wrap the code in a @df.op.")
@@ -63,7 +63,6 @@ def trace_data(value: Any, scope: Scope) -> Any:
 
 class Tracer(Traced):
     __slots__ = ()
-    __array_priority__ = 1000.0  # Makes masked arrays leave their operators to us.
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         name = table.OPERATOR_OF_UFUNC.get(ufunc.__name__)

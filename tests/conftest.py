@@ -1,0 +1,15 @@
+import threading
+
+import pytest
+
+
+@pytest.fixture(params=[True, False], ids=["fused", "unfused"])
+def fuse(request):
+    return request.param
+
+
+@pytest.fixture(autouse=True)
+def no_thread_is_left_behind():
+    yield
+    left = [thread.name for thread in threading.enumerate() if thread.name.startswith("dataflow")]
+    assert set(left) <= {"dataflow-op"}  # An attempt that timed out is abandoned, by design.
