@@ -12,9 +12,24 @@ RUN_FINISHED = "run.finished"
 FRAME_ENTERED = "frame.entered"
 FRAME_EXITED = "frame.exited"
 LOOP_ITERATION = "loop.iteration"
+LOOP_FORECAST = "loop.forecast"
 LOOP_RUNAWAY = "loop.runaway"
+LOOP_RECOVERED = "loop.recovered"
+LOOP_WARNING = "loop.warning"
+
+HEARTBEAT = 0.5
+"""The most seconds between two events of a live loop."""
+
+_EXACT_UP_TO = 2**80
 
 
 def encode_number(value: float) -> float | str:
     """Strict JSON has no NaN or infinity, so they travel as `"nan"`, `"inf"` and `"-inf"`."""
     return value if math.isfinite(value) else str(value)
+
+
+def decode_number(value: Any) -> float | None:
+    """The number that an event's field stands for, if any. Counters stay exact."""
+    if isinstance(value, int | float):
+        return value if -_EXACT_UP_TO < value < _EXACT_UP_TO else float(value)
+    return float(value) if value in ("nan", "inf", "-inf") else None

@@ -1,12 +1,14 @@
 """One run of a function or a graph, and the handle to it."""
 
 import asyncio
+import os
 import secrets
+import socket
 import time
 from collections.abc import AsyncIterator, Callable, Generator, Sequence
 from dataclasses import dataclass
 from traceback import format_exception_only
-from typing import Any
+from typing import Any, NamedTuple
 
 import anyio
 
@@ -27,6 +29,8 @@ from dataflow.tracing.trace import name_of, trace
 
 Target = Callable[..., Any] | Graph
 
+_STATUSES = {"error": "failed", "out_of_memory": "failed", "budget": "runaway"}
+
 
 @dataclass(frozen=True)
 class Services:
@@ -37,6 +41,13 @@ class Services:
     watch: Watch
     log: Log
     listeners: Listeners
+
+
+class _Stop(NamedTuple):
+    error: BaseException
+    reason: str
+    frame: str | None
+    """The frame at fault, or `None` if all are stopped alike."""
 
 
 class Run:
@@ -65,7 +76,7 @@ class Run:
         self._result: Any = None
         self._started_at = time.perf_counter()
         self._has_begun = False
-        self._stop_reason: tuple[BaseException, str] | None = None
+        self._stop_reason: _Stop | None = None
         self._analyzer = Analyzer(services.watch)
         self._buffer = EventBuffer(self._loop)
         sinks: list[Sink] = [services.log]
@@ -125,7 +136,14 @@ class Run:
     def _begin(self) -> None:
         if not self._has_begun:
             self._has_begun = True
-            self._emitter.emit(events.RUN_STARTED, "info", function=self._info.name)
+            self._emitter.emit(
+                events.RUN_STARTED,
+                "info",
+                function=self._info.name,
+                host=socket.gethostname(),
+                pid=os.getpid(),
+                watch=self._services.watch.as_fields(),
+            )
             self._services.listeners.call("run_started", self._info)
 
     def _prepare(self, target: Target, args: Sequence[Any]) -> tuple[Plan, list[Any]]:
@@ -135,41 +153,36 @@ class Run:
         return plan, plan.signature.bind(args)
 
     def _analyze(self, event: Event) -> int | None:
-        report = None if self._stop_reason else self._analyzer.read(event)
-        if report is not None:
-            self._emitter.emit(
-                events.LOOP_RUNAWAY,
-                "warning",
-                frame=report.frame,
-                instance=event["instance"],
-                iteration=report.iteration,
-                certainty=report.certainty,
-                cause=report.cause,
-                message=report.message,
-                evidence=report.evidence,
-            )
-            if self._services.watch.stops(report.certainty, report.cause):
-                self._stop(
-                    RunawayLoopError(report), "budget" if report.cause == "budget" else "runaway"
-                )
+        if self._stop_reason:
+            return None
+        for finding in self._analyzer.read(event):
+            place = {"frame": event["frame"], "instance": event["instance"]}
+            self._emitter.emit(finding.name, finding.level, **place, **finding.fields)
+            report = finding.report
+            if report and self._services.watch.stops(report.certainty, report.cause):
+                reason = "budget" if report.cause == "budget" else "runaway"
+                self._stop(_Stop(RunawayLoopError(report), reason, report.frame))
         return self._analyzer.wanted(event)
 
     def _time_out(self, seconds: float) -> None:
-        self._stop(RunTimeoutError(self._analyzer.timeout_report(seconds)), "timeout")
+        ops = [str(node) for node in self._executor.in_flight().values()]
+        with self._emitter.lock:
+            report = self._analyzer.timeout_report(seconds, ops)
+        self._stop(_Stop(RunTimeoutError(report), "timeout", None))
 
-    def _stop(self, error: BaseException, reason: str) -> None:
-        self._stop_reason = self._stop_reason or (error, reason)
-        self._executor.stop(error)
+    def _stop(self, stop: _Stop) -> None:
+        self._stop_reason = self._stop_reason or stop
+        self._executor.stop(stop.error)
 
     def _finish(self, result: Any, error: BaseException | None) -> None:
         """Runs on whichever thread was last to work for the run."""
         try:
             self._begin()
             self._result, info = result, self._info
-            reason = self._reason(error)
-            self._sampler.close_all(reason)
+            reason, culprit = self._reason(error)
+            self._sampler.close_all(reason, culprit)
             info.error, info.duration = error, time.perf_counter() - self._started_at
-            info.status = {"error": "failed", "budget": "runaway"}.get(reason, reason)
+            info.status = _STATUSES.get(reason, reason)
             for node, count in self._sampler.counts.items():
                 info.firings[node.op.kind, node.name] += count
             self._emitter.emit(
@@ -183,12 +196,15 @@ class Run:
         finally:
             self._loop.call_soon_threadsafe(self._resolve)
 
-    def _reason(self, error: BaseException | None) -> str:
+    def _reason(self, error: BaseException | None) -> tuple[str, str | None]:
         if error is None:
-            return "done"
-        if self._stop_reason and self._stop_reason[0] is error:
-            return self._stop_reason[1]
-        return "cancelled" if isinstance(error, asyncio.CancelledError) else "error"
+            return "done", None
+        if self._stop_reason and self._stop_reason.error is error:
+            return self._stop_reason.reason, self._stop_reason.frame
+        if isinstance(error, asyncio.CancelledError):
+            return "cancelled", None
+        reason = "out_of_memory" if isinstance(error, MemoryError) else "error"
+        return reason, self._executor.failed_frame
 
     def _resolve(self) -> None:
         if self._timer:

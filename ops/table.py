@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from dataflow.ops import glue
 from dataflow.ops import numpy_names as names
 from dataflow.ops.base import Kernel, Result
 
@@ -84,6 +85,8 @@ OPERATORS = dict(
 
 def comparison_symbol(kernel: Kernel) -> str | None:
     """`<` for `a < b` and for `np.less(a, b)`, and `None` for what is no comparison."""
+    if kernel is glue.UNDER_CAP:
+        return "<"  # Between its last two arguments.
     module, _, name = kernel.name.rpartition(".")
     if module == "numpy":
         name = OPERATOR_OF_UFUNC.get(name, "")

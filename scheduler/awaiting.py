@@ -2,7 +2,6 @@
 
 import asyncio
 import contextvars
-import functools
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -29,7 +28,7 @@ class AsyncOps:
         self._is_waking = False
         self._caught_up = threading.Event()
         self._caught_up.set()
-        self._tasks: set[asyncio.Task[Any]] = set()
+        self._tasks: dict[asyncio.Task[Outcome], Firing] = {}
 
     def start(self, firing: Firing) -> None:
         """Callable from any thread. The op's outcome is reported exactly once, on the loop."""
@@ -43,6 +42,9 @@ class AsyncOps:
             self._caught_up.clear()
             self._caught_up.wait(0.001)
 
+    def in_flight(self) -> list[Firing]:
+        return list(self._tasks.values())
+
     def cancel(self) -> None:
         """Callable from any thread, once the stop flag is up."""
         self._loop.call_soon_threadsafe(self._cancel_tasks)
@@ -55,8 +57,8 @@ class AsyncOps:
                 self._report((firing, None, None))
                 continue
             task = self._loop.create_task(_call(firing), context=self._context.copy())
-            self._tasks.add(task)
-            task.add_done_callback(functools.partial(self._on_done, firing))
+            self._tasks[task] = firing
+            task.add_done_callback(self._on_done)
         if not self._caught_up.is_set():
             self._loop.call_soon(self._caught_up.set)
 
@@ -64,8 +66,8 @@ class AsyncOps:
         for task in self._tasks:
             task.cancel()
 
-    def _on_done(self, firing: Firing, task: "asyncio.Task[Outcome]") -> None:
-        self._tasks.discard(task)
+    def _on_done(self, task: "asyncio.Task[Outcome]") -> None:
+        firing = self._tasks.pop(task)
         self._report(
             (firing, None, asyncio.CancelledError()) if task.cancelled() else task.result()
         )

@@ -6,7 +6,7 @@ import threading
 from collections import deque
 from collections.abc import AsyncIterator
 
-from dataflow.events import LOOP_ITERATION, RUN_FINISHED, Event
+from dataflow.events import LOOP_FORECAST, LOOP_ITERATION, RUN_FINISHED, Event
 
 MAX_SAMPLES = 1000
 MAX_OTHER_EVENTS = 10_000
@@ -26,7 +26,9 @@ class EventBuffer:
 
     def add(self, event: Event) -> None:
         with self._lock:
-            queue = self._samples if event["event"] == LOOP_ITERATION else self._others
+            queue = (
+                self._samples if event["event"] in (LOOP_ITERATION, LOOP_FORECAST) else self._others
+            )
             queue.append((next(self._numbers), event))
             self._is_complete |= event["event"] == RUN_FINISHED
             arrival, self._arrival = self._arrival, None

@@ -1,6 +1,7 @@
 """Sends a run's events to its log, its readers and its analyzer."""
 
 import logging
+import logging.handlers
 import os
 import threading
 from collections.abc import Callable, Sequence
@@ -45,6 +46,20 @@ class Emitter:
         self._observer = None
 
 
+class _LogFile(logging.handlers.WatchedFileHandler):
+    """Appends whole lines, and opens its path again if the file has been rotated away."""
+
+    def write_line(self, line: str) -> None:
+        assert self.lock is not None
+        with self.lock:
+            self.reopenIfNeeded()
+            assert self.stream is not None
+            self.stream.write(line + "\n")
+            self.stream.flush()
+
+    debug = info = warning = write_line
+
+
 class Log:
     """A session's log: a JSON Lines file, the user's structlog logger, or just warnings.
 
@@ -58,9 +73,9 @@ class Log:
         if isinstance(target, str | os.PathLike):
             import structlog
 
-            self._file = open(target, "a", encoding="utf-8")  # noqa: SIM115
+            self._file = _LogFile(target, encoding="utf-8")
             renderer = structlog.processors.JSONRenderer(allow_nan=False)
-            self._logger = structlog.BoundLogger(structlog.WriteLogger(self._file), [renderer], {})
+            self._logger = structlog.BoundLogger(self._file, [_event_first, renderer], {})
         elif target is not None and not hasattr(target, "bind"):
             raise TypeError(
                 f"log must be a path or a structlog logger, not a {type(target).__name__}. "
@@ -87,6 +102,11 @@ class Log:
         if not self._has_failed:
             self._has_failed = True
             logger.warning("The event log is losing events: %r. Runs are not affected.", error)
+
+
+def _event_first(logger: Any, method: str, event: Any) -> Event:
+    """Readers find the start of an event by this key, even after a line that a crash cut."""
+    return {"event": event["event"], **event}
 
 
 def _warn(event: Event) -> None:

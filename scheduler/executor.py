@@ -15,19 +15,21 @@ from heapq import heappop, heappush
 from time import perf_counter
 from typing import Any
 
+from dataflow.graph.nodes import Node
 from dataflow.ops.stopping import Flag, Stopped
 from dataflow.scheduler import blas
 from dataflow.scheduler.awaiting import AsyncOps, Outcome
 from dataflow.scheduler.chains import compile_chain
-from dataflow.scheduler.frame_state import Firing, FrameState
+from dataflow.scheduler.frame_state import Firing, FrameState, Iteration
 from dataflow.scheduler.listeners import Listeners, OpInfo
-from dataflow.scheduler.notes import annotate, record_progress, stall_error
+from dataflow.scheduler.notes import annotate, op_in_generated_loop, record_progress, stall_error
 from dataflow.scheduler.pacing import Pacer
 from dataflow.scheduler.plan import Plan
 from dataflow.scheduler.pool import Pool
 from dataflow.scheduler.propagator import Propagator
 from dataflow.scheduler.sampling import RunSampler
 from dataflow.scheduler.sliced import SlicedLoop
+from dataflow.scheduler.steps import FramePlan
 from dataflow.scheduler.turns import Turns
 
 SLOW_TASK = 200e-6
@@ -66,6 +68,10 @@ class Executor:
         self._last_slice_tick = 0
         self._outcomes: deque[Outcome] = deque()
         self._pauses: dict[int, Flag] = {}
+        """The pause flags of the generated loops that are running, by thread."""
+        self._running: dict[Firing, None] = {}
+        self.failed_frame: str | None = None
+        """The frame in which a kernel raised. The root's name is empty."""
         self._ticks = 0
         self._has_progressed = False
         self._plan: Plan
@@ -80,6 +86,12 @@ class Executor:
             self._pause_slices()
             self._async.cancel()
             self._turns.finish_if_over()
+
+    def in_flight(self) -> dict[FramePlan, Node]:
+        """For each frame that is waiting for a kernel right now, one such op."""
+        firings = [*list(self._running), *self._async.in_flight()]
+        ops = {firing.iteration.frame.plan: firing.step.node for firing in reversed(firings)}
+        return ops | dict(filter(None, map(op_in_generated_loop, list(self._pauses))))
 
     # The propagator's driver.
 
@@ -156,6 +168,7 @@ class Executor:
             self._before_slow_task(claim=is_heavy)
         if self._op_listeners:
             self._notify("before_op", firing)
+        self._running[firing] = None
         started = perf_counter()
         try:
             if step.role == "Chain":
@@ -165,8 +178,10 @@ class Executor:
             else:
                 value = step.function(*firing.inputs)  # type: ignore[misc]
         except Exception as error:
-            annotate(error, step.node, firing.iteration)
+            self._blame(error, step.node, firing.iteration)
             raise
+        finally:
+            del self._running[firing]
         step.seconds = seconds = perf_counter() - started
         if self._op_listeners:
             self._notify("after_op", firing, value)
@@ -193,7 +208,7 @@ class Executor:
     def _run_slice(self, frame: FrameState, loop: SlicedLoop) -> None:
         self._before_slow_task()
         loop.pause.clear()
-        self._pauses[id(loop)] = loop.pause
+        self._pauses[threading.get_ident()] = loop.pause
         started = perf_counter()
         try:
             # A stop that came before the pause flag was listed has not raised it.
@@ -202,10 +217,10 @@ class Executor:
             record_progress(error)
             if isinstance(error, Exception):
                 assert frame.plan.fusion is not None and frame.parent is not None
-                annotate(error, frame.plan.fusion.node, frame.parent)
+                self._blame(error, frame.plan.fusion.node, frame.parent)
             raise
         finally:
-            del self._pauses[id(loop)]
+            del self._pauses[threading.get_ident()]
         with self._lock:
             frame.work += perf_counter() - started
             self._last_slice_tick = self._ticks
@@ -218,6 +233,11 @@ class Executor:
                 self._pacer.has_news = True
             else:
                 self._loops.append((frame, loop))
+
+    def _blame(self, error: BaseException, node: Node, iteration: Iteration) -> None:
+        frame = annotate(error, node, iteration)
+        if self.failed_frame is None:
+            self.failed_frame = frame
 
     def _take_outcome(self) -> None:
         firing, value, _ = self._outcomes.popleft()
@@ -241,7 +261,7 @@ class Executor:
             self._outcomes.append(outcome)
             self._turns.recruit()
         elif not self._stop:
-            annotate(error, firing.step.node, firing.iteration)
+            self._blame(error, firing.step.node, firing.iteration)
             self.stop(error)
         self._turns.count_awaiting(-1)
         self._turns.finish_if_over()
@@ -251,7 +271,7 @@ class Executor:
         if not self._has_progressed:
             self._share_work()  # A task that used to be quick is taking its time.
         self._has_progressed = False
-        self._sampler.tick()
+        self._sampler.tick(self.in_flight)
         self._pause_slices()
 
     def _pause_slices(self) -> None:

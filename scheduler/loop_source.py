@@ -94,6 +94,10 @@ class _LoopWriter(Writer):
         report = f"({self.listing(variables + probed)})"
         self.statement(f"if not {self.located(self._fusion.node, self.find(predicate))}:")
         self.statement(f"    if instance: instance.finish(i, {self._branch_counts}, {report})")
+        self.statement(f"    elif task.run.is_odd_exit({FRAME_PLAN}, {report}):")
+        self.statement(
+            f"        task.finish_unseen({FRAME_PLAN}, i, {self._branch_counts}, {report})"
+        )
         self.statement("    else:")
         self.statement(f"        tally = task.tallies[{FRAME_PLAN}]")
         for index, count in enumerate(["1", "i", *self._counters.values()], start=1):

@@ -1,6 +1,7 @@
 """Says where in the user's program a run failed or stalled."""
 
 import linecache
+import sys
 import traceback
 
 from dataflow.errors import GraphError
@@ -8,14 +9,14 @@ from dataflow.graph.nodes import Node
 from dataflow.scheduler.codegen import NODE_AT_LINE
 from dataflow.scheduler.frame_state import Iteration
 from dataflow.scheduler.loop_source import FRAME_PLAN
-from dataflow.scheduler.steps import MISSING
+from dataflow.scheduler.steps import MISSING, FramePlan
 
 Place = tuple[str, int]
 """A frame's name, and an iteration."""
 
 
-def annotate(error: BaseException, node: Node, iteration: Iteration) -> None:
-    """Add a note with the op, the user's line, the frame and the iteration.
+def annotate(error: BaseException, node: Node, iteration: Iteration) -> str:
+    """Add a note with the op, the user's line, the frame and the iteration. Returns the frame.
 
     `node` and `iteration` locate the task. If it was generated code, the traceback says more.
     """
@@ -29,6 +30,16 @@ def annotate(error: BaseException, node: Node, iteration: Iteration) -> None:
         f"Raised by the op {node.name} ({node.op.kind}) at {node.source}, {_describe(places)}."
         + (f"\n    {code}" if code else "")
     )
+    return places[0][0] if places else ""
+
+
+def op_in_generated_loop(thread: int) -> tuple[FramePlan, Node] | None:
+    """The op that a thread is running inside a generated loop, if any."""
+    for frame, line in traceback.walk_stack(sys._current_frames().get(thread)):
+        if FRAME_PLAN in frame.f_globals:
+            node = frame.f_globals[NODE_AT_LINE].get(line)
+            return (frame.f_globals[FRAME_PLAN], node) if node else None
+    return None
 
 
 def record_progress(error: BaseException) -> None:

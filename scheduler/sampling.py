@@ -3,11 +3,12 @@
 import sys
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from dataflow import events
 from dataflow.frames.conditions import Condition
+from dataflow.frames.descriptions import MAX_LISTED, variable_name
 from dataflow.graph.nodes import Node
 from dataflow.ops import control
 from dataflow.ops.base import Call, fill
@@ -17,15 +18,12 @@ from dataflow.ops.values import overlap_pattern
 from dataflow.scheduler import blas
 from dataflow.scheduler.emission import Emitter
 from dataflow.scheduler.steps import FramePlan
-from dataflow.scheduler.summaries import summarize
+from dataflow.scheduler.summaries import is_nan, summarize
 
 DENSE = 10
 """This many of a frame's first entries, and of its first entry's iterations, are all reported."""
-HEARTBEAT = 0.5
-"""The most seconds between two events of a live loop."""
 NOTICED_AFTER = 0.1
 """An entry that sampling passed over is reported once it has lasted this many seconds."""
-MAX_VARIABLES = 32
 
 # Digests may read this much at once, and then at a rate that keeps them near 2% of the time.
 _FREE_DIGEST_BYTES = 1 << 20
@@ -40,6 +38,8 @@ class RunSampler:
         self.budget = sys.maxsize if budget is None else min(budget, sys.maxsize)
         self.live: dict[LoopSampler, None] = {}
         self.counts: Counter[Node] = Counter()
+        self.odd_exits: set[FramePlan] = set()
+        """The frames for which an entry has been reported only because of how it ended."""
         self._entries: Counter[FramePlan] = Counter()
         self._next_reported: Counter[FramePlan] = Counter()
 
@@ -63,16 +63,31 @@ class RunSampler:
             self.counts.update(counts)
             return self._next_reported[plan] - self._entries[plan]
 
-    def tick(self) -> None:
+    def is_odd_exit(self, plan: FramePlan, report: Sequence[Any]) -> bool:
+        """Whether an unsampled entry is its frame's first to end on a NaN or at its cap."""
+        if plan in self.odd_exits:
+            return False
+        assert plan.condition is not None
+        for operand in report[len(plan.condition.variables) : -1]:
+            if type(operand) is not int and is_nan(operand):
+                return True
+        return bool(report[-1])  # The user's own condition still holds.
+
+    def tick(self, in_flight: Callable[[], dict[FramePlan, Node]]) -> None:
         now = time.perf_counter()
         with self.emitter.lock:
-            for sampler in list(self.live):
-                sampler.tick(now)
+            silent = [sampler for sampler in list(self.live) if sampler.tick(now)]
+            ops = in_flight() if silent else {}
+            for sampler in silent:
+                if sampler in self.live:
+                    sampler.beat(now, ops.get(sampler.plan))
 
-    def close_all(self, reason: str) -> None:
+    def close_all(self, reason: str, culprit: str | None) -> None:
+        """End the loops of a stopped run. All but the culprit and its parents were cancelled."""
         with self.emitter.lock:
             for sampler in reversed(list(self.live)):
-                sampler.reason = reason
+                involved = culprit is None or f"{culprit}/".startswith(f"{sampler.plan.name}/")
+                sampler.reason = reason if involved else "cancelled"
                 sampler.close()
 
 
@@ -97,7 +112,7 @@ class LoopSampler:
         """The next iteration to report."""
         self.reason = "condition_false"
         self._entry = entry
-        self._parent = (parent.plan.name, parent._entry, parent_iteration) if parent else None
+        self._parent = (parent._entry, parent_iteration) if parent else (None, None)
         self._announced = False
         self._started = self._sampled_at = self._heard_at = time.perf_counter()
         self._sampled = -1
@@ -109,21 +124,13 @@ class LoopSampler:
             if self._announced:
                 return
             self._announced, self.due = True, 0
-            loop, condition = self.plan.frame.loop, self.plan.condition
-            assert loop is not None
-            parent, parent_instance, parent_iteration = self._parent or (None, None, None)
             self._emit(
                 events.FRAME_ENTERED,
                 "info",
-                kind=loop.kind,
-                source=str(loop.source),
-                depth=self.plan.frame.depth,
-                parent=parent,
-                parent_instance=parent_instance,
-                parent_iteration=parent_iteration,
-                bounded=loop.is_bounded,
-                effects=[node.name for node in condition.effects[:8]] if condition else [],
-                watched=_watched_names(condition) if condition else [],
+                **self.plan.description,
+                parent_instance=self._parent[0],
+                parent_iteration=self._parent[1],
+                elapsed=time.perf_counter() - self._started,
             )
 
     def observe(self, iteration: int, report: Sequence[Any], *, going: bool) -> None:
@@ -139,8 +146,10 @@ class LoopSampler:
             loop = self.plan.frame.loop
             if loop and loop.capped and report[-1]:
                 self.reason = "max_iterations"
-            if not self._announced:
+            if not (self._announced or self.run.is_odd_exit(self.plan, report)):
                 return
+            if not self._announced:
+                self.run.odd_exits.add(self.plan)
         elif iteration < self.due or iteration <= self._sampled:
             return
         self.announce()
@@ -162,25 +171,29 @@ class LoopSampler:
         if iteration < self.run.budget:
             self.due = min(self.due, self.run.budget)
 
-    def tick(self, now: float) -> None:
+    def tick(self, now: float) -> bool:
+        """Ask for a sample if one is due by the clock. Returns whether a heartbeat is."""
         age = now - self._started
         if not self._announced:
             if age > NOTICED_AFTER:
                 self.announce()
-        elif now - self._sampled_at > min(age / 16, HEARTBEAT / 2):
+        elif now - self._sampled_at > min(age / 16, events.HEARTBEAT / 2):
             self.due = 0
-            if now - self._heard_at > HEARTBEAT:
-                self._emit(
-                    events.LOOP_ITERATION,
-                    "debug",
-                    iteration=self.iteration,
-                    elapsed=age,
-                    heartbeat=True,
-                    continues=True,
-                    comparisons=[],
-                    variables={},
-                    digest=None,
-                )
+        return self._announced and now - self._heard_at > events.HEARTBEAT
+
+    def beat(self, now: float, op: Node | None) -> None:
+        self._emit(
+            events.LOOP_ITERATION,
+            "debug",
+            iteration=self.iteration,
+            elapsed=now - self._started,
+            continues=True,
+            comparisons=[],
+            variables={},
+            digest=None,
+            heartbeat=True,
+            waiting_on=op and {"op": op.name, "source": str(op.source)},
+        )
 
     def close(self) -> None:
         with self.run.emitter.lock:
@@ -202,7 +215,7 @@ class LoopSampler:
     def _next_sample(self, iteration: int) -> int:
         if self._entry:
             return max(1, 4 * iteration)
-        return iteration + 1 if iteration < DENSE else iteration + iteration // 2
+        return iteration + 1 if iteration < DENSE else iteration + iteration // 3
 
     def _digest(self, state: list[Any] | None) -> dict[str, Any]:
         loop = self.plan.frame.loop
@@ -228,18 +241,8 @@ class LoopSampler:
         return emit(name, level, frame=self.plan.name, instance=self._entry, **fields)
 
 
-def _name(merge: Node) -> str | None:
-    assert isinstance(merge.op, control.Merge)
-    return merge.op.variable
-
-
-def _watched_names(condition: Condition) -> list[str]:
-    names = (_name(condition.variables[index]) for index in condition.watched)
-    return [name for name in names if name][:MAX_VARIABLES]
-
-
 def _variables(condition: Condition, values: Sequence[Any]) -> dict[str, Any]:
-    pairs = zip(map(_name, condition.variables[:MAX_VARIABLES]), values, strict=False)
+    pairs = zip(map(variable_name, condition.variables[:MAX_LISTED]), values, strict=False)
     return {name: summarize(value) for name, value in pairs if name}
 
 
@@ -247,13 +250,19 @@ def _comparisons(condition: Condition, operands: Sequence[Any]) -> list[dict[str
     reports = []
     for node in condition.comparisons:
         assert isinstance(node.op, Call)
-        left, right = (summarize(side) for side in fill(node.op.args, operands))
+        left, right = (summarize(side) for side in fill(node.op.args[-2:], operands))
         operands = operands[len(node.inputs) :]
         reports.append(
             {
                 "left": left.get("value", left),
                 "op": comparison_symbol(node.op.kernel),
                 "right": right.get("value", right),
+                "dtype": max(left.get("dtype", ""), right.get("dtype", ""), key=_says_more),
             }
         )
     return reports
+
+
+def _says_more(dtype: str) -> int:
+    """As in NumPy's promotion, a Python number gives way to the other side's dtype."""
+    return {"": 0, "bool": 1, "int": 2, "float": 3}.get(dtype, 4)

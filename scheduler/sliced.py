@@ -53,9 +53,14 @@ class Instance:
         outcome = child.run()
         if outcome is not child:
             self.child = None
-            _add(child.sampler.counts, child.plan, entries=1)
-            child.sampler.close()
+            child.close()
         return outcome
+
+    def close(self) -> None:
+        """Close an inner loop. The outermost one's Enters and Exits fire as tokens."""
+        assert self.sampler is not None
+        _add(self.counts, self.plan, entries=1)
+        self.sampler.close()
 
     def sample(self, iteration: int, report: tuple[Any, ...]) -> bool:
         assert self.sampler is not None
@@ -83,8 +88,8 @@ class SlicedLoop:
     ) -> None:
         self.stop = stop
         self.pause = Flag()
-        self._run: RunSampler = sampler.run
-        self.quiet_limit = self._run.budget
+        self.run: RunSampler = sampler.run
+        self.quiet_limit = self.run.budget
         self.tallies: dict[FramePlan, list[int]] = {}
         """For each inner loop: how many entries may pass unseen, then the entries, trips and
         branches of those that did."""
@@ -135,9 +140,19 @@ class SlicedLoop:
         instance.at, instance.saved, instance.child = at, saved, child
         return instance
 
-    def open(self, child: Instance, parent: Instance) -> LoopSampler:
+    def finish_unseen(
+        self, plan: FramePlan, iteration: int, branches: tuple[int, ...], report: tuple[Any, ...]
+    ) -> None:
+        """Report the end of an inner loop that never paused."""
+        instance = Instance(self, plan, 0)
+        instance.sampler = self.open(instance, None)
+        instance.finish(iteration, branches, report)
+        instance.close()
+
+    def open(self, child: Instance, parent: Instance | None) -> LoopSampler:
         self._flush(child.plan)
-        sampler = self._run.open(child.plan, parent.sampler, parent.iteration, child.counts)
+        outer, at = (parent.sampler, parent.iteration) if parent else (None, 0)
+        sampler = self.run.open(child.plan, outer, at, child.counts)
         sampler.iteration = child.iteration
         self._flush(child.plan)
         return sampler
@@ -148,7 +163,7 @@ class SlicedLoop:
         counts: dict[Node, int] = defaultdict(int)
         if entries:
             _add(counts, plan, entries, entries + trips, trips, tuple(branches))
-        tally[:] = [self._run.add_unseen(plan, entries, counts), *[0] * (len(tally) - 1)]
+        tally[:] = [self.run.add_unseen(plan, entries, counts), *[0] * (len(tally) - 1)]
 
     def _check_pace(self, seconds: float) -> None:
         spent, first = self._window

@@ -1,10 +1,12 @@
 """The pieces of a plan: what the propagator and the executor know about nodes and frames."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 from dataflow.frames.conditions import Condition
+from dataflow.frames.descriptions import describe
 from dataflow.frames.structure import Frame
 from dataflow.graph.nodes import Node, Value
 
@@ -49,6 +51,10 @@ class FramePlan:
     is_async: bool = False
     """It has an async op, at any depth."""
     fusion: "Fusion | None" = None
+
+    @functools.cached_property
+    def description(self) -> dict[str, Any]:
+        return describe(self.frame, self.condition)
 
     @property
     def name(self) -> str:

@@ -1,6 +1,7 @@
 """Short descriptions of values, in strict JSON. Their cost does not grow with the value."""
 
 import math
+import zlib
 from typing import Any
 
 import numpy as np
@@ -15,9 +16,9 @@ _LISTED_UP_TO = 8
 def summarize(value: Any) -> dict[str, Any]:
     if isinstance(value, np.generic) or type(value) in (bool, int, float, complex):
         return {"dtype": type(value).__name__, "value": _scalar(value)}
-    if is_sparse(value):
-        return {"dtype": value.dtype.name, "shape": list(value.shape), "stored": int(value.nnz)}
     if not is_dense(value):
+        if is_sparse(value):
+            return {"dtype": value.dtype.name, "shape": list(value.shape), "stored": int(value.nnz)}
         return {"type": type(value).__name__}
     array = np.asarray(value)
     if array.ndim == 0:
@@ -28,6 +29,12 @@ def summarize(value: Any) -> dict[str, Any]:
         if array.size <= _LISTED_UP_TO:
             summary["values"] = [_scalar(item) for item in array.ravel().tolist()]
     return summary
+
+
+def is_nan(value: Any) -> bool:
+    if isinstance(value, float | np.floating):
+        return math.isnan(value)
+    return is_dense(value) and value.dtype.kind == "f" and bool(np.isnan(value).any())
 
 
 def _scalar(value: Any) -> Any:
@@ -55,5 +62,6 @@ def _statistics(array: Any) -> dict[str, Any]:
         "min": encode_number(low),
         "max": encode_number(high),
         "mean": encode_number(mean),
+        "checksum": zlib.crc32(items),
         "nonfinite": 0 if finite else stride * int(np.count_nonzero(~np.isfinite(items))),
     }

@@ -32,7 +32,7 @@ def test_a_loop_that_repeats_is_stopped_with_a_proof(case):
         df.run(lambda: df.while_loop(case.cond, case.body, case.init, name="it"), timeout=PATIENCE)
     report = caught.value.report
     assert (report.frame, report.certainty) == ("it", "proven")
-    assert report.evidence["watched"] == [f"s[{index}]" for index in case.watched]
+    assert report.evidence["watched"] == [list(report.state)[index] for index in case.watched]
 
     state = case.init
     for _ in range(report.evidence["same_at"][0]):
@@ -42,3 +42,12 @@ def test_a_loop_that_repeats_is_stopped_with_a_proof(case):
         seen.append([np.asarray(state[index]).tobytes() for index in case.watched])
         state = case.body(state)
     assert seen.index(seen[0], 1) == report.evidence["period"]
+
+
+@cases("drifts")
+def test_a_loop_that_drifts_is_never_called_proven(case):
+    with pytest.raises(df.RunawayLoopError) as caught:
+        df.run(
+            lambda: df.while_loop(case.cond, case.body, case.init), watch=df.Watch(budget=20_000)
+        )
+    assert caught.value.report.cause == "budget"

@@ -176,7 +176,7 @@ async def test_a_slow_reader_loses_samples_and_nothing_else():
         run = session.start(lambda: [count_to(12) for _ in range(100)])
         await run
         events = [event async for event in run]
-    assert len(named(events, "loop.iteration")) == 1000
+    assert len(named(events, "loop.iteration") + named(events, "loop.forecast")) == 1000
     assert len(named(events, "frame.exited")) == 100
     assert events[-1]["event"] == "run.finished"
 

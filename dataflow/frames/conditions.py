@@ -86,6 +86,6 @@ def _comparisons(frame: Frame, condition: Node) -> list[Node]:
         for node in frame.nodes
         if node in test
         and isinstance(node.op, Call)
-        and len(node.op.args) == 2
+        and len(node.op.args) >= 2
         and comparison_symbol(node.op.kernel)
     ][:MAX_COMPARISONS]

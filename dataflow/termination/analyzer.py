@@ -1,125 +1,114 @@
-"""Reads a run's events, and reports the loops that will not end."""
+"""Reads a live run's events, and says what it finds as it finds it."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from dataflow import events
 from dataflow.events import Event
-from dataflow.termination.repeats import Repeat, RepeatFinder
-from dataflow.termination.report import Report
+from dataflow.termination.record import LoopRecord
+from dataflow.termination.report import Report, show_duration
+from dataflow.termination.reporting import forecast_fields, make_report
+from dataflow.termination.verdicts import Verdict
 from dataflow.termination.watch import Watch
 
 
-class _Loop:
-    """What the events have said so far about one entry into a frame."""
+class Finding(NamedTuple):
+    """An event to add to the stream."""
 
-    def __init__(self, entered: Event) -> None:
-        self.entered = entered
-        self.last: Event = {"iteration": 0, "comparisons": [], "variables": {}}
-        self.repeats = RepeatFinder()
-        self.is_reported = False
-
-    def report(self, certainty: str | None, cause: str, message: str, **rest: Any) -> Report:
-        return Report(
-            frame=self.entered["frame"],
-            iteration=self.last["iteration"],
-            certainty=certainty,
-            cause=cause,
-            message=message,
-            source=self.entered["source"],
-            condition=self.last["comparisons"],
-            state=self.last["variables"],
-            **rest,
-        )
+    name: str
+    level: str
+    fields: dict[str, Any]
+    report: Report | None = None
 
 
 class Analyzer:
     def __init__(self, watch: Watch) -> None:
         self._watch = watch
-        self._loops: dict[tuple[Any, ...], _Loop] = {}
+        self._loops: dict[tuple[Any, Any], LoopRecord] = {}
+        self._voiced: dict[LoopRecord, Verdict] = {}
+        self._warned: set[tuple[str, str]] = set()
 
-    def read(self, event: Event) -> Report | None:
-        """Take the next event. Returns a report if it shows a runaway for the first time."""
+    def read(self, event: Event) -> list[Finding]:
         name, key = event["event"], _key(event)
+        if name == events.LOOP_ITERATION:
+            self._loops[key].add(event)
+            return self._on_sample(self._loops[key], event)
         if name == events.FRAME_ENTERED:
-            self._loops[key] = _Loop(event)
+            self._loops[key] = LoopRecord(event, self._watch)
         elif name == events.FRAME_EXITED:
-            self._loops.pop(key, None)
-        elif name == events.LOOP_ITERATION and key in self._loops and not event.get("heartbeat"):
-            self._loops[key].last = event
-            return self._judge(self._loops[key], event) if event["continues"] else None
-        return None
+            return self._on_exit(self._loops.pop(key), event["reason"])
+        return []
 
     def wanted(self, event: Event) -> int | None:
         """The iteration of this event's loop that the analyzer most needs to see."""
         loop = self._loops.get(_key(event))
         return loop.repeats.wanted if loop else None
 
-    def timeout_report(self, seconds: float) -> Report:
-        """Where the run is now: in the loop that has been going longest."""
-        message = f"The run passed its timeout of {seconds:g} s"
-        loops = list(self._loops.values())
-        if not loops:
-            message += ", outside any loop."
+    def timeout_report(self, seconds: float, ops: Sequence[str] = ()) -> Report:
+        """Where the run is now. `ops` are those in flight."""
+        passed = f"The run passed its timeout of {seconds:g} s"
+        if not self._loops:
+            message = f"{passed}, outside any loop" + (f", in the op {ops[0]}." if ops else ".")
             return Report(
                 frame=None, iteration=None, certainty=None, cause="timeout", message=message
             )
-        loop = loops[0]
-        return loop.report(
-            None,
-            "timeout",
-            f"{message}, with {loop.entered['frame']} at iteration "
-            f"{loop.last['iteration']:,} or later.",
-            evidence={"timeout": seconds, "running": [x.entered["frame"] for x in loops]},
+        # A suspect if there is one, else the innermost loop that has taken much of the time.
+        loop = max(
+            self._loops.values(),
+            key=lambda x: (x in self._voiced, x.elapsed > seconds / 2 and x.entered["depth"]),
         )
+        message = f"{passed}, with {loop.frame} at iteration {loop.iteration:,} or later."
+        verdict = self._voiced.get(loop)
+        if verdict:
+            message += f" {verdict.message(loop.frame)}"
+        elif forecast := forecast_fields(loop):
+            left = forecast["iterations_left"], show_duration(forecast["seconds_left"])
+            message += " It needed about {:,.0f} more iterations, or {}.".format(*left)
+        evidence = {
+            "timeout": seconds,
+            "running": [x.frame for x in self._loops.values()],
+            "ops": ops,
+        }
+        verdict = verdict or Verdict(None, "timeout", loop.iteration, "")
+        return make_report(loop, verdict, message, evidence)
 
-    def _judge(self, loop: _Loop, event: Event) -> Report | None:
-        budget = self._watch.budget
-        if budget is not None and event["iteration"] >= budget:
-            return loop.report(
-                "suspected",
-                "budget",
-                f"The loop {event['frame']} used up its budget of {budget:,} iterations.",
-                evidence={"budget": budget},
-                advice="Check that the condition can be met, or raise Watch(budget=...).",
+    def _on_sample(self, loop: LoopRecord, event: Event) -> list[Finding]:
+        findings = []
+        verdict, voiced = loop.verdict(), self._voiced.get(loop)
+        if verdict and verdict != voiced:
+            self._voiced[loop] = verdict
+            fields = _fields(loop, verdict) | {"certainty": verdict.certainty}
+            findings.append(
+                Finding(events.LOOP_RUNAWAY, "warning", fields, make_report(loop, verdict))
             )
-        if loop.is_reported or event["digest"] is None:
-            return None
-        is_proof = not loop.entered["effects"] and not event.get("digest_partial")
-        if not is_proof and event["elapsed"] < self._watch.grace:
-            return None
-        repeat = loop.repeats.add(event["iteration"], event["digest"])
-        if repeat is None:
-            return None
-        loop.is_reported = True
-        return _repeat_report(loop, repeat, is_proof)
+        elif voiced and not verdict:
+            del self._voiced[loop]
+            message = f"The loop {loop.frame} is making progress again."
+            fields = {"iteration": loop.iteration, "cause": voiced.cause, "message": message}
+            findings.append(Finding(events.LOOP_RECOVERED, "warning", fields))
+        is_healthy = not verdict and event is loop.last_sample and event["continues"]
+        if is_healthy and (forecast := forecast_fields(loop)):
+            findings.append(Finding(events.LOOP_FORECAST, "debug", forecast))
+        return findings
+
+    def _on_exit(self, loop: LoopRecord, reason: str) -> list[Finding]:
+        self._voiced.pop(loop, None)
+        remark = loop.remark(reason)
+        if remark is None or (loop.frame, remark.cause) in self._warned:
+            return []
+        self._warned.add((loop.frame, remark.cause))
+        return [Finding(events.LOOP_WARNING, "warning", _fields(loop, remark))]
 
 
-def _key(event: Event) -> tuple[Any, ...]:
-    return event["run_id"], event.get("frame"), event.get("instance")
+def _key(event: Event) -> tuple[Any, Any]:
+    return event.get("frame"), event.get("instance")
 
 
-def _repeat_report(loop: _Loop, repeat: Repeat, is_proof: bool) -> Report:
-    entered = loop.entered
-    names = ", ".join(entered["watched"])
-    if repeat.period == 1:
-        cause, how = "fixed_point", "no longer changes"
-    else:
-        cause, how = "cycle", f"comes back every {repeat.period:,} iterations"
-    what = f"the state that its condition depends on ({names or 'none of its variables'}) {how}"
-    advice = "Check that the condition can be met from this state, or set max_iterations."
-    if is_proof:
-        message = f"The loop {entered['frame']} will never end: {what}."
-    else:
-        doubt = f"its effects ({', '.join(entered['effects'])})" if entered["effects"] else ""
-        message = (
-            f"The loop {entered['frame']} may never end: {what}. Only "
-            f"{doubt or 'a value that cannot be compared'} could still end it."
-        )
-    evidence = {
-        "period": repeat.period,
-        "period_is_least": repeat.is_least,
-        "same_at": [repeat.first, repeat.second],
-        "watched": entered["watched"],
+def _fields(loop: LoopRecord, verdict: Verdict) -> dict[str, Any]:
+    return {
+        "iteration": verdict.iteration,
+        "cause": verdict.cause,
+        "message": verdict.message(loop.frame),
+        "evidence": verdict.evidence,
+        "at_fault": list(verdict.variables),
     }
-    certainty = "proven" if is_proof else "suspected"
-    return loop.report(certainty, cause, message, evidence=evidence, advice=advice)

@@ -1,8 +1,11 @@
 """What is known about a loop that was stopped or is suspected, for a person to read."""
 
 import textwrap
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
+
+_WIDTH, _MARGIN = 76, 13
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -11,30 +14,98 @@ class Report:
     """The loop's name. `None` for a timeout that found no loop running."""
     iteration: int | None
     certainty: str | None
-    """`"proven"` or `"suspected"`. `None` for a timeout."""
+    """`"proven"` or `"suspected"`. `None` for a timeout or a remark."""
     cause: str
     message: str
     source: str | None = None
+    code: str | None = None
+    """The text of the user's line."""
     evidence: dict[str, Any] = field(default_factory=dict)
-    condition: list[dict[str, Any]] = field(default_factory=list)
-    """Both sides of each comparison in the condition, as last seen."""
+    history: dict[str, list[tuple[int, Any, Any]]] = field(default_factory=dict)
+    """For each comparison in the condition: (iteration, left side, right side) at each sample."""
     state: dict[str, Any] = field(default_factory=dict)
     """A summary of each variable, as last seen."""
+    patterns: dict[str, str] = field(default_factory=dict)
+    context: dict[str, Any] = field(default_factory=dict)
+    """`depth`, `parent`, `parent_iteration`, `children`, `siblings` and `references`."""
+    timing: dict[str, float] = field(default_factory=dict)
+    """`elapsed` seconds, and recent `seconds_per_iteration`."""
     advice: str = ""
 
     def __str__(self) -> str:
-        sides = (f"{show(c['left'])} {c['op']} {show(c['right'])}" for c in self.condition)
-        rows = {
-            "loop": self.source or "",
-            "condition": ", ".join(sides),
-            "state": "\n".join(f"{name} = {show(value)}" for name, value in self.state.items()),
-            "try": textwrap.fill(self.advice, 62),
+        rows: dict[str, Sequence[str | None]] = {
+            "loop": [self.source, self.code],
+            "evidence": self._evidence(),
+            "condition": self._condition(),
+            "state": [self._variable(name) for name in self.state],
+            "frame": self._frame(),
+            "timing": self._timing(),
+            "try": [self.advice],
         }
-        lines = [textwrap.fill(self.message, 76)]
-        for label, text in rows.items():
-            if text:
-                lines.append(f"  {label:<12}" + text.replace("\n", "\n" + " " * 14))
+        lines = [
+            textwrap.fill(self.message, _WIDTH, break_long_words=False, break_on_hyphens=False)
+        ]
+        for label, texts in rows.items():
+            for number, text in enumerate(filter(None, texts)):
+                lines += textwrap.wrap(
+                    text,
+                    _WIDTH,
+                    initial_indent=f"  {'' if number else label}".ljust(_MARGIN),
+                    subsequent_indent=" " * (_MARGIN + 2),
+                    break_long_words=False,
+                    break_on_hyphens=False,
+                )
         return "\n".join(lines)
+
+    def _evidence(self) -> list[str]:
+        if "same_at" not in self.evidence:
+            return []
+        first, second = self.evidence["same_at"]
+        return [f"the same state, bit for bit, at iterations {first:,} and {second:,}"]
+
+    def _condition(self) -> list[str]:
+        lines = []
+        for test, samples in self.history.items():
+            shown = dict.fromkeys(
+                [0, len(samples) // 2, max(len(samples) - 2, 0), len(samples) - 1]
+            )
+            lines.append(test)
+            for iteration, left, right in (samples[index] for index in shown):
+                lines.append(f"  at iteration {iteration:,}: {show(left)} against {show(right)}")
+        return lines
+
+    def _variable(self, name: str) -> str:
+        pattern = f"; {self.patterns[name]}" if name in self.patterns else ""
+        return f"{name} = {show(self.state[name])}{pattern}"
+
+    def _frame(self) -> list[str]:
+        context = self.context
+        if not context.get("depth"):
+            return []
+        place = f"{self.frame}, at depth {context['depth']}"
+        if context["parent"]:
+            at = context["parent_iteration"]
+            place += f", inside {context['parent']}" + (
+                "" if at is None else f" at iteration {at:,}"
+            )
+        lines = [place]
+        for key, label in (("children", "contains"), ("siblings", "beside")):
+            if context[key]:
+                lines.append(f"{label} {', '.join(context[key])}")
+        sources: dict[str, list[str]] = {}
+        for reference in context["references"] or ():
+            role = f" as {reference['variable']}" if reference["variable"] else ""
+            origin = reference["frame"] or "the top level"
+            sources.setdefault(origin, []).append(reference["value"] + role)
+        return lines + [f"from {origin} it takes {', '.join(v)}" for origin, v in sources.items()]
+
+    def _timing(self) -> list[str]:
+        if not self.timing:
+            return []
+        text = f"{self.iteration:,} iteration{'s' * (self.iteration != 1)}"
+        text += f" in {show_duration(self.timing['elapsed'])}"
+        pace = self.timing["seconds_per_iteration"]
+        return [text + (f", lately {show_duration(pace)} each" if pace else "")]
 
 
 def show(value: Any) -> str:
@@ -51,3 +122,17 @@ def show(value: Any) -> str:
     if value.get("nonfinite"):
         return f"{text}, with {value['nonfinite']:,} non-finite"
     return f"{text}, from {show(value['min'])} to {show(value['max'])}" if "min" in value else text
+
+
+def show_duration(seconds: float) -> str:
+    units = [
+        (365 * 86400, "years"),
+        (86400, "days"),
+        (3600, "h"),
+        (60, "min"),
+        (1, "s"),
+        (1e-3, "ms"),
+    ]
+    size, unit = next((pair for pair in units if seconds >= pair[0]), (1e-6, "us"))
+    amount = seconds / size
+    return f"{amount:.0f} {unit}" if 10 <= amount < 1e4 else f"{amount:.2g} {unit}"

@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Literal
+from typing import Any, Literal
+
+from dataflow.events import encode_number
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,5 +29,17 @@ class Watch:
         if self.budget is not None and not (isinstance(self.budget, Integral) and self.budget >= 0):
             raise ValueError(f"budget must be a whole number of iterations, not {self.budget!r}.")
 
+    def as_fields(self) -> dict[str, Any]:
+        budget = None if self.budget is None else int(self.budget)
+        return {
+            "stop_on": self.stop_on,
+            "grace": encode_number(float(self.grace)),
+            "budget": budget,
+        }
+
+    @classmethod
+    def from_fields(cls, fields: dict[str, Any]) -> "Watch":
+        return cls(stop_on=fields["stop_on"], grace=float(fields["grace"]), budget=fields["budget"])
+
     def stops(self, certainty: str | None, cause: str) -> bool:
-        return cause == "budget" or self.stop_on == "suspected" or self.stop_on == certainty
+        return cause == "budget" or self.stop_on in ("suspected", certainty)

@@ -3,12 +3,14 @@
 import dis
 import functools
 import inspect
+import itertools
 import sys
 import traceback
 from collections.abc import Callable, Iterator
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
+from dataflow.ops import nests
 from dataflow.ops.base import Source
 
 NOWHERE = Source("<unknown>", 0)
@@ -69,12 +71,45 @@ def definition(function: Callable[..., Any]) -> Source:
 
 def parameter_names(function: Callable[..., Any], count: int, default: str) -> list[str]:
     """The names of a function's first parameters, as far as it has any."""
-    code = getattr(function, "__code__", None)
+    code = getattr(inspect.unwrap(function), "__code__", None)
     names = code.co_varnames[inspect.ismethod(function) : code.co_argcount] if code else ()
     return [
         names[i] if i < len(names) else default if count == 1 else f"{default}[{i}]"
         for i in range(count)
     ]
+
+
+@functools.lru_cache(maxsize=1024)
+def unpacked_names(code: CodeType, parameter: str) -> tuple[str, ...]:
+    """`("x", "r")` for a function that starts with `x, r = parameter`."""
+    instructions = list(itertools.islice(dis.get_instructions(code), 200))
+    for index, (load, unpack) in enumerate(itertools.pairwise(instructions)):
+        if load.argval == parameter and unpack.opname == "UNPACK_SEQUENCE":
+            stores = itertools.takewhile(lambda i: "STORE" in i.opname, instructions[index + 2 :])
+            # From Python 3.13, one instruction may name two variables.
+            groups = (i.argval if type(i.argval) is tuple else [i.argval] for i in stores)
+            return tuple(itertools.chain.from_iterable(groups))[: unpack.argval]
+    return ()
+
+
+def leaf_names(state: Any, *functions: Callable[..., Any]) -> list[str]:
+    """What the user calls each leaf of the state that is these functions' first argument."""
+    roots = (parameter_names(function, 1, "")[0] for function in functions)
+    root = next((name for name in roots if name.strip("_")), "state")
+    if not nests.is_nest(state):
+        return [root]
+    labels: dict[Any, str] = dict(enumerate(getattr(state, "_fields", ())))
+    if type(state) is dict:
+        labels = {key: key for key in state if type(key) is str}
+    elif not labels:
+        for function in reversed(functions):
+            if code := getattr(inspect.unwrap(function), "__code__", None):
+                names = unpacked_names(code, parameter_names(function, 1, "")[0])
+                labels |= {index: name for index, name in enumerate(names) if name.strip("_")}
+    if len(set(labels.values())) < len(labels):
+        labels = {}
+    keys = nests.keys(state)
+    return [path for k in keys for path in nests.paths(state[k], labels.get(k, f"{root}[{k!r}]"))]
 
 
 def is_running_operator(frame: FrameType) -> bool:

@@ -56,8 +56,7 @@ def while_loop(
     def step(state: Any, *count: Any) -> Any:
         return body(state), *(trips + 1 for trips in count)
 
-    state_name = callsite.parameter_names(body, 1, "state")[0]
-    result: State = _trace_loop(scope, loop, test, step, init, state_name, [0] * capped)[0]
+    result: State = _trace_loop(scope, loop, test, step, init, (body, cond), [0] * capped)[0]
     return result
 
 
@@ -137,9 +136,8 @@ def _scan(
         return carry, index + 1, gathered if y is None else record(glue.LINK, gathered, y)
 
     loop = _describe(scope, name, kind, window)
-    carry_name = callsite.parameter_names(step, 1, "carry")[0]
     carry, _, gathered = _trace_loop(
-        scope, loop, lambda _, index, __: index < length, advance, init, carry_name, [0, None]
+        scope, loop, lambda _, index, __: index < length, advance, init, (step,), [0, None]
     )
     return carry, _spread(record(glue.STACK_LINKED, gathered, outline), outline)
 
@@ -180,18 +178,22 @@ def _trace_loop(
     test: Callable[..., Any],
     step: Callable[..., Any],
     state: Any,
-    state_name: str,
+    users: tuple[Callable[..., Any], ...],
     own: list[Any],
 ) -> Any:
-    """Add a While node over `(state, *own)`, where `own` are the library's variables."""
+    """Add a While node over `(state, *own)`, where `own` are the library's variables.
+
+    `users` are the user's own functions of the state, which give its variables their names.
+    """
     state = nests.map_leaves(lambda leaf: trace_data(leaf, scope), state)
     if not own and not any(is_traced(leaf) for leaf in nests.leaves(state)):
         # A frame iterates by its variables, so it needs at least one.
         return _trace_loop(
-            scope, loop, lambda s, _: test(s), lambda s, x: (*step(s), x), state, state_name, [None]
+            scope, loop, lambda s, _: test(s), lambda s, x: (*step(s), x), state, users, [None]
         )
     init = (state, *(as_tracer(value, scope) for value in own))
-    paths = zip(nests.paths(state, state_name), nests.leaves(state), strict=True)
+    state_name = callsite.parameter_names(users[0], 1, "state")[0]
+    paths = zip(callsite.leaf_names(state, *users), nests.leaves(state), strict=True)
     names: list[str | None] = [path for path, leaf in paths if is_traced(leaf)]
     names += [None] * len(own)
 

@@ -1,4 +1,5 @@
 import logging
+import os
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ def halve(x):
 
 def test_a_loops_events(tmp_path, fuse):
     events = events_of(tmp_path, halve, np.array([1.0, 8.0]), fuse=fuse)
+    events = [event for event in events if event["event"] != "loop.forecast"]
     assert [event["event"] for event in events] == [
         *("run.started", "frame.entered", *["loop.iteration"] * 4, "frame.exited", "run.finished")
     ]
@@ -26,11 +28,11 @@ def test_a_loops_events(tmp_path, fuse):
     entered, first, second, *_, exited, finished = events[1:]
     assert entered["source"] == f"{__file__}:{halve.__code__.co_firstlineno + 1}"
     assert first["comparisons"] == [
-        {"left": 8.0, "op": ">", "right": 1},
-        {"left": "inf", "op": "!=", "right": 0},
+        {"left": 8.0, "op": ">", "right": 1, "dtype": "float64"},
+        {"left": "inf", "op": "!=", "right": 0, "dtype": "float"},
     ]
-    assert second["variables"]["s['x']"]["values"] == [0.5, 4.0]
-    assert second["variables"]["s['err']"] == {"dtype": "float", "value": "nan"}
+    assert second["variables"]["x"]["values"] == [0.5, 4.0]
+    assert second["variables"]["err"] == {"dtype": "float", "value": "nan"}
     assert first["digest"] != second["digest"]
     assert (exited["frame"], exited["iterations"], exited["reason"]) == (
         "halve",
@@ -56,7 +58,7 @@ def test_sampling_keeps_the_log_short_and_the_counts_exact(tmp_path):
         return df.while_loop(lambda i: i < 50_000, lambda i: i + count_to(2) // 2, 0, name="outer")
 
     events = events_of(tmp_path, function, listeners=[counter])
-    assert len(events) < 500
+    assert len(events) < 600
     assert len(named(events, "frame.entered")) == len(named(events, "frame.exited"))
     assert counter.by_name["outer/count/nextiteration_0"] == 100_000
     assert counter.by_kind["LoopCond"] == 50_001 + 150_000
@@ -121,3 +123,18 @@ def test_a_raising_listener_or_log_fails_no_run_and_is_reported_once(caplog):
     broken = structlog.wrap_logger(None, processors=[lambda *_: 1 / 0])
     assert df.run(count_to, 5, listeners=[recorder], log=broken) == 5
     assert len(caplog.records) == 2
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+def test_a_full_disk_fails_no_run_and_is_reported_once(caplog):
+    assert df.run(count_to, 500, log="/dev/full") == 500
+    assert len(caplog.records) == 1 and "No space left" in caplog.text
+
+
+async def test_the_log_follows_its_path_through_rotation(tmp_path):
+    path = tmp_path / "log"
+    async with df.Session(log=path) as session:
+        await session.run(abs, 1)
+        path.rename(tmp_path / "log.1")
+        await session.run(abs, 1)
+    assert len(path.read_text().splitlines()) == 2

@@ -34,7 +34,8 @@ def test_a_repeat_is_proven_although_a_counter_moves(period, cause, fuse):
 def test_the_log_alone_gives_the_same_report(tmp_path):
     live = report_of(ring, 7, log=tmp_path / "log")
     events = read_log(tmp_path / "log")
-    assert list(filter(None, map(Analyzer(df.Watch()).read, events))) == [live]
+    findings = itertools.chain.from_iterable(map(Analyzer(df.Watch()).read, events))
+    assert [finding.report for finding in findings if finding.report] == [live]
     assert named(events, "loop.runaway")[0]["certainty"] == "proven"
     assert named(events, "frame.exited")[0]["reason"] == events[-1]["status"] == "runaway"
 
@@ -120,7 +121,7 @@ def test_a_loop_with_an_effect_is_only_suspected(fuse, caplog):
     assert df.run(polling(answers()), fuse=fuse, watch=df.Watch(grace=PATIENCE)) == 1
     assert caplog.messages == []
     assert df.run(polling(answers()), fuse=fuse, watch=df.Watch(grace=0)) == 1
-    assert len(caplog.messages) == 1
+    assert [text.split(":")[0] for text in caplog.messages] == ["loop.runaway", "loop.recovered"]
     strict = df.Watch(stop_on="suspected", grace=0)
     assert report_of(polling(itertools.repeat(0)), fuse=fuse, watch=strict).certainty == "suspected"
 

@@ -1,0 +1,160 @@
+"""A frame in the user's terms, as strict JSON: what its `frame.entered` event says of it."""
+
+import linecache
+from typing import Any
+
+from dataflow.frames.conditions import Condition
+from dataflow.frames.structure import Frame, is_back_edge
+from dataflow.graph.nodes import Node
+from dataflow.graph.traversal import reachable
+from dataflow.ops import glue
+from dataflow.ops.base import Call, Constant, Slot, Verbatim
+from dataflow.ops.control import Enter, Exit, Merge, Switch
+from dataflow.ops.table import comparison_symbol
+from dataflow.ops.values import is_number
+
+MAX_LISTED = 32
+_MAX_LOGIC_DEPTH = 8
+
+_CONNECTIVES = {
+    **dict.fromkeys(["and", "logical_and", "bitwise_and"], "and"),
+    **dict.fromkeys(["or", "logical_or", "bitwise_or"], "or"),
+    **dict.fromkeys(["invert", "logical_not"], "not"),
+    "any": "any",
+    "all": "all",
+}
+_ADDITIONS = {"add", "sub", "subtract", "iadd", "isub"}
+
+
+def describe(frame: Frame, condition: Condition | None) -> dict[str, Any]:
+    loop, parent = frame.loop, frame.parent
+    assert loop is not None and parent is not None
+    siblings = (other.name for other in parent.children.values() if other is not frame)
+    description = {
+        "kind": loop.kind,
+        "source": str(loop.source),
+        "code": linecache.getline(*loop.source).strip()[:120],
+        "depth": frame.depth,
+        "parent": parent.name or None,
+        "children": [child.name for child in frame.children.values()][:8],
+        "siblings": [name for _, name in zip(range(8), siblings, strict=False)],
+        "bounded": loop.is_bounded,
+    }
+    if condition is None:
+        return description
+    watched = [condition.variables[index] for index in condition.watched]
+    return description | {
+        "effects": [node.name for node in condition.effects[:8]],
+        "watched": _names(watched),
+        "accumulators": _names([merge for merge in watched if _accumulates(merge)]),
+        "tests": [_describe_comparison(node, condition) for node in condition.comparisons],
+        "logic": _logic(condition.node.inputs[0].node, condition, 0),
+        "references": _references(frame, condition),
+    }
+
+
+def variable_name(merge: Node) -> str | None:
+    return merge.op.variable if isinstance(merge.op, Merge) else None
+
+
+def _names(merges: list[Node]) -> list[str]:
+    return list(filter(None, map(variable_name, merges)))[:MAX_LISTED]
+
+
+def _library_call(node: Node) -> str:
+    """`add` for `a + b`, `np.add` or `a.add`, and nothing for a user's op or a primitive."""
+    is_ours = isinstance(node.op, Call) and not node.op.kernel.custom
+    return node.op.kind.rpartition(".")[2] if is_ours else ""
+
+
+def _accumulates(merge: Node) -> bool:
+    """Whether the variable's next value is its present one plus or minus a step."""
+    update = next(value.node for value in merge.inputs if is_back_edge(value.node)).inputs[0].node
+    return _library_call(update) in _ADDITIONS and any(
+        isinstance(value.node.op, Switch) and value.node.inputs[0].node is merge
+        for value in update.inputs
+    )
+
+
+def _describe_comparison(node: Node, condition: Condition) -> dict[str, Any]:
+    assert isinstance(node.op, Call)
+    sides = node.op.args[-2:]
+    operands = [node.inputs[side.index].node for side in sides if type(side) is Slot]
+    feeding = reachable(
+        operands, lambda n: (value.node for value in n.inputs if isinstance(n.op, Call))
+    )
+    left, right = (_argument_text(side, node, 2) for side in sides)
+    return {
+        "left": left,
+        "op": comparison_symbol(node.op.kernel),
+        "right": "max_iterations" if node.op.kernel is glue.UNDER_CAP else right,
+        "variables": _names([merge for merge in condition.variables if merge in feeding]),
+    }
+
+
+def _argument_text(argument: Any, call: Node, depth: int) -> str:
+    if type(argument) is Slot:
+        return _text(call.inputs[argument.index].node, depth)
+    if type(argument) is Verbatim or not is_number(argument):
+        return "..."
+    return f"{argument:g}" if isinstance(argument, float) else _whole_text(argument)
+
+
+def _whole_text(number: Any) -> str:
+    return "..." if type(number) is int and number.bit_length() > 200 else str(number)
+
+
+def _text(node: Node, depth: int) -> str:
+    """A short expression for a value, such as `norm(b - ...)`."""
+    op = node.op
+    if isinstance(op, Merge):
+        return op.variable or "iteration"
+    if isinstance(op, Enter | Switch):
+        return _text(node.inputs[0].node, min(depth, 1)) if depth else "..."
+    if isinstance(op, Constant):
+        return _argument_text(op.value, node, 0)
+    if not isinstance(op, Call):
+        return f"{_frame_left(node).rpartition('/')[2]}(...)" if _frame_left(node) else node.name
+    if op.kernel is glue.COMMON_LENGTH:
+        return "len(xs)"
+    if not depth:
+        return "..."
+    args = [_argument_text(argument, node, depth - 1) for argument in op.args[:3]]
+    if op.kernel.operator:
+        return op.kernel.operator.format(*(f"({a})" if " " in a else a for a in args))
+    return f"{op.kind.rpartition('.')[2]}({', '.join(args)})"
+
+
+def _frame_left(node: Node) -> str:
+    """For the Exit of a traced loop, that loop's frame: lowering names the one after the other."""
+    return node.name.rpartition("/")[0] if isinstance(node.op, Exit) else ""
+
+
+def _logic(node: Node, condition: Condition, depth: int) -> Any:
+    """A comparison's index, `[connective, *operands]`, or `None` for anything else."""
+    operands = (_logic(value.node, condition, depth + 1) for value in node.inputs)
+    if node in condition.comparisons:
+        index = condition.comparisons.index(node)
+        is_cap = isinstance(node.op, Call) and node.op.kernel is glue.UNDER_CAP
+        return ["and", next(operands), index] if is_cap else index
+    connective = _CONNECTIVES.get(_library_call(node))
+    return [connective, *operands] if connective and depth < _MAX_LOGIC_DEPTH else None
+
+
+def _references(frame: Frame, condition: Condition) -> list[dict[str, Any]]:
+    """The values that enter from outside, and the frames that they come from."""
+    assert frame.parent is not None
+    carried = {value.node: merge for merge in condition.variables for value in merge.inputs}
+    references = []
+    for enter in frame.enters[:MAX_LISTED]:
+        source = enter.inputs[0].node
+        if isinstance(source.op, Constant):
+            continue
+        references.append(
+            {
+                "value": "its result" if isinstance(source.op, Exit) else _text(source, 1),
+                "frame": _frame_left(source) or frame.parent.name or None,
+                "variable": variable_name(carried[enter]) if enter in carried else None,
+            }
+        )
+    return references

@@ -1,0 +1,190 @@
+"""From a loop's samples to a verdict with a cause."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from dataflow.events import Event
+from dataflow.termination import variables
+from dataflow.termination.outlook import sides
+from dataflow.termination.repeats import Repeat
+from dataflow.termination.report import show, show_duration
+from dataflow.termination.trends import Outlook
+from dataflow.termination.verdicts import Verdict
+
+_EPSILONS = {"float16": 2.0**-10, "float32": 2.0**-23, "float64": 2.0**-52, "float": 2.0**-52}
+_ROUNDING_ERRORS = 1000
+"""A computation may lose this many epsilons to rounding."""
+_HUGE = 1e12
+
+_TROUBLES = {
+    "nan_or_infinity": "{} is stuck on NaN or infinity",
+    "diverging": "{} is diverging",
+    "moving_away": "{} is moving away from its bound",
+    "stalled": "{} has stalled",
+    "oscillating": "{} is oscillating far from its bound, with no trend",
+    "stepped_over": "{} stepped over its target without meeting it",
+    "too_slow": "{} is closing too slowly",
+}
+
+
+def explain_repeat(repeat: Repeat, entered: Event, samples: Sequence[Event]) -> Verdict:
+    last, watched = samples[-1], tuple(entered.get("watched", ()))
+    how = f"comes back every {repeat.period:,} iterations"
+    cause, how = ("fixed_point", "no longer changes") if repeat.period == 1 else ("cycle", how)
+    detail = (
+        f"the state that its condition depends on ({', '.join(watched) or 'no variable'}) {how}"
+    )
+    at_fault = watched
+    if refined := _nonfinite(watched, last) or _rounding(entered, samples, repeat):
+        cause, why, at_fault = refined
+        detail = f"{why}, and {detail}"
+    doubt = _doubt(entered, last)
+    evidence = {
+        "period": repeat.period,
+        "period_is_least": repeat.is_least,
+        "same_at": [repeat.first, repeat.second],
+        "watched": list(watched),
+    }
+    if doubt:
+        detail += f". Only {doubt} could still end it"
+    certainty = "suspected" if doubt else "proven"
+    return Verdict(certainty, cause, last["iteration"], detail, evidence, at_fault)
+
+
+def is_provable(entered: Event, sample: Event) -> bool:
+    return not _doubt(entered, sample)
+
+
+def _doubt(entered: Event, sample: Event) -> str:
+    if "effects" not in entered:
+        return "an effect, if it has any (the log lacks its start),"
+    if entered["effects"]:
+        return f"its effects ({', '.join(entered['effects'])})"
+    return "a change in a value that cannot be compared" if sample.get("digest_partial") else ""
+
+
+Refinement = tuple[str, str, tuple[str, ...]]
+
+
+def _nonfinite(watched: tuple[str, ...], last: Event) -> Refinement | None:
+    state = last["variables"]
+    names = tuple(name for name in watched if variables.is_nonfinite(state.get(name, {})))
+    pairs = filter(None, map(sides, last["comparisons"]))
+    if names or not all(math.isfinite(side) for pair in pairs for side in pair):
+        where = f" in {', '.join(names)}" if names else ""
+        return (
+            "nan_or_infinity",
+            f"NaN or infinity{where} has trapped its condition",
+            names or watched,
+        )
+    return None
+
+
+def _rounding(entered: Event, samples: Sequence[Event], repeat: Repeat) -> Refinement | None:
+    first, last = samples[0], samples[-1]
+    state = {name: last["variables"].get(name, {}) for name in entered.get("watched", ())}
+    floats = {name: s for name, s in state.items() if s.get("dtype") in _EPSILONS}
+    if not floats:
+        return None
+    dtype = max((summary["dtype"] for summary in floats.values()), key=_EPSILONS.__getitem__)
+    epsilon = _EPSILONS[dtype]
+    scale = max(variables.magnitude(summary) or 0 for summary in floats.values())
+    for test, comparison in zip(entered.get("tests", ()), last["comparisons"], strict=False):
+        pair = sides(comparison)
+        if pair is None or comparison.get("dtype") not in _EPSILONS:
+            continue
+        gap = abs(pair[0] - pair[1])
+        clock = next((n for n in (test["left"], test["right"]) if n in entered["accumulators"]), "")
+        if (
+            gap
+            and gap <= _ROUNDING_ERRORS * epsilon * scale
+            and not (clock and gap > scale * epsilon * 8)
+        ):
+            why = (
+                f"{_test_text(test)} asks for more than {dtype} resolves near {show(float(scale))}"
+            )
+            return "tolerance_below_resolution", why, tuple(test["variables"])
+        if repeat.period == 1 and clock in floats:
+            spacing = _EPSILONS[floats[clock]["dtype"]] * (variables.magnitude(floats[clock]) or 0)
+            # If it never moved, among numbers that lie close, it more likely has no step at all.
+            if spacing > 1e-9 or (spacing and first["variables"].get(clock) != floats[clock]):
+                why = (
+                    f"the step added to {clock} is zero or lost in rounding, as numbers of its "
+                    f"size in {floats[clock]['dtype']} are about {spacing:.1g} apart"
+                )
+                return "step_lost_in_rounding", why, (clock,)
+    return None
+
+
+def _test_text(test: dict[str, Any]) -> str:
+    return f"`{test['left']} {test['op']} {test['right']}`"
+
+
+def explain_trend(
+    outlook: Outlook, entered: Event, samples: Sequence[Event], pace: float
+) -> Verdict | None:
+    """The suspicion that an outlook and the watched variables give, if any."""
+    last, watched = samples[-1], entered.get("watched", ())
+    growing = {name: size for name in watched if (size := variables.growth(name, samples))}
+    if outlook.comparison is None:
+        return _from_variables(growing, watched, samples)
+    if outlook.trouble is None:
+        return None
+    if outlook.trouble == "stalled" and any(size < _HUGE for size in growing.values()):
+        return None  # Something is escaping from an unstable point, and will soon be felt.
+    test, comparison = entered["tests"][outlook.comparison], last["comparisons"][outlook.comparison]
+    left, right = sides(comparison) or (comparison["left"], comparison["right"])
+    detail = _TROUBLES[outlook.trouble].format(_test_text(test))
+    detail += f" ({show(left)} against {show(right)} at iteration {last['iteration']:,})"
+    evidence: dict[str, Any] = {"comparison": outlook.comparison}
+    if outlook.forecast:
+        left = evidence["iterations_left"] = outlook.forecast.end - last["iteration"]
+        detail += (
+            f". It would take about {left:.1g} more iterations, or {show_duration(left * pace)}"
+        )
+    names = tuple(test["variables"])
+    return Verdict("suspected", outlook.trouble, last["iteration"], detail, evidence, names)
+
+
+def _from_variables(
+    growing: dict[str, float], watched: Any, samples: Sequence[Event]
+) -> Verdict | None:
+    """For a condition that shows no trend of its own, such as a flag or `np.allclose`."""
+    now = samples[-1]["iteration"]
+    if names := tuple(name for name, size in growing.items() if size > _HUGE):
+        detail = f"it is diverging, and {names[0]} has grown to {growing[names[0]]:.1g}"
+        return Verdict("suspected", "diverging", now, detail, {}, names)
+    recent = [sample["variables"] for sample in samples if 16 * sample["iteration"] >= now]
+    if names := tuple(n for n in watched if all(_has_nan(state.get(n, {})) for state in recent)):
+        detail = f"its condition depends on {', '.join(names)}, which has long been NaN"
+        return Verdict("suspected", "nan_or_infinity", now, detail, {}, names)
+    return None
+
+
+def _has_nan(side: Any) -> bool:
+    return "nan" in ((side.get("value"), side.get("max")) if type(side) is dict else (side,))
+
+
+def explain_nan_ending(entered: Event, last: Event) -> Verdict | None:
+    """A remark if a NaN is what made the condition false."""
+    logic = entered.get("logic", 0)
+    for index, comparison in enumerate(last["comparisons"]):
+        has_nan = _has_nan(comparison["left"]) or _has_nan(comparison["right"])
+        # NaN makes `!=` true and any other comparison false. Under a `not` it is the reverse.
+        if has_nan and (comparison["op"] == "!=") == _is_negated(logic, index):
+            test = entered["tests"][index] if "tests" in entered else None
+            what = _test_text(test) if test else "its condition"
+            detail = f"ended because {what} compared a NaN, and not because it converged"
+            names = tuple(test["variables"]) if test else ()
+            return Verdict(None, "ended_on_nan", last["iteration"], detail, {}, names)
+    return None
+
+
+def _is_negated(logic: Any, index: int) -> bool | None:
+    """Whether a comparison stands under an odd number of `not`s. `None` if it is not there."""
+    if not isinstance(logic, list):
+        return False if logic == index else None
+    found = (negated for part in logic[1:] if (negated := _is_negated(part, index)) is not None)
+    negated = next(found, None)
+    return None if negated is None else negated != (logic[0] == "not")

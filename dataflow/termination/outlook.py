@@ -1,0 +1,93 @@
+"""Where a whole condition is heading, from the trends of its comparisons."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+from dataflow.events import Event, decode_number
+from dataflow.termination.fits import Forecast, Point
+from dataflow.termination.trends import Outlook, trend
+
+_TESTS = {
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+    "==": operator.eq,
+    "!=": operator.ne,
+}
+
+
+def condition_outlook(logic: Any, samples: Sequence[Event]) -> Outlook:
+    """When the condition will turn false. A counter that will end the loop clears any trouble."""
+    return _turning(logic, False, "any", samples, pace(samples))
+
+
+def pace(samples: Sequence[Event]) -> float:
+    """The recent seconds an iteration."""
+    first, last = samples[max(len(samples) - 4, 0)], samples[-1]
+    trips = last["iteration"] - first["iteration"]
+    return float((last["elapsed"] - first["elapsed"]) / trips) if trips else 0.0
+
+
+def sides(comparison: dict[str, Any], quantifier: str = "any") -> tuple[float, float] | None:
+    """Both sides as numbers. An array counts by the element that decides `any` or `all` of it."""
+    left, right = comparison["left"], comparison["right"]
+    if type(left) is dict or type(right) is dict:
+        if type(left) is type(right) or comparison["op"] in ("==", "!="):
+            return None
+        largest = (quantifier == "any") == (comparison["op"] in (">", ">="))
+        left = left.get("max" if largest else "min") if type(left) is dict else left
+        right = right.get("min" if largest else "max") if type(right) is dict else right
+    left, right = decode_number(left), decode_number(right)
+    return None if left is None or right is None else (left, right)
+
+
+def _turning(
+    logic: Any, to: bool, quantifier: str, samples: Sequence[Event], pace: float
+) -> Outlook:
+    if logic is None:
+        return Outlook()
+    if isinstance(logic, int):
+        return _comparison(logic, to, quantifier, samples, pace)._replace(comparison=logic)
+    connective, *operands = logic
+    if connective in ("any", "all"):
+        quantifier = connective
+    elif connective == "not":
+        to, quantifier = not to, "all" if quantifier == "any" else "any"
+    outlooks = [_turning(operand, to, quantifier, samples, pace) for operand in operands]
+    if len(outlooks) < 2:
+        return outlooks[0] if outlooks else Outlook()
+    if (connective == "and") == to:
+        return max(outlooks, key=_gloom)  # Every operand must turn.
+    best = min(outlooks, key=_gloom)
+    if best.forecast and any(other.forecast is None for other in outlooks):
+        return best._replace(forecast=best.forecast._replace(is_upper_bound=True))
+    return best
+
+
+def _gloom(outlook: Outlook) -> tuple[int, float]:
+    if outlook.trouble:
+        return 2, outlook.trouble == "too_slow"
+    return (0, outlook.forecast.end) if outlook.forecast else (1, 0)
+
+
+def _comparison(
+    index: int, to: bool, quantifier: str, samples: Sequence[Event], pace: float
+) -> Outlook:
+    latest = samples[-1]["comparisons"][index]
+    now, symbol = sides(latest, quantifier), latest["op"]
+    if now is None:
+        return Outlook()
+    if _TESTS[symbol](*now) == to:
+        iteration = samples[-1]["iteration"]
+        return Outlook(Forecast(iteration, iteration, iteration, "counter"))
+    if symbol == ("!=" if to else "=="):
+        return Outlook()  # Two values that are equal give no sign of when they will part.
+    left_is_high = (symbol in (">", ">=")) != to
+    points = []
+    # Only `!=` needs the start, to see whether the target was passed.
+    for sample in samples if symbol in ("==", "!=") else samples[-32:]:
+        if pair := sides(sample["comparisons"][index], quantifier):
+            points.append(Point(sample["iteration"], *(pair if left_is_high else pair[::-1])))
+    return trend(points, pace, must_hit=symbol in ("==", "!="))

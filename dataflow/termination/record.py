@@ -1,0 +1,176 @@
+"""Everything that the events have said about one entry into a frame, and the verdict on it.
+
+Taking an event is cheap, and trends are judged only when the verdict is asked for. They are judged
+at the same samples whenever that is, so a live run and its log give the same verdicts.
+"""
+
+from dataflow.events import HEARTBEAT, Event
+from dataflow.termination import causes
+from dataflow.termination.fits import Forecast
+from dataflow.termination.outlook import condition_outlook, pace
+from dataflow.termination.repeats import Repeat, RepeatFinder
+from dataflow.termination.trends import Outlook
+from dataflow.termination.verdicts import Verdict
+from dataflow.termination.watch import Watch
+
+# A trend is trusted after many iterations, or after fewer if they are slow.
+PATIENT_ITERATIONS = 3000
+SLOW_ITERATIONS, SLOW_SECONDS = 50, 10.0
+
+_KEPT_RATIO = 1.15
+"""Samples are kept at least this far apart, so a loop's record grows with the log of its length."""
+_HANG_FACTOR = 10
+_EARLY_FACTOR = 10
+
+
+class LoopRecord:
+    def __init__(self, entered: Event, watch: Watch) -> None:
+        self.entered = entered
+        """Its `frame.entered`, or its first event if the log lacks that."""
+        self.frame: str = entered["frame"]
+        self.latest: Event = entered
+        self.last_sample: Event | None = None
+        self.iteration = 0
+        self.elapsed = 0.0
+        self.repeats = RepeatFinder()
+        self._watch = watch
+        self._kept: list[Event] = []
+        self._judged = 0
+        self._trend: Verdict | None = None
+        self._repeat: Verdict | None = None
+        self._phases: dict[int, str] = {}
+        self._hang: Verdict | None = None
+        self._outlook: tuple[Event, Outlook] | None = None
+
+    @property
+    def samples(self) -> list[Event]:
+        """The kept samples and the last one."""
+        if self.last_sample is None or (self._kept and self._kept[-1] is self.last_sample):
+            return self._kept
+        return [*self._kept, self.last_sample]
+
+    def add(self, event: Event) -> None:
+        """Take a `loop.iteration`."""
+        self.latest, self.elapsed = event, event["elapsed"]
+        self.iteration = iteration = event["iteration"]
+        if "heartbeat" in event:
+            self._check_hang(event)
+            return
+        if self.last_sample and iteration <= self.last_sample["iteration"]:
+            return  # The log repeats itself.
+        self.last_sample, self._hang = event, None
+        if event["continues"]:
+            if not self._kept or iteration >= self._kept[-1]["iteration"] * _KEPT_RATIO:
+                self._kept.append(event)
+            if event["digest"] is not None:
+                self._check_digest(event)
+
+    def verdict(self) -> Verdict | None:
+        last, budget = self.last_sample, self._watch.budget
+        if last and not last["continues"]:
+            return None
+        if last and budget is not None and last["iteration"] >= budget:
+            detail = f"used up its budget of {budget:,} iterations"
+            return Verdict("suspected", "budget", last["iteration"], detail, {"budget": budget})
+        for count in range(self._judged + 1, len(self._kept) + 1):
+            self._judge_trend(count)
+        self._judged = len(self._kept)
+        if self._repeat and self._repeat.certainty == "proven":
+            return self._repeat
+        return self._hang or self._repeat or self._trend
+
+    def outlook(self) -> Outlook:
+        """As of the last sample at which the loop went on."""
+        samples, last = self._kept, self.last_sample
+        if last and last["continues"] and samples[-1] is not last:
+            # Two samples close together would give a noisy slope.
+            samples = [*samples[:-1], last] if len(samples) > 8 else [*samples, last]
+        return self._outlook_at(samples) if len(samples) >= 3 else Outlook()
+
+    def forecast(self) -> Forecast | None:
+        outlook = self.outlook()
+        return None if outlook.trouble else outlook.forecast
+
+    def remark(self, reason: str) -> Verdict | None:
+        """What is odd about the way that the loop ended, if anything."""
+        last = self.last_sample
+        if reason == "max_iterations":
+            detail = (
+                f"reached its cap of {self.iteration:,} iterations before its condition was met"
+            )
+            names = (name for test in self.entered.get("tests", ()) for name in test["variables"])
+            return Verdict(None, "cap_reached", self.iteration, detail, {}, tuple(names))
+        if reason != "condition_false" or last is None or last["continues"]:
+            return None
+        return causes.explain_nan_ending(self.entered, last) or self._early_end()
+
+    def _early_end(self) -> Verdict | None:
+        forecast = (
+            self.forecast() if self.iteration >= 20 and self.entered.get("kind") != "map" else None
+        )
+        if not forecast or forecast.is_upper_bound or forecast.misfit > 1e-4:
+            return None
+        if forecast.earliest < _EARLY_FACTOR * self.iteration:
+            return None
+        detail = (
+            f"ended at iteration {self.iteration:,}, far earlier than the "
+            f"{forecast.end:,.0f} that were forecast"
+        )
+        return Verdict(None, "ended_early", self.iteration, detail, {"forecast": forecast.end})
+
+    def _outlook_at(self, samples: list[Event]) -> Outlook:
+        if self._outlook is None or self._outlook[0] is not samples[-1]:
+            self._outlook = samples[-1], condition_outlook(self.entered.get("logic"), samples)
+        return self._outlook[1]
+
+    def _judge_trend(self, count: int) -> None:
+        iteration, elapsed = self._kept[count - 1]["iteration"], self._kept[count - 1]["elapsed"]
+        is_slow = iteration >= SLOW_ITERATIONS and elapsed >= SLOW_SECONDS
+        if elapsed < self._watch.grace or not (iteration >= PATIENT_ITERATIONS or is_slow):
+            return
+        samples = self._kept[:count]
+        outlook = self._outlook_at(samples)
+        suspicion = causes.explain_trend(outlook, self.entered, samples, pace(samples))
+        # A suspicion stands until there is progress to be seen, and not merely doubt.
+        if suspicion is None and outlook.forecast and not outlook.trouble:
+            self._trend = None
+        elif suspicion and (not self._trend or _gravity(suspicion) > _gravity(self._trend)):
+            self._trend = suspicion
+
+    def _check_digest(self, event: Event) -> None:
+        iteration, digest = event["iteration"], event["digest"]
+        if self._repeat:
+            phase = iteration % self._repeat.evidence["period"]
+            if (
+                self._repeat.certainty == "proven"
+                or self._phases.setdefault(phase, digest) == digest
+            ):
+                return
+            self._repeat, self.repeats = None, RepeatFinder()
+        if self.elapsed >= self._watch.grace or causes.is_provable(self.entered, event):
+            repeat: Repeat | None = self.repeats.add(iteration, digest)
+            if repeat:
+                self._repeat = causes.explain_repeat(repeat, self.entered, self.samples)
+                self._phases = {iteration % repeat.period: digest}
+
+    def _check_hang(self, event: Event) -> None:
+        op, last = event.get("waiting_on"), self.last_sample
+        silence = self.elapsed - (last["elapsed"] if last else 0)
+        usual = pace(self.samples) if last else 0
+        if (
+            op
+            and not self._hang
+            and silence > max(self._watch.grace, 2 * HEARTBEAT, _HANG_FACTOR * usual)
+        ):
+            detail = (
+                f"no iteration has finished for {silence:.1f} s, as the op {op['op']} "
+                f"({op['source']}) hangs"
+            )
+            self._hang = Verdict(
+                "suspected", "op_hangs", self.iteration, detail, {**op, "seconds": silence}
+            )
+
+
+def _gravity(suspicion: Verdict) -> int:
+    """Only a graver cause replaces a standing one, so that a suspicion does not flicker."""
+    return {"diverging": 1, "nan_or_infinity": 2}.get(suspicion.cause, 0)

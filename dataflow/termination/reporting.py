@@ -1,0 +1,75 @@
+"""From a loop's record to what is shown of it: a report, a forecast, a history."""
+
+from typing import Any
+
+from dataflow.termination.outlook import pace, sides
+from dataflow.termination.record import LoopRecord
+from dataflow.termination.report import Report
+from dataflow.termination.variables import pattern, series_of
+from dataflow.termination.verdicts import ADVICE, Verdict
+
+_CONTEXT = ("depth", "parent", "parent_iteration", "children", "siblings", "references")
+
+
+def make_report(
+    loop: LoopRecord, verdict: Verdict, message: str = "", evidence: dict[str, Any] | None = None
+) -> Report:
+    samples = loop.samples
+    return Report(
+        frame=loop.frame,
+        iteration=loop.iteration,
+        certainty=verdict.certainty,
+        cause=verdict.cause,
+        message=message or verdict.message(loop.frame),
+        source=loop.entered.get("source"),
+        code=loop.entered.get("code"),
+        evidence=verdict.evidence | (evidence or {}),
+        history=history(loop),
+        state=samples[-1]["variables"] if samples else {},
+        patterns=patterns(loop),
+        context={key: loop.entered.get(key) for key in _CONTEXT},
+        timing={"elapsed": loop.elapsed, "seconds_per_iteration": pace(samples) if samples else 0},
+        advice=ADVICE.get(verdict.cause, ""),
+    )
+
+
+def patterns(loop: LoopRecord) -> dict[str, str]:
+    samples = loop.samples
+    names = samples[-1]["variables"] if samples else ()
+    return {name: found for name in names if (found := pattern(series_of(name, samples)))}
+
+
+def history(loop: LoopRecord) -> dict[str, list[tuple[int, Any, Any]]]:
+    samples, tests = loop.samples, loop.entered.get("tests")
+    found: dict[str, list[tuple[int, Any, Any]]] = {}
+    for index, latest in enumerate(samples[-1]["comparisons"] if samples else ()):
+        test = tests[index] if tests else {"left": "left", "op": latest["op"], "right": "right"}
+        text = f"{test['left']} {test['op']} {test['right']}"
+        comparisons = ((sample["iteration"], sample["comparisons"][index]) for sample in samples)
+        found[f"{text} ({index + 1})" if text in found else text] = [
+            (i, *_shown_sides(comparison)) for i, comparison in comparisons
+        ]
+    return found
+
+
+def _shown_sides(comparison: dict[str, Any]) -> tuple[Any, Any]:
+    raw = comparison["left"], comparison["right"]
+    return (sides(comparison) or raw) if dict in map(type, raw) else raw
+
+
+def forecast_fields(loop: LoopRecord) -> dict[str, Any] | None:
+    """The fields of a `loop.forecast`, if the loop has one."""
+    forecast = loop.forecast()
+    if forecast is None or loop.last_sample is None:
+        return None
+    now, seconds = loop.last_sample["iteration"], pace(loop.samples)
+    left, fewest, most = (max(round(end - now), 1) for end in forecast[:3])
+    return {
+        "iteration": now,
+        "iterations_left": left,
+        "iterations_range": [fewest, most if most < 1e299 else None],
+        "seconds_left": left * seconds,
+        "seconds_range": [fewest * seconds, most * seconds if most < 1e299 else None],
+        "method": forecast.method,
+        "upper_bound": forecast.is_upper_bound,
+    }

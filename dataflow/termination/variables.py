@@ -1,0 +1,71 @@
+"""How each of a loop's variables has been behaving."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from dataflow.events import Event, decode_number
+
+Summary = dict[str, Any]
+Series = Sequence[tuple[int, Summary]]
+
+
+def is_nonfinite(summary: Summary) -> bool:
+    return bool(summary.get("nonfinite")) or summary.get("value") in ("nan", "inf", "-inf")
+
+
+def magnitude(summary: Summary) -> float | None:
+    ends = [summary["value"]] if "value" in summary else [summary.get("min"), summary.get("max")]
+    numbers = [abs(number) for end in ends if (number := decode_number(end)) is not None]
+    return max(numbers, default=None)
+
+
+def series_of(name: str, samples: Sequence[Event]) -> Series:
+    return [(s["iteration"], s["variables"][name]) for s in samples if name in s["variables"]]
+
+
+def _recent(series: Series) -> list[Summary]:
+    return [summary for i, summary in series if 16 * i >= series[-1][0] or len(series) < 4]
+
+
+def pattern(series: Series) -> str | None:
+    """In a few words, such as `converging`. `None` if the samples do not tell."""
+    if broken := list(itertools.takewhile(lambda item: is_nonfinite(item[1]), reversed(series))):
+        since = broken[-1][0]
+        is_exact = since == 0 or any(i == since - 1 for i, _ in series)
+        return f"non-finite since iteration {since:,}" + ("" if is_exact else " or before")
+    recent = [summary for summary in _recent(series) if not is_nonfinite(summary)]
+    if len(recent) < 2 or "type" in recent[-1]:
+        return None
+    sizes = [math.prod(summary.get("shape", ())) for summary in recent]
+    if sizes[-1] > sizes[0] and sizes == sorted(sizes):
+        return "growing in size"
+    if all(summary == recent[-1] for summary in recent[-max(2, len(recent) // 2) :]):
+        return "constant"
+    tracks = [
+        [x for summary in recent if (x := decode_number(summary.get(key))) is not None]
+        for key in ("value", "min", "max", "mean")
+    ]
+    moves = [[b - a for a, b in itertools.pairwise(track)] for track in tracks]
+    steps = max(moves, key=lambda steps: sum(map(abs, steps)))
+    if not any(steps):
+        return "changing"
+    lengths = [abs(step) for step in steps]
+    tail = lengths[-3:]
+    if len(tail) == 3 and tail == sorted(tail, reverse=True) and tail[1] < 0.8 * max(lengths):
+        return "converging"
+    if min(steps) >= 0 or max(steps) <= 0:
+        return f"monotonic, {'rising' if max(steps) > 0 else 'falling'}"
+    return "oscillating"
+
+
+def growth(name: str, samples: Sequence[Event]) -> float | None:
+    """The variable's magnitude, if it has been growing faster than any power that counters do."""
+    sizes = [size for summary in _recent(series_of(name, samples)) if (size := magnitude(summary))]
+    if len(sizes) < 4 or not math.isfinite(sizes[-1]) or sizes != sorted(sizes):
+        return None
+    folds = [math.log(b) - math.log(a) for a, b in itertools.pairwise(sizes)]
+    half = len(folds) // 2
+    speeding_up = sum(folds[-half:]) > 2 * sum(folds[:half])
+    return sizes[-1] if speeding_up and sum(folds) > 2 else None
