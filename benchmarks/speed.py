@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
+from unittest import mock
 
 import anyio
 import numpy as np
@@ -17,6 +18,7 @@ from measure import loop_lag, p99, race, row, seconds
 from threadpoolctl import threadpool_limits
 
 import dataflow as df
+from dataflow.scheduler.sampling import LoopSampler
 
 Work = Callable[[], Awaitable[Any]]
 
@@ -50,6 +52,18 @@ async def against_plain(session: df.Session, name: str, target: float | None) ->
     plain, ours = await race(partial(workloads.run_plain, loops), work)
     row(f"{name} / plain NumPy", ours / plain, "x", target, f"{ours * 1e3:.0f} ms")
     return work
+
+
+async def watching(session: df.Session, name: str) -> None:
+    work = partial(session.run, as_function(workloads.WORKLOADS[name](np)))
+
+    async def unwatched() -> None:
+        # A loop that is never announced sends no event, so nothing is sampled or analyzed.
+        with mock.patch.object(LoopSampler, "announce", lambda sampler: None):
+            await work()
+
+    without, watched = await race(unwatched, work, rounds=25)
+    row(f"{name}, watched / unwatched", watched / without, "x", 1.05)
 
 
 async def parallel_frames(session: df.Session) -> Work:
@@ -179,6 +193,8 @@ async def main() -> None:
         }
         for name, work in works.items():
             await lag(name, work)
+        for name in workloads.WORKLOADS:
+            await watching(session, name)
         await peak_memory("fused", session, 2000)
         await peak_memory("unfused", tokens, 500)
         await long_chain(session)

@@ -23,4 +23,5 @@ def run(fn_or_graph: Target, /, *args: Any, timeout: float | None = None, **opti
 
     # The event loop gets a thread of its own, as in a notebook this one already has a loop.
     with start_blocking_portal() as portal:
-        return portal.call(main)._outcome()
+        finished = portal.call(main)
+    return finished._outcome()

@@ -104,7 +104,7 @@ class Slot:
     index: int
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(eq=False, slots=True)
 class Verbatim:
     """Holds an argument that is passed as it is, even if it is a nest."""
 

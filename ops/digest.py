@@ -12,7 +12,7 @@ from dataflow.ops.values import is_generator, is_sparse
 _PRINTED_EXACTLY = (bool, str, bytes, range, type(None), type(Ellipsis))
 _SPARSE_PARTS = ("data", "indices", "indptr", "coords", "offsets")
 _CHECKSUM_FROM = 1 << 16
-_WEIGHTS = np.arange(1, 1024, 2, dtype=np.uint64)
+_WEIGHTS = np.frombuffer(hashlib.shake_128(b"weights").digest(4096), np.uint64) | np.uint64(1)
 
 
 class Opaque(Exception):
@@ -56,7 +56,7 @@ def _parts(value: Any, strict: bool) -> Iterator[Any]:
         scalar = np.asarray(value)
         yield scalar.dtype.str.encode() + scalar.tobytes()
     elif kind in (np.ndarray, np.matrix, np.memmap, np.void) and not value.dtype.hasobject:
-        yield repr((value.dtype.descr, value.shape, value.strides)).encode()
+        yield repr((value.dtype.str, value.dtype.fields, value.shape, value.strides)).encode()
         data = np.asarray(value).ravel(order="K").view(np.uint8)
         yield from [data] if strict or len(data) < _CHECKSUM_FROM else _checksum(data)
     elif kind is int:

@@ -19,7 +19,8 @@ def common_length(*sequences: Any) -> int:
     if len(lengths) != 1 or None in lengths:
         found = ", ".join(sorted("a scalar" if n is None else str(n) for n in lengths)) or "none"
         raise ValueError(
-            f"scan and map need arrays with the same leading length in xs, and found: {found}."
+            f"scan and map need arrays with the same leading length in xs, and found: {found}. "
+            "To loop over a list of values, make it one array with np.stack."
         )
     return int(lengths.pop() or 0)
 
@@ -77,7 +78,8 @@ TRUTH = Kernel("builtins.bool", bool)
 LEN = Kernel("builtins.len", len)
 TYPE = Kernel("builtins.type", type)
 SETATTR = Kernel("builtins.setattr", setattr, writes_first=True, result=_ANY)
-SHALLOW_COPY = Kernel("copy.copy", copy.copy)
+# A sparse matrix's shallow copy shares its data.
+SHALLOW_COPY = Kernel("copy.copy", copy.copy, result=_ANY)
 DEEP_COPY = Kernel("copy.deepcopy", copy.deepcopy)
 UNPACK = Kernel("dataflow.unpack", _unpack, result=_ANY)
 EXPECT = Kernel("dataflow.expect", _expect, check=True)

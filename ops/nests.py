@@ -41,6 +41,23 @@ def with_leaves(like: Any, new_leaves: Iterable[Any]) -> Any:
     return map_leaves(lambda _: next(remaining), like)
 
 
+def contents(nest: Any) -> Any:
+    """A value that stays equal for as long as the nest holds the very same leaves."""
+    return [(key, contents(nest[key])) for key in keys(nest)] if is_nest(nest) else _Same(nest)
+
+
+class _Same:
+    """Compares by identity, and keeps its object alive so that the identity is not reused."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Same) and other.value is self.value
+
+
 def paths(nest: Any, root: str) -> Iterator[str]:
     """How a user would write each leaf, as in `state[0].x`."""
     if not is_nest(nest):

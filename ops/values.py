@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 NUMBERS = (bool, int, float, complex, np.number, np.bool_, np.datetime64)
 
@@ -65,7 +66,8 @@ def private_copies(*values: Any) -> tuple[Any, ...]:
     copies = {}
     for group in groups.values():
         members = list(group.values())
-        copied = copy.deepcopy(members) if len(members) == 1 else _copy_views(members)
+        is_plain = len(members) == 1 and (not is_dense(members[0]) or members[0].flags.forc)
+        copied = copy.deepcopy(members) if is_plain else _copy_views(members)
         for original, duplicate in zip(members, copied, strict=True):
             if is_dense(original):
                 duplicate.flags.writeable = original.flags.writeable
@@ -74,10 +76,20 @@ def private_copies(*values: Any) -> tuple[Any, ...]:
 
 
 def _copy_views(views: Sequence[Any]) -> list[Any]:
-    memory = owner(views[0])
-    duplicate = np.array(memory, order="K").ravel(order="K")
-    start = memory.ctypes.data
-    return [
-        np.ndarray(v.shape, v.dtype, duplicate, v.ctypes.data - start, v.strides).view(type(v))
-        for v in views
-    ]
+    """Copy the stretch of memory that the views span, and lay the same views over it."""
+    bounds = [byte_bounds(view) for view in views if view.size]
+    if not bounds or any(view.dtype.hasobject for view in views):
+        return copy.deepcopy(list(views))
+    start, end = min(low for low, _ in bounds), max(high for _, high in bounds)
+    memory = np.zeros(end - start, np.uint8)
+    masked = [view for view in views if getattr(view, "mask", np.False_) is not np.False_]
+    masks = dict(zip(map(id, masked), private_copies(*(v.mask for v in masked)), strict=True))
+    copies = []
+    for view in views:
+        offset = view.ctypes.data - start if view.size else 0
+        duplicate: Any = np.ndarray(view.shape, view.dtype, memory, offset, view.strides)
+        duplicate[...] = np.asarray(view)
+        if id(view) in masks:
+            duplicate = np.ma.array(duplicate, mask=masks[id(view)], fill_value=view.fill_value)
+        copies.append(duplicate if type(duplicate) is type(view) else duplicate.view(type(view)))
+    return copies

@@ -203,7 +203,7 @@ class Executor:
 
     def _share_work(self) -> None:
         if (self._ready or self._loops or self._outcomes) and self._pool.size > 1:
-            self._turns.recruit()
+            self._turns.recruit(yielded=True)
 
     def _run_slice(self, frame: FrameState, loop: SlicedLoop) -> None:
         self._before_slow_task()

@@ -26,7 +26,8 @@ def annotate(error: BaseException, node: Node, iteration: Iteration) -> str:
         if plan := frame.f_globals.get(FRAME_PLAN):
             places.insert(0, (plan.name, frame.f_locals["i"]))
     code = linecache.getline(*node.source).strip()
-    error.add_note(
+    # Not `add_note`, which a frozen dataclass refuses.
+    vars(error).setdefault("__notes__", []).append(
         f"Raised by the op {node.name} ({node.op.kind}) at {node.source}, {_describe(places)}."
         + (f"\n    {code}" if code else "")
     )

@@ -13,6 +13,8 @@ Job = Callable[[], None]
 
 TICK = 0.02
 """The seconds between two chances for waiting work to take a thread."""
+_HURRIED_TICK = 0.002
+"""The same, while new work is waiting."""
 
 
 class Pool:
@@ -30,6 +32,7 @@ class Pool:
         self._tickers: dict[Job, None] = {}
         self._has_tickers = threading.Event()
         self._closed = threading.Event()
+        self._hurry = threading.Event()
         self._favor_fresh = True
         # Once glibc has freed a block of this size, it keeps smaller ones instead of returning
         # them to the system. Otherwise each large temporary is paged in anew. This touches no page.
@@ -46,6 +49,8 @@ class Pool:
             self._jobs += 1
             if len(self._workers) < min(self._jobs, self.size):
                 self._workers.append(_start(self._work, f"dataflow-{len(self._workers)}"))
+            if self._jobs > self.size and not yielded and not self._hurry.is_set():
+                self._hurry.set()
         self._permits.put(True)
 
     def add_ticker(self, ticker: Job) -> None:
@@ -63,6 +68,7 @@ class Pool:
         """End the threads. Every run must have finished or been stopped."""
         with self._lock:
             self._closed.set()
+            self._hurry.set()
             self._has_tickers.set()
         for _ in self._workers:
             self._permits.put(False)
@@ -82,13 +88,17 @@ class Pool:
     def _keep_time(self) -> None:
         while self._has_tickers.wait() and not self._closed.is_set():
             with gil.quick_handover():
-                while self._has_tickers.is_set() and not self._closed.wait(TICK):
+                while self._has_tickers.is_set() and not self._closed.is_set():
+                    if self._hurry.wait(TICK):
+                        self._closed.wait(_HURRIED_TICK)
                     self._tick()
 
     def _tick(self) -> None:
         with self._lock:
             # New work and old take alternate ticks, so neither can starve the other.
             self._favor_fresh = not self._favor_fresh
+            if not self._fresh:
+                self._hurry.clear()
             tickers = list(self._tickers)
             if not tickers and not self._closed.is_set():
                 self._has_tickers.clear()

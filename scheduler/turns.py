@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataflow.ops.stopping import Flag, current_stop
 from dataflow.scheduler.pool import Pool
 
-_TURNS_AS_NEW_WORK = 5
+_TURNS_AS_NEW_WORK = 8
 """A run keeps its place ahead of long ones until it has used up this many turns."""
 
 

@@ -100,6 +100,7 @@ class Interpreter:
 
     def do_draw(self, v, outer, target, a):
         v[target] = jitter(self.rng, v[a])
+        v[a] = v[a] + jitter(self.rng, v[target]) if a != target else v[a]
 
     def do_while(self, v, outer, trips, body):
         def step(state):

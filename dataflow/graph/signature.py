@@ -70,6 +70,9 @@ class Signature:
         return fill(self.result, [self._unshared(value) for value in results])
 
     def _unshared(self, value: Any) -> Any:
+        if self.constant_memory and nests.is_nest(value):
+            is_shared = any(id(owner(x)) in self.constant_memory for x in nests.leaves(value))
+            return nests.map_leaves(self._unshared, value) if is_shared else value
         if id(owner(value)) not in self.constant_memory or is_generator(value):
             return value
         return value.copy(order="K") if is_dense(value) else value.copy()

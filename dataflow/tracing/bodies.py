@@ -1,17 +1,19 @@
 """Tracing the body of a loop or a branch, and checking that it froze nothing that should vary."""
 
+import contextlib
 import itertools
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from dataflow.errors import TraceError
 from dataflow.ops import nests
 from dataflow.ops.base import Call, Constant, Slot, Source, fill, slots
 from dataflow.ops.digest import fingerprint
-from dataflow.ops.values import owner
+from dataflow.ops.values import is_generator, owner
 from dataflow.tracing.callsite import user_source
 from dataflow.tracing.constants import Constants, Sighting
+from dataflow.tracing.objects import objects_within
 from dataflow.tracing.scope import MAX_DEPTH, Entry, Scope
 from dataflow.tracing.tracer import trace_data
 
@@ -43,12 +45,7 @@ def trace_body(
         scope.lasting = owners_seen(rehearsal.log)
         result = _run(scope, run)
         if source := first_difference(rehearsal.log, scope.log, parent.trace.constants):
-            raise TraceError(
-                f"{source}: a value used here differed when the body was traced twice. Code that "
-                "touches no traced value, such as rng.normal(), time.time() or np.empty(), runs "
-                "only while tracing, so every iteration would see the same value. Wrap that code "
-                "in a @df.op, or carry the value in the loop's state."
-            )
+            raise difference_error(source, parent.trace.constants)
     parent.log += scope.log
     return scope, result
 
@@ -56,6 +53,35 @@ def trace_body(
 def _run(scope: Scope, run: Callable[[Scope], Any]) -> Any:
     with scope.activate():
         return nests.map_leaves(lambda leaf: trace_data(leaf, scope), run(scope))
+
+
+def difference_error(source: Source, constants: Constants) -> TraceError:
+    text = (
+        f"{source}: a value used here differed when the code was traced twice. Code that touches "
+        "no traced value, such as rng.normal(), time.time() or np.empty(), runs only while "
+        "tracing, so the graph would freeze its result. Wrap that code in a @df.op, or pass the "
+        "random generator as an argument."
+    )
+    if writes := ", ".join(map(str, dict.fromkeys(constants.overwritten.values()))):
+        text += (
+            f" Or it reads a plain array that is written, at {writes}, only once the graph runs. "
+            "Make that array a traced one, with np.zeros(shape, like=x)."
+        )
+    return TraceError(text)
+
+
+@contextlib.contextmanager
+def refusing_draws(source: Source, *functions: Callable[..., Any]) -> Iterator[None]:
+    """Refuse bodies that draw from a captured generator. Two draws may well agree by chance."""
+    found = (item for function in functions for item in objects_within(function, with_globals=True))
+    states = [(generator, fingerprint(generator)) for generator in filter(is_generator, found)]
+    yield
+    if any(fingerprint(generator) != state for generator, state in states):
+        raise TraceError(
+            f"{source}: a body here draws from a captured random generator. That happens "
+            "only while tracing, so the graph would freeze the number. Pass the generator as an "
+            "argument of the traced function, or draw inside a @df.op."
+        )
 
 
 def owners_seen(log: list[Entry]) -> set[int]:

@@ -8,7 +8,7 @@ from dataflow.graph.nodes import Cond, Value
 from dataflow.graph.signature import same_static
 from dataflow.ops import nests
 from dataflow.ops.base import Slot, Source
-from dataflow.tracing.bodies import trace_body
+from dataflow.tracing.bodies import refusing_draws, trace_body
 from dataflow.tracing.callsite import user_source
 from dataflow.tracing.loops import expand
 from dataflow.tracing.recording import is_traced, lift
@@ -30,14 +30,20 @@ def cond(
     predicate = lift(pred, scope, source)
     traced = nests.map_leaves(lambda leaf: trace_data(leaf, scope), operands)
 
-    def branch(function: Callable[..., Any]) -> tuple[Scope, Any]:
-        # Each pass gets containers of its own, as it may change them.
-        return trace_body(
-            scope, lambda _: function(*nests.map_leaves(lambda x: x, traced)), scope.frame_names
-        )
+    def run(function: Callable[..., Any]) -> Any:
+        own = nests.map_leaves(lambda leaf: leaf, traced)
+        before = nests.contents(own)
+        result = function(*own)
+        if nests.contents(own) != before:
+            raise TraceError(
+                f"{source}: a branch changes a list or dict among its operands, which only tracing "
+                "would see. Build a new one, and return it from both branches."
+            )
+        return result
 
-    true_scope, true_result = branch(if_true)
-    false_scope, false_result = branch(if_false)
+    with refusing_draws(source, if_true, if_false):
+        true_scope, true_result = trace_body(scope, lambda _: run(if_true), scope.frame_names)
+        false_scope, false_result = trace_body(scope, lambda _: run(if_false), scope.frame_names)
     joiner = _Joiner((false_scope, true_scope), source)
     template = joiner.join(false_result, true_result, "the result")
     graphs, captured = close_bodies((false_scope, true_scope), joiner.results)

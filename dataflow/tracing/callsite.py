@@ -48,6 +48,19 @@ def user_source() -> Source:
     return Source(frame.f_code.co_filename, frame.f_lineno) if frame else NOWHERE
 
 
+def traced_cell_names() -> set[str]:
+    """The variables of the traced functions now running that closures may have captured."""
+    frames = itertools.takewhile(lambda f: _module(f) != _TRACE_MODULE, _outward(sys._getframe()))
+    return {name for f in frames if not _is_library(_module(f)) for name in f.f_code.co_cellvars}
+
+
+def library_locals(error: BaseException) -> Iterator[Any]:
+    """The local variables of the NumPy and SciPy functions that an error came out of."""
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        if _module(frame).partition(".")[0] in ("numpy", "scipy"):
+            yield from frame.f_locals.values()
+
+
 def raised_at(error: BaseException) -> Source:
     """The last line of the user's in a traceback."""
     source = NOWHERE

@@ -1,6 +1,5 @@
 """Concrete arrays that a trace uses, and what may happen to them while it runs."""
 
-import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,6 +22,23 @@ class Sighting:
     source: Source
 
 
+@dataclass(eq=False)
+class Kept:
+    """A mutable constant of the graph, and a snapshot of it if it is small."""
+
+    op: Constant
+    sighting: Sighting
+    snapshot: Any
+
+    def is_current(self) -> bool:
+        value = self.sighting.value
+        if is_dense(self.snapshot) and type(value) is np.ndarray:
+            return bool(
+                value.shape == self.snapshot.shape and value.tobytes() == self.snapshot.tobytes()
+            )
+        return fingerprint(value) == self.sighting.fingerprint
+
+
 class Constants:
     """Keeps the graph's constants true to the moment of their use.
 
@@ -31,26 +47,26 @@ class Constants:
     """
 
     def __init__(self, lasting: set[int] | None = None) -> None:
-        self._kept: list[tuple[Constant, Sighting, Any]] = []
+        self._kept: list[Kept] = []
         self._lasting = lasting
         self._scribbled: dict[int, str] = {}
         self.overwritten: dict[int, Source] = {}
         """The owners of the arrays that an op writes into directly, by `id`."""
 
-    def keep(self, sighting: Sighting) -> Constant:
-        value = sighting.value
-        restorable = size_in_bytes(value) <= SNAPSHOT_LIMIT and not is_generator(value)
-        constant = Constant(value)
-        self._kept.append((constant, sighting, copy.deepcopy(value) if restorable else None))
-        return constant
+    def keep(self, sighting: Sighting) -> Kept:
+        value, snapshot = sighting.value, None
+        if size_in_bytes(value) <= SNAPSHOT_LIMIT and not is_generator(value):
+            snapshot = value.copy(order="K") if is_dense(value) else value.copy()
+        self._kept.append(Kept(Constant(value), sighting, snapshot))
+        return self._kept[-1]
 
     @property
     def owners(self) -> dict[int, Any]:
-        found = (owner(sighting.value) for _, sighting, _ in self._kept)
+        found = (owner(kept.sighting.value) for kept in self._kept)
         return {id(value): value for value in found}
 
-    def note_write(self, target: Any, source: Source) -> None:
-        """Record that an op writes a traced value into a concrete array.
+    def note_write(self, target: Any, source: Source, *, is_certain: bool) -> None:
+        """Record that an op writes, or may write, a traced value into a concrete array.
 
         Plain NumPy code would go on reading the old contents. So a second pass, which knows the
         `lasting` arrays from the first, writes noise here: a stale read then changes a constant.
@@ -60,6 +76,8 @@ class Constants:
         if self._lasting is None or not is_dense(target):
             return
         if id(memory) in self._lasting:
+            if not is_certain:
+                return
             raise TraceError(
                 f"{source}: this writes a traced value into an array that outlives the function, "
                 "and a run never changes its caller's arrays. Pass the array as an argument and "
@@ -68,6 +86,10 @@ class Constants:
         self._check_scribbles(memory)
         if target.flags.writeable and target.dtype.kind in "biufc":
             noise = np.random.default_rng(len(self._kept)).integers(-99, 99, target.shape) | 1
+            # The noise should upset coarse reads too: `all`, `any`, `isnan`, a sign.
+            noise = np.array(noise, np.result_type(target.dtype, np.int8))
+            noise.flat[1:2] = 0
+            noise.flat[2:3] = np.nan if target.dtype.kind in "fc" else -1
             target[...] = (~target if target.dtype == bool else noise).astype(target.dtype)
         self._scribbled[id(memory)] = fingerprint(memory)
 
@@ -77,12 +99,12 @@ class Constants:
             for memory in self.owners.values():
                 self._check_scribbles(memory)
             return
-        for constant, sighting, snapshot in self._kept:
-            if fingerprint(sighting.value) == sighting.fingerprint:
+        for kept in self._kept:
+            if kept.is_current():
                 continue
-            if snapshot is None or id(owner(sighting.value)) in self.overwritten:
-                raise _changed(sighting.source, sighting.value)
-            constant.value = snapshot
+            if kept.snapshot is None or id(owner(kept.sighting.value)) in self.overwritten:
+                raise _changed(kept.sighting.source, kept.sighting.value)
+            kept.op.value = kept.snapshot
 
     def _check_scribbles(self, memory: Any) -> None:
         if id(memory) in self._scribbled and self._scribbled[id(memory)] != fingerprint(memory):

@@ -7,9 +7,8 @@ from typing import Any, overload
 
 import anyio
 
-from dataflow.ops import nests
 from dataflow.ops.custom import CustomOp
-from dataflow.tracing.recording import holds_traced
+from dataflow.tracing.callsite import user_source
 from dataflow.tracing.scope import current_scope
 from dataflow.tracing.tracer import record
 
@@ -52,10 +51,10 @@ def op(
 
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
-            if current_scope() is not None:
-                values = (*args, *kwargs.values())
-                untraced = (id(x) for x in values if nests.is_nest(x) and not holds_traced(x))
-                return record(custom.kernel(frozenset(untraced)), *args, **kwargs)
+            if scope := current_scope():
+                objects = scope.trace.objects
+                objects.note_closure(function, user_source())
+                return record(custom.kernel(objects.lasting), *args, **kwargs)
             if not custom.is_async:
                 return custom.call(*args, **kwargs)
             if asyncio._get_running_loop() is not None:

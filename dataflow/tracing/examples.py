@@ -34,6 +34,7 @@ class Examples:
         nodes = topological_sort([target], skip=self._recent.__contains__)
         uses = use_counts(nodes, [Value(target)])
         values = dict(self._recent)
+        nearest = nodes[-4:]  # The array behind a shape is where the next question will start.
         with np.errstate(all="ignore"):
             for node in nodes:
                 check_stop()
@@ -42,8 +43,9 @@ class Examples:
                     uses[value] -= 1
                     if not uses[value]:
                         del values[value.node]
-        self._recent[target] = values[target]
-        if len(self._recent) > _REMEMBERED:
+                if node in nearest:
+                    self._recent[node] = values[node]
+        while len(self._recent) > _REMEMBERED:
             del self._recent[next(iter(self._recent))]
         return values[target]
 

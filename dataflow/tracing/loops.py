@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
+import numpy as np
+
 from dataflow.errors import TraceError
 from dataflow.graph.nodes import While
 from dataflow.graph.signature import same_static
@@ -12,7 +14,7 @@ from dataflow.ops import glue, nests, table
 from dataflow.ops.control import PARALLEL_ITERATIONS, Loop
 from dataflow.ops.values import is_mutable
 from dataflow.tracing import callsite
-from dataflow.tracing.bodies import trace_body
+from dataflow.tracing.bodies import refusing_draws, trace_body
 from dataflow.tracing.recording import is_traced, lift
 from dataflow.tracing.scope import Scope, close_bodies, current_scope
 from dataflow.tracing.tracer import Tracer, as_tracer, record, trace_data, unpack
@@ -144,9 +146,7 @@ def _scan(
 
 def _may_be_array(value: Any) -> bool:
     if is_traced(value):
-        examples = value._scope.trace.examples
-        parameter = examples.input_behind(value._value)
-        return parameter is None or is_mutable(examples.inputs[parameter])
+        return not value._known or bool(np.ndim(value))
     return is_mutable(value) or nests.is_nest(value)
 
 
@@ -204,20 +204,33 @@ def _trace_loop(
         values = (inner.add_parameter(name or "counter", loop.source) for name in names)
         return with_variables(Tracer(value, inner) for value in values)
 
+    new_state = None
+
     def next_variables(inner: Scope) -> list[Any]:
+        nonlocal new_state
         new_state, *new_own = step(*parameters(inner))
         leaves = [*_conform(state, new_state, state_name, loop), *new_own]
         return [as_tracer(leaf, inner) for leaf in leaves]
 
     frame_names: Counter[str] = Counter()
-    test_scope, predicate = trace_body(scope, lambda inner: test(*parameters(inner)), frame_names)
-    step_scope, results = trace_body(scope, next_variables, frame_names)
+    with refusing_draws(loop.source, *users):
+        test_scope, predicate = trace_body(
+            scope, lambda inner: test(*parameters(inner)), frame_names
+        )
+        step_scope, results = trace_body(scope, next_variables, frame_names)
     graphs, invariants = close_bodies(
         (test_scope, step_scope), ([predicate._value], [result._value for result in results])
     )
     inputs = [lift(leaf, scope, loop.source) for leaf in nests.leaves(init) if is_traced(leaf)]
     node = scope.add(While(graphs, loop, names), inputs + invariants, loop.source, loop.name)
-    return with_variables(Tracer(value, scope) for value in node.outputs)
+    last_state, *last_own = with_variables(Tracer(value, scope) for value in node.outputs)
+    return _in_key_order(last_state, new_state), *last_own
+
+
+def _in_key_order(nest: Any, like: Any) -> Any:
+    if not (nests.is_nest(nest) and nests.is_nest(like)):
+        return nest
+    return nests.rebuild(like, [_in_key_order(nest[key], like[key]) for key in nests.keys(like)])
 
 
 def _conform(old: Any, new: Any, path: str, loop: Loop) -> Iterator[Any]:

@@ -82,7 +82,9 @@ class _Timeline:
             for changed in own + list(node.writes):
                 after += self.pending(changed)
                 self._write[changed], self._reads[changed] = completion, []
-            node.after = tuple(value for value in dict.fromkeys(after) if value not in node.inputs)
+            # A call waits for all its inputs. A loop or a branch may start on only some of them.
+            implied = () if isinstance(node.op, Compound) else node.inputs
+            node.after = tuple(value for value in dict.fromkeys(after) if value not in implied)
             done += completion
         return done
 

@@ -1,9 +1,8 @@
 """Turning one call on traced values into a node."""
 
 import enum
-import gc
 from collections.abc import Mapping
-from types import FunctionType, ModuleType
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -15,10 +14,10 @@ from dataflow.ops.base import Call, Kernel, Slot, Source, Verbatim
 from dataflow.ops.numpy_names import DESCRIBING_ATTRIBUTES
 from dataflow.ops.values import is_mutable
 from dataflow.tracing.callsite import user_source
+from dataflow.tracing.objects import objects_within
 from dataflow.tracing.scope import Scope, current_scope
 
 PLACEHOLDER = "<traced "
-_SEARCH_LIMIT = 200
 
 _DESCRIBING = {
     *(f"attribute.{name}" for name in DESCRIBING_ATTRIBUTES - {"nnz"}),
@@ -81,33 +80,27 @@ def escaped(tracer: Traced) -> TraceError:
     )
 
 
-def check_static(value: Any, source: Source) -> None:
-    """Refuse a static value that has a tracer hidden in it, which no run could fill in."""
+def check_text(value: Any, source: Source) -> None:
+    """Refuse text, anywhere in a nest or its keys, that was built from a tracer."""
     if type(value) is str and PLACEHOLDER in value:
         raise TraceError(
             f"{source}: the text {value!r} was built from a traced value, which has no value yet. "
             "Pass the value to a @df.op and format it there."
         )
-    if hidden := _hidden_tracers(value):
+    if nests.is_nest(value):
+        for item in value.items() if type(value) is dict else value:
+            check_text(item, source)
+
+
+def check_static(value: Any, source: Source) -> None:
+    """Refuse a static value that has a tracer hidden in it, which no run could fill in."""
+    check_text(value, source)
+    if (hidden := next(filter(is_traced, objects_within(value)), None)) is not None:
         raise TraceError(
-            f"{source}: {hidden[0]._value.node} is inside a {type(value).__name__}, where tracing "
+            f"{source}: {hidden._value.node} is inside a {type(value).__name__}, where tracing "
             "cannot follow it. Use tuples, lists, dicts and named tuples, and build other objects "
             "inside a @df.op or after the run."
         )
-
-
-def _hidden_tracers(value: Any) -> list[Any]:
-    """Search the first few hundred objects that a value refers to, short of shared code."""
-    found = [value]
-    for item in found:
-        if is_traced(item):
-            return [item]
-        if len(found) < _SEARCH_LIMIT and not isinstance(item, type | ModuleType):
-            inside = (
-                (item.__closure__ or ()) if type(item) is FunctionType else gc.get_referents(item)
-            )
-            found += inside[:_SEARCH_LIMIT]
-    return []
 
 
 class _Arguments:
@@ -125,9 +118,13 @@ class _Arguments:
             return Slot(len(self.inputs) - 1)
         if type(value) is not slice and not nests.is_nest(value):
             check_static(value, self._source)
+            if type(value) is FunctionType:
+                self._scope.trace.objects.note_closure(value, self._source)
             return value
+        check_text(value, self._source)
         if self._custom and not holds_traced(value):
-            return Verbatim(value)  # The op may rely on getting this very list or dict.
+            # The op may rely on getting this very list or dict.
+            return self._scope.trace.objects.pass_container(value)
         before = len(self.inputs)
         if type(value) is slice:
             built = slice(*map(self.template, (value.start, value.stop, value.step)))
@@ -154,10 +151,9 @@ def record_call(
         {name: arguments.template(value) for name, value in kwargs.items()},
         _errstate_change(scope),
     )
-    if not kernel.unknown:
-        for index in call.written:
-            if not is_traced(target := arguments.originals[index]):
-                scope.trace.constants.note_write(target, source)
+    for index in call.written:
+        if not is_traced(target := arguments.originals[index]):
+            scope.trace.constants.note_write(target, source, is_certain=not kernel.unknown)
     scope.log.append((source, call))
     node = scope.add(call, arguments.inputs, source)
     return Value(node), scope, _what_is_known(kernel, arguments.originals)

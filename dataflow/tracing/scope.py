@@ -15,8 +15,9 @@ from dataflow.ops.base import Call, Constant, Op, Parameter, Source
 from dataflow.ops.digest import fingerprint
 from dataflow.ops.stopping import check_stop
 from dataflow.ops.values import is_mutable, owner
-from dataflow.tracing.constants import Constants, Sighting
+from dataflow.tracing.constants import Constants, Kept, Sighting
 from dataflow.tracing.examples import Examples
+from dataflow.tracing.objects import SharedObjects
 
 MAX_DEPTH = 64
 
@@ -30,6 +31,7 @@ class Trace:
     def __init__(self, constants: Constants) -> None:
         self.constants = constants
         self.examples = Examples()
+        self.objects = SharedObjects()
         self.facts: dict[tuple[Node, str], Any] = {}
         self.errstate = np.geterr()
         self.refusal: tuple[Source, TraceError] | None = None
@@ -63,7 +65,7 @@ class Scope:
         self.parameters: list[Node] = []
         self.captures: dict[Value, Node] = {}
         self.nodes: list[Node] = []
-        self._constants: dict[tuple[int, str], Value] = {}
+        self._constants: dict[int, tuple[Node, Kept | None]] = {}
 
     @contextlib.contextmanager
     def activate(self) -> Iterator[None]:
@@ -111,11 +113,12 @@ class Scope:
         home = self
         while home.parent is not None and id(owner(value)) in home.lasting:
             home = home.parent
-        key = id(value), sighting.fingerprint
-        if key not in home._constants:
-            op = Constant(value) if self.is_rehearsal else self.trace.constants.keep(sighting)
-            home._constants[key] = Value(home.add(op, (), source, "constant"))
-        return self.capture(home._constants[key], home)
+        node, kept = home._constants.get(id(value), (None, None))
+        if node is None or (kept and not kept.is_current()):
+            kept = None if self.is_rehearsal else self.trace.constants.keep(sighting)
+            node = home.add(kept.op if kept else Constant(value), (), source, "constant")
+            home._constants[id(value)] = node, kept
+        return self.capture(Value(node), home)
 
     def unique_frame_name(self, name: str) -> str:
         return unique(name, self.frame_names)

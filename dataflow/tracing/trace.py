@@ -13,11 +13,11 @@ from dataflow.ops import nests
 from dataflow.ops.base import Call, Constant, Slot, Source, Verbatim, fill
 from dataflow.ops.values import is_data, is_generator, is_mutable, owner
 from dataflow.tracing import callsite
-from dataflow.tracing.bodies import first_difference
+from dataflow.tracing.bodies import difference_error, first_difference
 from dataflow.tracing.constants import Constants
 from dataflow.tracing.copies import copy_written
 from dataflow.tracing.ordering import order_effects
-from dataflow.tracing.recording import PLACEHOLDER, Known, check_static, is_traced, lift
+from dataflow.tracing.recording import PLACEHOLDER, Known, check_static, check_text, is_traced, lift
 from dataflow.tracing.scope import Scope, Trace
 from dataflow.tracing.tracer import Tracer
 
@@ -74,7 +74,10 @@ def _run_pass(
         returned = _call(fn, fill(arguments, tracers), scope.trace)
         signature = Signature(name_of(fn), source, arguments, names)
         signature.result = nests.map_leaves(declare_result, returned)
+    check_text(signature.result, source)
+    del returned
     constants.settle()
+    scope.trace.objects.settle()
     positions = {node: index for index, node in enumerate(scope.parameters)}
     signature.facts = {(positions[n], fact): v for (n, fact), v in scope.trace.facts.items()}
     graph = Graph(scope.parameters, needed(scope.nodes, results), results, signature)
@@ -95,19 +98,23 @@ def _declare(arg: Any, name: str, scope: Scope, source: Source) -> Any:
 
 def _call(fn: Callable[..., Any], args: Sequence[Any], state: Trace) -> Any:
     try:
-        return fn(*args)
+        result = fn(*args)
     except TraceError:
         raise
     except Exception as error:
         source = callsite.raised_at(error)
         if state.refusal and state.refusal[0] == source:
             raise state.refusal[1] from error
-        if PLACEHOLDER in str(error) or Tracer.__name__ in str(error):
+        names_tracer = PLACEHOLDER in str(error) or Tracer.__name__ in str(error)
+        if names_tracer or any(map(is_traced, callsite.library_locals(error))):
             raise TraceError(
                 f"{source}: this call needs a real value, and got a traced one ({error}). "
                 "Wrap the call in a @df.op."
             ) from error
         raise
+    if state.refusal:
+        raise state.refusal[1]  # Something caught it, and took a path that no run would.
+    return result
 
 
 def _check_again(fn: Callable[..., Any], args: Sequence[Any], first: Scope) -> set[int]:
@@ -115,14 +122,7 @@ def _check_again(fn: Callable[..., Any], args: Sequence[Any], first: Scope) -> s
     constants = Constants(lasting=set(first.trace.constants.owners))
     second, _, _ = _run_pass(fn, args, constants)
     if source := first_difference(first.log, second.log, constants):
-        writes = ", ".join(map(str, dict.fromkeys(constants.overwritten.values())))
-        cause = (
-            f"It is random, or was computed from an array that is only written, at {writes}, once "
-            "the graph runs. Make that array a traced one, with np.zeros(shape, like=x)."
-            if writes
-            else "Pass the random generator as an argument, so that every draw is traced."
-        )
-        raise TraceError(f"{source}: a value used here differed when traced twice. {cause}")
+        raise difference_error(source, constants)
     return set(constants.owners)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from dataflow.errors import TraceError
 from dataflow.graph.signature import FACTS
 from dataflow.ops import glue, table
-from dataflow.ops.base import Call, Kernel
+from dataflow.ops.base import Kernel
 from dataflow.ops.values import is_data, is_generator, is_mutable
 from dataflow.tracing import callsite
 from dataflow.tracing.recording import (
@@ -36,8 +36,9 @@ _NUMBER = (
 )
 _ARRAY = (
     "make a plain array or index of",
-    "Use np.stack([a, b]) in place of np.array([a, b]); add like=x to np.asarray, "
-    "as in np.asarray(table, like=i)[i]; or wrap the call in a @df.op.",
+    "NumPy cannot pass this call on to a traced value. Wrap it in a @df.op; or write "
+    "np.stack([a, b]) for np.array([a, b]), and make a plain array a traced one by passing it as "
+    "an argument or with np.asarray(table, like=x), where x is a traced array.",
 )
 _LENGTH = ("count or loop over", "Use x.shape[0], df.scan or df.map; or wrap the code in a @df.op.")
 _KEY = ("hash or format", "Pass it to a @df.op and do that there.")
@@ -80,6 +81,8 @@ class Tracer(Traced):
         return np.asarray(self._concrete(_ARRAY), dtype)
 
     def __getattr__(self, name: str) -> Any:
+        if name == "_mask":  # np.ma's functions would take its absence to mean "not masked".
+            self._refuse("read the mask of", "Use x.mask, or wrap the call in a @df.op.")
         if name.startswith("_"):
             raise AttributeError(name)
         trace = self._scope.trace
@@ -87,28 +90,15 @@ class Tracer(Traced):
             actual = getattr(trace.examples.inputs[parameter], name)
             if name in FACTS:
                 return trace.facts.setdefault((parameter, name), actual)
-        attribute = record(table.attribute_kernel(name), self)
+        elif self._known and not hasattr(np.ndarray, name):
+            getattr(self._evaluate(), name)  # It may be `hasattr` that asks.
+        attribute = AttributeTracer(*record_call(table.attribute_kernel(name), (self,), {}))
         return attribute._concrete() if self._known and name in ("dtype", "ndim") else attribute
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in ("shape", "dtype", "strides"):
             self._refuse(f"set the {name} of", "Use reshape() or view(), and keep the result.")
         record(glue.SETATTR, self, name, value)
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        """Call a method. `x.sum` alone cannot tell whether it is one or an attribute."""
-        node = self._value.node
-        if not (isinstance(node.op, Call) and node.op.kind.startswith("attribute.")):
-            self._refuse("call", "Make the call inside a @df.op.")
-        name = node.op.kind.removeprefix("attribute.")
-        if name == "resize":
-            self._refuse("resize in place", "Use np.resize(x, shape), and keep the result.")
-        examples = self._scope.trace.examples
-        parameter = examples.input_behind(node.inputs[0])
-        maybe_random = is_generator(examples.inputs[parameter]) if parameter else not self._known
-        receiver = Tracer(node.inputs[0], self._scope, self._known)
-        kernel = table.method_kernel(name, maybe_random=maybe_random)
-        return record(kernel, receiver, *args, **kwargs)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         record(table.OPERATORS["setitem"], self, key, value)
@@ -127,7 +117,7 @@ class Tracer(Traced):
     def __class__(self) -> Any:
         if self._known and current_scope() and callsite.is_users_type_test(sys._getframe(1)):
             return self._fact("type", glue.TYPE)
-        return Tracer
+        return type(self)
 
     def __bool__(self) -> bool:
         return bool(self._concrete(_BRANCH))
@@ -170,8 +160,13 @@ class Tracer(Traced):
         """The value itself, if it is made of shapes alone. The graph checks it in every run."""
         if self._known is not Known.VALUE:
             self._refuse(*refusal)
+        value = self._evaluate()
+        record(glue.EXPECT, self, value)
+        return value
+
+    def _evaluate(self) -> Any:
         try:
-            value = self._scope.trace.examples.evaluate(self._value.node)
+            return self._scope.trace.examples.evaluate(self._value.node)
         except Exception as error:
             if self._scope.parent is None:
                 raise  # The direct call would have raised it by now.
@@ -179,8 +174,6 @@ class Tracer(Traced):
                 f"{callsite.user_source()}: tracing needs {self._value.node}, but working it out "
                 f"from these arguments raised {error!r}. Move that code into a @df.op."
             ) from error
-        record(glue.EXPECT, self, value)
-        return value
 
     def _refuse(self, action: str, way_out: str) -> NoReturn:
         if current_scope() is None:
@@ -192,6 +185,24 @@ class Tracer(Traced):
         )
         self._scope.trace.refusal = source, error
         raise error
+
+
+class AttributeTracer(Tracer):
+    """`x.name`, which may yet be called: nothing says whether it is a method or a value."""
+
+    __slots__ = ()
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        node = self._value.node
+        name = node.op.kind.removeprefix("attribute.")
+        if name == "resize":
+            self._refuse("resize in place", "Use np.resize(x, shape), and keep the result.")
+        examples = self._scope.trace.examples
+        parameter = examples.input_behind(node.inputs[0])
+        maybe_random = is_generator(examples.inputs[parameter]) if parameter else not self._known
+        receiver = Tracer(node.inputs[0], self._scope, self._known)
+        kernel = table.method_kernel(name, maybe_random=maybe_random)
+        return record(kernel, receiver, *args, **kwargs)
 
 
 def unpack(tracer: Tracer, count: int) -> list[Any]:

@@ -34,3 +34,8 @@ def test_a_large_arrays_fingerprint_notices_moves_and_signs():
     one_hot[700] = 1
     arrays = [one_hot, np.roll(one_hot, 1), one_hot + 1, -(one_hot + 1)]
     assert len({fingerprint(array) for array in arrays}) == len(arrays)
+
+
+def test_a_view_of_reordered_fields_can_be_digested():
+    records = np.zeros(2, [("a", "f8"), ("b", "i4")])
+    assert digest(records[["b", "a"]]) != digest(records)

@@ -112,3 +112,9 @@ def test_users_text_stays_out_of_generated_code():
         )
 
     assert df.run(function, threads=1) == 50
+
+
+def test_a_result_has_the_bodys_key_order():
+    body = lambda s: {"x": s["x"] * 2, "i": s["i"] + 1}  # noqa: E731
+    function = lambda: [*df.while_loop(lambda s: s["i"] < 2, body, {"i": 0, "x": 3}).values()]  # noqa: E731
+    assert check(function) == [12, 2]

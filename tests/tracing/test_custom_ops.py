@@ -1,8 +1,10 @@
 import asyncio
+import dataclasses
 import threading
 
 import numpy as np
 import pytest
+import scipy.sparse
 from support import PATIENCE, check
 
 import dataflow as df
@@ -114,3 +116,45 @@ def test_an_op_gets_the_users_own_list():
     results = [np.zeros(1)]
     df.run(lambda x: df.op(list.append)(results, x + 1), 1)
     assert results[1] == 2
+
+
+def test_an_op_gets_a_dict_as_it_was_at_the_call():
+    def function(x):
+        scale, options, results = df.op(lambda options, x: options["by"] * x), {}, []
+        for options["by"] in (1, 2, 3):
+            results.append(scale(options, x))
+        return results
+
+    assert check(function, 2) == [2, 4, 6]
+
+
+@pytest.mark.parametrize("ordered", [False, True])
+@pytest.mark.parametrize("make", [lambda x: [], lambda x: [x]])
+def test_a_change_to_a_list_of_the_trace_is_refused(make, ordered):
+    def function(x):
+        items = make(x)
+        df.op(ordered=ordered)(list.append)(items, x)
+        return items
+
+    with pytest.raises(df.GraphError, match="made while tracing"):
+        df.run(function, 1)
+
+
+def test_an_op_cannot_change_the_callers_sparse_matrix():
+    matrix = scipy.sparse.csr_array(np.eye(2))
+    with pytest.raises(ValueError, match="read-only"):
+        df.run(df.op(lambda s: s.__imul__(2)), matrix)
+    assert matrix.sum() == 2
+
+
+@both_kinds
+def test_an_exception_that_takes_no_attributes_arrives(is_async):
+    @dataclasses.dataclass(frozen=True)
+    class Frozen(Exception):
+        code: int
+
+    def fail():
+        raise Frozen(1)
+
+    with pytest.raises(Frozen):
+        df.run(as_op(fail, is_async), timeout=PATIENCE)

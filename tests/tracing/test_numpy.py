@@ -53,6 +53,7 @@ EXPRESSIONS = [
     lambda a, x: (copy.copy(x), copy.deepcopy(a), np.concatenate(np.split(x, 2))),
     lambda a, x: {"same": x, "text": "static", "none": None, "list": [1, X]},
     lambda a, x: (CSR @ x, x @ CSR, CSR.dot(a), CSR.T @ x, CSR * x[0], CSR + a),
+    lambda a, x: (callable(a), hasattr(a * 2, "toarray"), df.map(np.exp, [x[0], x[1] * 2])),
     several_results,
 ]
 

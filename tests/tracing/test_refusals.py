@@ -30,6 +30,13 @@ def store(x):
     plain[0] = x[0]
 
 
+def swallow(x):
+    try:
+        return float(x[0])
+    except Exception:
+        return 0.0
+
+
 def recurse(x):
     return df.cond(x[0] > 0, recurse, lambda v: v, x)
 
@@ -69,6 +76,15 @@ async def coroutine(x):
         (lambda x: df.while_loop(lambda s: None, lambda s: s, x), "one true or false"),
         (lambda x: df.cond(x[0] > 0, lambda: [x], lambda: (x,)), "same structure"),
         (lambda x: df.scan(lambda c, v: (c, v, v), 0, x), r"\(carry, y\)"),
+        (lambda x: loop(lambda s: s + RNG.integers(1, 2) * (RNG.random() < 2)), "as an argument"),
+        (lambda x: df.op(len)([f"item/{x[0]}"]), "format it there"),
+        (lambda x: {f"item/{x[0]}": x}, "format it there"),
+        (lambda x: [df.op(lambda v: v * k)(x) for k in (1, 2)], "k=k"),  # noqa: B023
+        (lambda x: [np.apply_along_axis(lambda v: v * k, 0, x) for k in (1, 2)], "k=k"),  # noqa: B023
+        (lambda x: df.cond(x[0] > 0, lambda d: d.update(a=x), lambda d: None, {}), "new one"),
+        (lambda x: np.ma.is_masked(x), "x.mask"),
+        (lambda x: np.fft.fftfreq(x.argmax()), "@df.op"),
+        (swallow, "NumPy's functions"),
         (leak, "Return it"),
         (store, "@df.op"),
         (recurse, "nested more than 64"),

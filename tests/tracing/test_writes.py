@@ -149,6 +149,18 @@ def stale_read_in_the_next_iteration(x):
     return times(2, body, 0.0)
 
 
+def coarse_stale_read(x):
+    alias = buffer = np.ones(3)
+    buffer *= x - 1
+    return alias.all()
+
+
+def stale_read_after_an_ordered_op(x):
+    buffer = np.zeros(3)
+    df.op(ordered=True)(np.copyto)(buffer, x)
+    return buffer * 2
+
+
 def reset_after_a_write(x):
     buffer = np.zeros(3)
     np.copyto(buffer, x)
@@ -169,6 +181,8 @@ def large_array_changed_after_its_use(x):
         stale_read,
         stale_read_in_the_next_iteration,
         reset_after_a_write,
+        coarse_stale_read,
+        stale_read_after_an_ordered_op,
         large_array_changed_after_its_use,
         lambda x: np.add(x, 1, out=OUTSIDE),
     ],
@@ -202,3 +216,44 @@ def test_a_generator_made_in_the_function_restarts_in_each_run():
 def test_saving_a_file_is_an_effect(tmp_path):
     df.run(lambda x: np.save(tmp_path / "x.npy", x + 1), X)
     assert_identical(np.load(tmp_path / "x.npy"), X + 1)
+
+
+def test_a_branch_waits_for_a_write_whose_result_it_also_takes():
+    @df.op
+    async def later(value):
+        return value
+
+    def function(a, pred):
+        view = a[:1]
+        a += later(1.0)
+        return df.cond(pred, lambda: (view * 1, a * 1), lambda: (view, a))
+
+    assert check(function, np.zeros(2), True)[0] == 1
+
+
+def test_a_small_change_to_a_larger_plain_array_is_seen():
+    def function(x):
+        plain = np.ones(10_000)
+        before = (plain * x[0]).sum()
+        plain[1:3] *= -1
+        return before, (plain * x[0]).sum()
+
+    assert check(function, X) == (30_000, 29_988)
+
+
+def test_a_copied_argument_keeps_its_mask_and_its_strides():
+    masked = np.ma.array(X, mask=[0, 1, 0])
+    assert df.run(bump_first, masked[:2], masked[1:]).tolist() == [None, 2]
+
+    def through_ravel(a):
+        flat = a.ravel()  # A copy, as `a` is not contiguous.
+        flat += 1
+        return a
+
+    assert not df.run(through_ravel, np.zeros((2, 3))[:, :2]).any()
+
+
+def test_a_constant_does_not_leak_through_one_ops_several_results():
+    graph = df.trace(lambda x: np.split(np.asarray(np.zeros(2), like=x), 2), X)
+    df.run(graph, X)[0][0] = 9
+    assert not np.any(df.run(graph, X))
