@@ -13,7 +13,7 @@ from measure import race, row
 from more_loops import CASES
 
 import dataflow as df
-from dataflow.views.logs import opened
+from dataflow.logs import opened
 from dataflow.views.survey import Survey
 
 

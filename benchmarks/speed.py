@@ -54,16 +54,25 @@ async def against_plain(session: df.Session, name: str, target: float | None) ->
     return work
 
 
-async def watching(session: df.Session, name: str) -> None:
-    work = partial(session.run, as_function(workloads.WORKLOADS[name](np)))
+async def watching(session: df.Session, logging: df.Session, name: str) -> None:
+    function = as_function(workloads.WORKLOADS[name](np))
+    work = partial(session.run, function)
 
     async def unwatched() -> None:
         # A loop that is never announced sends no event, so nothing is sampled or analyzed.
         with mock.patch.object(LoopSampler, "announce", lambda sampler: None):
             await work()
 
-    without, watched = await race(unwatched, work, rounds=25)
-    row(f"{name}, watched / unwatched", watched / without, "x", 1.05)
+    without, watched, logged = await race(
+        unwatched, work, partial(logging.run, function), rounds=25
+    )
+    row(
+        f"{name}, watched / unwatched",
+        watched / without,
+        "x",
+        1.05,
+        f"with a log: {logged / without:.2f} x",
+    )
 
 
 async def parallel_frames(session: df.Session) -> Work:
@@ -193,8 +202,9 @@ async def main() -> None:
         }
         for name, work in works.items():
             await lag(name, work)
-        for name in workloads.WORKLOADS:
-            await watching(session, name)
+        async with df.Session(log=os.devnull) as logging:
+            for name in workloads.WORKLOADS:
+                await watching(session, logging, name)
         await peak_memory("fused", session, 2000)
         await peak_memory("unfused", tokens, 500)
         await long_chain(session)

@@ -11,10 +11,10 @@ import anyio
 import typer
 from rich.console import Console
 
+from dataflow.logs import LogError, opened
 from dataflow.views import monitor as monitoring
 from dataflow.views import page
 from dataflow.views.demo import show_demo
-from dataflow.views.logs import LogError, opened
 from dataflow.views.survey import MALFORMED, Survey
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)

@@ -77,13 +77,16 @@ class Run:
         self._started_at = time.perf_counter()
         self._has_begun = False
         self._stop_reason: _Stop | None = None
-        self._analyzer = Analyzer(services.watch)
+        is_read = keep_events or services.log.is_kept
+        self._analyzer = Analyzer(services.watch, forecasts=is_read)
         self._buffer = EventBuffer(self._loop)
         sinks: list[Sink] = [services.log]
         if keep_events:
             sinks.append(self._buffer.add)
         self._emitter = Emitter(self.id, sinks, self._analyze)
-        self._sampler = RunSampler(self._emitter, services.watch.budget)
+        # With little grace, trends are judged before the clock has paid for enough samples.
+        detailed = is_read or services.watch.grace < 1
+        self._sampler = RunSampler(self._emitter, services.watch.budget, detailed=detailed)
         self._executor = Executor(
             lambda: self._prepare(target, args),
             self._finish,

@@ -67,6 +67,7 @@ class Log:
     """
 
     def __init__(self, target: Any) -> None:
+        self.is_kept = target is not None
         self._file = None
         self._logger = target
         self._has_failed = False

@@ -25,6 +25,8 @@ DENSE = 10
 NOTICED_AFTER = 0.1
 """An entry that sampling passed over is reported once it has lasted this many seconds."""
 
+_SHARE_OF_TIME = 0.01
+
 # Digests may read this much at once, and then at a rate that keeps them near 2% of the time.
 _FREE_DIGEST_BYTES = 1 << 20
 _DIGEST_BYTES_PER_SECOND = 20e6
@@ -33,8 +35,10 @@ _DIGEST_BYTES_PER_SECOND = 20e6
 class RunSampler:
     """One run's live loops, and its totals."""
 
-    def __init__(self, emitter: Emitter, budget: int | None) -> None:
+    def __init__(self, emitter: Emitter, budget: int | None, *, detailed: bool) -> None:
         self.emitter = emitter
+        self.detailed = detailed
+        """Someone reads the samples, so they are taken even past their share of the time."""
         self.budget = sys.maxsize if budget is None else min(budget, sys.maxsize)
         self.live: dict[LoopSampler, None] = {}
         self.counts: Counter[Node] = Counter()
@@ -118,6 +122,7 @@ class LoopSampler:
         self._sampled = -1
         self._requested: int | None = None
         self._digested_bytes = 0
+        self._spent = 0.0
 
     def announce(self) -> None:
         with self.run.emitter.lock:
@@ -167,6 +172,7 @@ class LoopSampler:
             variables=_variables(condition, report),
             **self._digest(state if going else None),
         )
+        self._spent += time.perf_counter() - self._sampled_at
         self.due = min(self._next_sample(iteration), self._requested or sys.maxsize)
         if iteration < self.run.budget:
             self.due = min(self.due, self.run.budget)
@@ -178,7 +184,8 @@ class LoopSampler:
             if age > NOTICED_AFTER:
                 self.announce()
         elif now - self._sampled_at > min(age / 16, events.HEARTBEAT / 2):
-            self.due = 0
+            if self._can_afford(now) or now - self._sampled_at > events.HEARTBEAT / 2:
+                self.due = 0
         return self._announced and now - self._heard_at > events.HEARTBEAT
 
     def beat(self, now: float, op: Node | None) -> None:
@@ -212,8 +219,11 @@ class LoopSampler:
                     firings=firings,
                 )
 
+    def _can_afford(self, now: float) -> bool:
+        return self.run.detailed or self._spent < _SHARE_OF_TIME * (now - self._started)
+
     def _next_sample(self, iteration: int) -> int:
-        if self._entry:
+        if self._entry or not self._can_afford(self._sampled_at):
             return max(1, 4 * iteration)
         return iteration + 1 if iteration < DENSE else iteration + iteration // 3
 

@@ -22,7 +22,8 @@ class Finding(NamedTuple):
 
 
 class Analyzer:
-    def __init__(self, watch: Watch) -> None:
+    def __init__(self, watch: Watch, *, forecasts: bool = True) -> None:
+        self._forecasts = forecasts
         self._watch = watch
         self._loops: dict[tuple[Any, Any], LoopRecord] = {}
         self._voiced: dict[LoopRecord, Verdict] = {}
@@ -87,7 +88,7 @@ class Analyzer:
             fields = {"iteration": loop.iteration, "cause": voiced.cause, "message": message}
             findings.append(Finding(events.LOOP_RECOVERED, "warning", fields))
         is_healthy = not verdict and event is loop.last_sample and event["continues"]
-        if is_healthy and (forecast := forecast_fields(loop)):
+        if self._forecasts and is_healthy and (forecast := forecast_fields(loop)):
             findings.append(Finding(events.LOOP_FORECAST, "debug", forecast))
         return findings
 

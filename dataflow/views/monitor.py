@@ -12,9 +12,9 @@ from rich.live import Live
 from rich.table import Column, Table
 from rich.text import Text
 
+from dataflow.logs import opened
 from dataflow.termination.ledger import LoopStatus
 from dataflow.views import cells
-from dataflow.views.logs import opened
 from dataflow.views.survey import Survey
 
 _POLL = 0.25

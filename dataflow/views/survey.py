@@ -9,9 +9,9 @@ from collections import deque
 from collections.abc import Callable, Sequence
 
 from dataflow.events import Event
+from dataflow.logs import LogError, LogFile, merged
 from dataflow.termination.ledger import Ledger, LoopStatus
 from dataflow.termination.overview import Overview
-from dataflow.views.logs import LogError, LogFile, merged
 
 KEPT = 100
 """So many of the latest troubled loops are kept for showing, and as many healthy ones."""

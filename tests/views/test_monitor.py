@@ -77,7 +77,7 @@ NOISE = (
     ("change", "skipped"),
     [
         (lambda data: b"\xef\xbb\xbf" + data.replace(b"\n", b"\r\n"), 0),
-        (lambda data: data.rstrip(), 0),
+        (lambda data: data.replace(b"\n", b"\r").rstrip(), 0),
         (gzip.compress, 0),
         (lambda data: re.sub(rb"(?m)^\{", b"Dec 25 host app[7]: {", data), 0),
         (lambda data: NOISE + data.replace(b"\n", b"\n\nINFO hello\n", 1), 5),
@@ -85,7 +85,7 @@ NOISE = (
         (lambda data: data[:70] + data, 0),
         (lambda data: data.replace(b'"iteration": 3,', b'"iteration": "three",', 1), 1),
     ],
-    ids=["bom-crlf", "no-newline", "gzip", "prefix", "mixed", "cut", "glued", "altered"],
+    ids=["bom-crlf", "cr", "gzip", "prefix", "mixed", "cut", "glued", "altered"],
 )
 def test_logs_as_they_really_are(log, change, skipped):
     log.write_bytes(change(log.read_bytes()))

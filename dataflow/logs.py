@@ -3,17 +3,18 @@
 import contextlib
 import gzip
 import heapq
+import io
 import json
 import os
 import sys
 import zlib
 from collections.abc import Iterator, Sequence
-from typing import IO, Any
+from typing import Any
 
 from dataflow import events
 from dataflow.events import Event
 
-MAX_LINE_BYTES = 1 << 20
+MAX_LINE = 1 << 20
 
 _NUMBER = (int, float)
 _PLACE: dict[str, Any] = {"frame": str, "instance": int}
@@ -49,7 +50,7 @@ class LogFile:
         self.skipped = 0
         self.damage: str | None = None
         self._path = path
-        self._partial = b""
+        self._partial = ""
         self._open()
 
     def _open(self) -> None:
@@ -58,11 +59,11 @@ class LogFile:
             self._raw, is_gzip = raw, raw.peek(2).startswith(b"\x1f\x8b")
         except OSError as error:
             raise LogError(f"Cannot read {self.name}: {error.strerror}. Check the path.") from error
-        self._file: IO[bytes] | gzip.GzipFile = (
-            gzip.GzipFile(fileobj=self._raw) if is_gzip else self._raw
-        )
+        binary = gzip.GzipFile(fileobj=raw) if is_gzip else raw
+        self._file = io.TextIOWrapper(binary, encoding="utf-8-sig", errors="replace")
 
     def close(self) -> None:
+        self._file.detach()
         if not self.is_stream:
             self._raw.close()
 
@@ -90,23 +91,22 @@ class LogFile:
 
     def _read_to_end(self, keep_partial: bool) -> Iterator[Event]:
         try:
-            while line := self._file.readline(MAX_LINE_BYTES):
-                if not line.endswith(b"\n"):
-                    self._partial = (self._partial + line)[:MAX_LINE_BYTES]
+            while line := self._file.readline(MAX_LINE):
+                if not line.endswith("\n"):
+                    self._partial = (self._partial + line)[:MAX_LINE]
                     continue
                 if self._partial:
-                    line, self._partial = self._partial + line, b""
+                    line, self._partial = self._partial + line, ""
                 if event := self._parse(line):
                     yield event
         except (OSError, EOFError, zlib.error) as error:
             self.damage = f"{self.name} is cut or damaged ({error}). What came before was read."
         if self._partial and not keep_partial:
-            line, self._partial = self._partial, b""
+            line, self._partial = self._partial, ""
             if event := self._parse(line):
                 yield event
 
-    def _parse(self, line: bytes) -> Event | None:
-        text = line.decode("utf-8", "replace")
+    def _parse(self, text: str) -> Event | None:
         if '"run_id"' in text:
             # A collector may have put a prefix before the object, or a crash half a line.
             event = self._event_at(text, text.find("{")) or self._event_at(
