@@ -17,6 +17,7 @@ lint: .venv/.dev
 
 bench: .venv/.runtime
 	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/optimizer.py
 	$(BIN)/python benchmarks/monitor.py
 	$(BIN)/python benchmarks/analyzer.py $(wildcard ../shared/loops/corpus.py)
 

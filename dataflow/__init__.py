@@ -3,9 +3,11 @@
 from dataflow import primitives
 from dataflow.blocking import run
 from dataflow.errors import GraphError, RunawayLoopError, TraceError
+from dataflow.frames.analysis import analyze_frames
 from dataflow.frames.parallel import find_parallelizable_frames
 from dataflow.graph.nodes import Graph
 from dataflow.handle import Run
+from dataflow.passes.optimizer import PASSES, optimize
 from dataflow.scheduler.listeners import ControlFlowCounter, Listener
 from dataflow.session import Session
 from dataflow.termination.report import Report
@@ -14,22 +16,27 @@ from dataflow.tracing.branches import cond
 from dataflow.tracing.decorators import op
 from dataflow.tracing.loops import map, scan, while_loop
 from dataflow.tracing.trace import trace
+from dataflow.views.recorder import Recorder
 
 __all__ = [
+    "PASSES",
     "ControlFlowCounter",
     "Graph",
     "GraphError",
     "Listener",
+    "Recorder",
     "Report",
     "Run",
     "RunawayLoopError",
     "Session",
     "TraceError",
     "Watch",
+    "analyze_frames",
     "cond",
     "find_parallelizable_frames",
     "map",
     "op",
+    "optimize",
     "primitives",
     "run",
     "scan",

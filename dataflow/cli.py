@@ -5,16 +5,21 @@ import os
 import signal
 from collections.abc import Iterator
 from pathlib import Path
+from traceback import format_exception_only
 from typing import Annotated
 
 import anyio
 import typer
 from rich.console import Console
 
+from dataflow.blocking import run
+from dataflow.errors import RunawayLoopError
 from dataflow.logs import LogError, opened
+from dataflow.targets import TargetError, load_argument, load_target
+from dataflow.views import inspection, page
 from dataflow.views import monitor as monitoring
-from dataflow.views import page
 from dataflow.views.demo import show_demo
+from dataflow.views.recorder import Recorder
 from dataflow.views.survey import MALFORMED, Survey
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -70,6 +75,45 @@ def report(
         except OSError as error:
             raise LogError(f"Cannot write {output}: {error.strerror}. Check -o.") from error
     typer.echo("\n".join([*survey.notes(), f"Wrote {output}."]))
+
+
+@app.command(context_settings={"ignore_unknown_options": True})  # So that -1 is an argument.
+def inspect(
+    target: Annotated[str, typer.Argument(help="module:function, or file.py:function.")],
+    args: Annotated[list[str] | None, typer.Argument(help="JSON values or .npy files.")] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="A picture: .html, .svg, .mmd or .dot.")
+    ] = None,
+    log: Annotated[str | None, typer.Option(help="Weigh frames by this log's times.")] = None,
+    trace: Annotated[Path | None, typer.Option(help="Run it, and save a Chrome trace.")] = None,
+    steps: Annotated[bool, typer.Option("--steps", help="Run it, and print each op.")] = False,
+    frame: Annotated[str | None, typer.Option(help="Print only this frame's steps.")] = None,
+) -> None:
+    """Show a function's frames, what can run at once, and what the optimizer does."""
+    recorder = Recorder()
+    try:
+        values = [load_argument(text) for text in args or ()]
+        graph = inspection.graph_of(load_target(target), values)
+        notes = inspection.describe(graph, log)
+        _say(notes)
+        if output:
+            inspection.write_picture(graph, output, notes)
+        if trace or steps or frame:
+            try:
+                run(graph, *values, listeners=[recorder])
+            finally:  # The steps up to an error or a Ctrl-C are the ones that matter most.
+                if trace:
+                    recorder.save_chrome_trace(trace)
+                if steps or frame:
+                    _say(recorder.steps(frame))
+    except Exception as error:
+        is_ours = isinstance(error, TargetError | LogError)
+        typer.echo(error if is_ours else "".join(format_exception_only(error)).strip(), err=True)
+        raise typer.Exit(1 if isinstance(error, RunawayLoopError) else 2) from error
+
+
+def _say(text: str) -> None:
+    typer.echo(monitoring.plain(text).plain)
 
 
 @contextlib.contextmanager

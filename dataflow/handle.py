@@ -20,7 +20,7 @@ from dataflow.scheduler.buffer import EventBuffer
 from dataflow.scheduler.emission import Emitter, Log, Sink
 from dataflow.scheduler.executor import Executor
 from dataflow.scheduler.listeners import Listeners, RunInfo
-from dataflow.scheduler.plan import Plan, plan_for
+from dataflow.scheduler.plan import Plan, prepare
 from dataflow.scheduler.pool import Pool
 from dataflow.scheduler.sampling import RunSampler
 from dataflow.termination.analyzer import Analyzer
@@ -38,6 +38,7 @@ class Services:
 
     pool: Pool
     fuse: bool
+    optimize: bool
     watch: Watch
     log: Log
     listeners: Listeners
@@ -152,8 +153,7 @@ class Run:
     def _prepare(self, target: Target, args: Sequence[Any]) -> tuple[Plan, list[Any]]:
         self._begin()
         graph = target if isinstance(target, Graph) else trace(target, *args)
-        plan = plan_for(graph, fuse=self._services.fuse)
-        return plan, plan.signature.bind(args)
+        return prepare(graph, args, fuse=self._services.fuse, optimize=self._services.optimize)
 
     def _analyze(self, event: Event) -> int | None:
         if self._stop_reason:

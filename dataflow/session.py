@@ -20,8 +20,9 @@ class Session:
     """An async context manager that runs functions and graphs. Leaving it cancels its runs.
 
     `threads` is the number of kernels that may run at once: by default the number of cores, and
-    at least two. `fuse=False` makes every op a task of its own. `log` is the path of a JSON Lines
-    file to append to, or a structlog logger; without one, only warnings are shown.
+    at least two. `fuse=False` makes every op a task of its own, and `optimize=False` runs graphs
+    as they were traced. `log` is the path of a JSON Lines file to append to, or a structlog
+    logger; without one, only warnings are shown.
     """
 
     def __init__(
@@ -29,6 +30,7 @@ class Session:
         *,
         threads: int | None = None,
         fuse: bool = True,
+        optimize: bool = True,
         watch: Watch = Watch(),  # noqa: B008 (it is frozen)
         log: Any = None,
         listeners: Iterable[Listener] = (),
@@ -42,6 +44,7 @@ class Session:
         self._threads = threads or max(2, _usable_cores())
         self._listeners = Listeners(listeners)
         self._fuse = fuse and not self._listeners.want_ops
+        self._optimize = optimize
         self._watch = watch
         self._log_target = log
         self._services: Services | None = None
@@ -52,7 +55,9 @@ class Session:
             raise RuntimeError("This session is already open. Share it, or create another.")
         log = Log(self._log_target)
         pool = Pool(self._threads)
-        self._services = Services(pool, self._fuse, self._watch, log, self._listeners)
+        self._services = Services(
+            pool, self._fuse, self._optimize, self._watch, log, self._listeners
+        )
         return self
 
     async def __aexit__(self, *exception: object) -> None:

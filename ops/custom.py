@@ -16,7 +16,7 @@ from dataflow.ops.loans import Loan
 from dataflow.ops.stopping import check_stop
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class CustomOp:
     """A user's function and the options of its `@op`."""
 

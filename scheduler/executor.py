@@ -21,7 +21,7 @@ from dataflow.scheduler import blas
 from dataflow.scheduler.awaiting import AsyncOps, Outcome
 from dataflow.scheduler.chains import compile_chain
 from dataflow.scheduler.frame_state import Firing, FrameState, Iteration
-from dataflow.scheduler.listeners import Listeners, OpInfo
+from dataflow.scheduler.listeners import Listeners, OpInfo, describe_firing
 from dataflow.scheduler.notes import annotate, op_in_generated_loop, record_progress, stall_error
 from dataflow.scheduler.pacing import Pacer
 from dataflow.scheduler.plan import Plan
@@ -57,6 +57,7 @@ class Executor:
         self._pool = pool
         self._sampler = sampler
         self._op_listeners = listeners if listeners.want_ops else None
+        self._reported: dict[Firing, OpInfo] = {}
         self._turns = Turns(pool, self._work, self._finish)
         self._stop = self._turns.stop
         self._async = AsyncOps(self._turns.context, self._stop, self._async_done)
@@ -246,12 +247,12 @@ class Executor:
         self._propagator.complete(firing, value)
 
     def _notify(self, hook: str, firing: Firing, *result: Any) -> None:
-        node, iteration = firing.step.node, firing.iteration
-        if self._op_listeners and firing.step.role != "LoopCond":
-            place = str(node.source), iteration.frame.plan.name or None, iteration.number
-            run_id = self._sampler.emitter.run_id
-            op = OpInfo(run_id, node.name, node.op.kind, *place, tuple(firing.inputs))
-            self._op_listeners.call(hook, op, *result)
+        if self._op_listeners is None or firing.step.role == "LoopCond":
+            return
+        if hook == "before_op":
+            self._reported[firing] = describe_firing(self._sampler.emitter.run_id, firing)
+        op = self._reported[firing] if hook == "before_op" else self._reported.pop(firing)
+        self._op_listeners.call(hook, op, *result)
 
     # The event loop and the clock.
 
@@ -283,6 +284,7 @@ class Executor:
         self._pacer.release_cores()
         self._ready.clear()
         self._loops.clear()
+        self._reported.clear()
         self._outcomes.clear()
         result, error = None, self._turns.error
         if error is None:

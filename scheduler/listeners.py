@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from dataflow.scheduler.emission import logger
+from dataflow.scheduler.frame_state import Firing
 
 
 @dataclass
@@ -22,9 +23,9 @@ class RunInfo:
     """The live firings of each control op, by (kind, name)."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class OpInfo:
-    """One firing of an op. Listeners must not change its inputs."""
+    """One firing of an op, the same object before and after. Its inputs must not be changed."""
 
     run_id: str
     name: str
@@ -33,6 +34,14 @@ class OpInfo:
     frame: str | None
     iteration: int
     inputs: tuple[Any, ...]
+    is_async: bool
+
+
+def describe_firing(run_id: str, firing: Firing) -> OpInfo:
+    node, iteration = firing.step.node, firing.iteration
+    place = str(node.source), iteration.frame.plan.name or None, iteration.number
+    is_async = firing.step.role == "Await"
+    return OpInfo(run_id, node.name, node.op.kind, *place, tuple(firing.inputs), is_async)
 
 
 class Listener:

@@ -25,6 +25,8 @@ def annotate(error: BaseException, node: Node, iteration: Iteration) -> str:
         node = frame.f_globals.get(NODE_AT_LINE, {}).get(line, node)
         if plan := frame.f_globals.get(FRAME_PLAN):
             places.insert(0, (plan.name, frame.f_locals["i"]))
+    for name in node.moved_from:  # It was hoisted, and stands for that loop's first iteration.
+        places.insert(0, (f"{places[0][0]}/{name}" if places else name, 0))
     code = linecache.getline(*node.source).strip()
     # Not `add_note`, which a frozen dataclass refuses.
     vars(error).setdefault("__notes__", []).append(

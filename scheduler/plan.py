@@ -2,13 +2,18 @@
 
 import weakref
 from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
 
+from dataflow.errors import GraphError
 from dataflow.frames.conditions import Condition, find_condition
 from dataflow.frames.structure import Frame, Structure, is_loop_merge
 from dataflow.graph.nodes import Graph, Node, Value, While
+from dataflow.graph.signature import plain_kind
 from dataflow.ops.base import Call, Constant, Op
 from dataflow.ops.control import Enter, Exit, LoopCond, NextIteration, Primitive
 from dataflow.ops.stopping import check_stop
+from dataflow.passes import optimizer
 from dataflow.passes.lowering import Lowered, lower
 from dataflow.scheduler.chains import find_chains, outside_inputs
 from dataflow.scheduler.steps import CONTROL, MISSING, FramePlan, Fusion, Step
@@ -25,14 +30,30 @@ class Result(Op):
     """Gathers the graph's results."""
 
 
-_plans: "weakref.WeakKeyDictionary[Graph, dict[bool, Plan]]" = weakref.WeakKeyDictionary()
+_plans: "weakref.WeakKeyDictionary[Graph, dict[tuple[bool, bool], Plan]]" = (
+    weakref.WeakKeyDictionary()
+)
 
 
-def plan_for(graph: Graph, *, fuse: bool) -> "Plan":
+def prepare(
+    graph: Graph, args: Sequence[Any], *, fuse: bool, optimize: bool
+) -> "tuple[Plan, list[Any]]":
+    """The plan for a call of a graph, and its parameters' values. A graph keeps its plans."""
+    if graph.signature is None:
+        raise GraphError("This graph is the body of a loop or a branch. Run the whole graph.")
+    values = graph.signature.bind(args)
+    plan = _plan_for(graph, fuse, optimize)
+    if any(plain_kind(values[index]) != kind for index, kind in plan.assumed.items()):
+        plan = _plan_for(graph.general or graph, fuse, optimize=False)
+    return plan, values
+
+
+def _plan_for(graph: Graph, fuse: bool, optimize: bool) -> "Plan":
     plans = _plans.setdefault(graph, {})
-    if fuse not in plans:
-        plans[fuse] = Plan(graph, fuse=fuse)
-    return plans[fuse]
+    if (fuse, optimize) not in plans:
+        is_due = optimize and graph.report is None
+        plans[fuse, optimize] = Plan(optimizer.optimize(graph) if is_due else graph, fuse=fuse)
+    return plans[fuse, optimize]
 
 
 class Plan:
@@ -41,6 +62,7 @@ class Plan:
     def __init__(self, graph: Graph, *, fuse: bool) -> None:
         lowered = lower(graph)
         structure = Structure(lowered.graph)
+        structure.check()
         frames = {frame: FramePlan(frame, find_condition(frame)) for frame in structure.root.walk()}
         probes = {
             plan.condition.node: _probe(plan.condition)
@@ -48,7 +70,7 @@ class Plan:
             if plan.condition
         }
         assert graph.signature is not None
-        self.signature = graph.signature
+        self.signature, self.assumed = graph.signature, graph.assumed
         result = Node(Result(), tuple(lowered.graph.results), "the result", self.signature.source)
         nodes = [*structure.order, *probes.values(), result]
         chains = find_chains(nodes) if fuse else []

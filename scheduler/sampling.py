@@ -183,8 +183,9 @@ class LoopSampler:
         if not self._announced:
             if age > NOTICED_AFTER:
                 self.announce()
-        elif now - self._sampled_at > min(age / 16, events.HEARTBEAT / 2):
-            if self._can_afford(now) or now - self._sampled_at > events.HEARTBEAT / 2:
+        else:
+            wait = age / 16 if self._can_afford(now) else events.HEARTBEAT
+            if now - self._sampled_at > min(wait, events.HEARTBEAT / 2):
                 self.due = 0
         return self._announced and now - self._heard_at > events.HEARTBEAT
 

@@ -58,8 +58,8 @@ def check(fn, *args):
     """A graph gives the direct call's result, fused or not, twice, and spares its arguments."""
     expected, before = fn(*copied(args)), copied(args)
     graph = df.trace(fn, *args)
-    for fuse in (True, False, True):
-        assert_identical(df.run(graph, *args, fuse=fuse, timeout=PATIENCE), expected)
+    for options in ({}, {"fuse": False}, {"optimize": False}, {}):
+        assert_identical(df.run(graph, *args, timeout=PATIENCE, **options), expected)
     assert_identical(args, before)
     return expected
 

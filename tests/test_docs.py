@@ -17,6 +17,8 @@ def test_the_code_of_a_page_runs(page, tmp_path):
     (tmp_path / "page.py").write_text("\n".join(blocks(page, "python")))
     run = subprocess.run([sys.executable, "page.py"], cwd=tmp_path, capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
+    for picture in tmp_path.glob("*.svg"):
+        assert picture.read_text() == (page.parent / picture.name).read_text()
     if page.name == "README.md":
         assert blocks(page, "text")[0] in run.stdout
 

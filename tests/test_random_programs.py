@@ -37,7 +37,23 @@ def jitter(rng, x):
     return x + rng.random()
 
 
-UNARY = [np.sin, np.tanh, operator.neg, np.cumsum, same, shift, lambda x: x[::-1], lambda x: x]
+SHAPES = [
+    lambda x: np.squeeze(np.expand_dims(x, 0), 0),
+    lambda x: x.reshape(3, 1).T.T.reshape(1, 3).reshape(3),
+    lambda x: np.concatenate([np.concatenate([x[:1], x[2:]]), x[1:2]]),
+    lambda x: np.sin(x) * np.sin(x) - np.sum(x * -0.0) / 7 + np.linalg.norm(np.cos(x)),
+]
+UNARY = [
+    *SHAPES,
+    np.sin,
+    np.tanh,
+    operator.neg,
+    np.cumsum,
+    same,
+    shift,
+    lambda x: x[::-1],
+    lambda x: x,
+]
 BINARY = [operator.add, operator.sub, np.maximum, lambda a, b: np.tanh(a * b + 0.5 * (a - b))]
 SLOTS = 3
 
@@ -46,7 +62,9 @@ simple = st.one_of(
     st.tuples(st.just("unary"), slot, slot, st.integers(0, len(UNARY) - 1)),
     st.tuples(st.just("binary"), slot, slot, slot, st.integers(0, len(BINARY) - 1)),
     st.tuples(
-        st.sampled_from(["add_into", "set_item", "outer", "fresh", "note", "draw"]), slot, slot
+        st.sampled_from(["add_into", "set_item", "outer", "fresh", "note", "draw", "invariant"]),
+        slot,
+        slot,
     ),
 )
 
@@ -56,7 +74,7 @@ def compound(block):
         st.tuples(st.sampled_from(["while", "capped", "scan", "map"]), st.integers(0, 3), block),
         st.tuples(st.just("while"), st.just(12), block),
         st.tuples(st.just("loop_in_test"), slot, block),
-        st.tuples(st.just("cond"), slot, block, block),
+        st.tuples(st.sampled_from(["cond", "constant_cond"]), slot, block, block),
     )
 
 
@@ -91,6 +109,13 @@ class Interpreter:
 
     def do_outer(self, v, outer, target, a):
         v[target] = outer[a]
+
+    def do_invariant(self, v, outer, target, a):
+        v[target] = v[target] + np.cumsum(np.cos(outer[a])) / 4
+
+    def do_constant_cond(self, v, outer, a, if_true, if_false):
+        pred = np.ones(2, like=v[a]).sum() > 1.5 * a
+        return df.cond(pred, lambda: self.block(if_true, v, v), lambda: self.block(if_false, v, v))
 
     def do_fresh(self, v, outer, target, a):
         v[target] = np.full(3, float(a), like=v[a])
@@ -143,15 +168,21 @@ class Interpreter:
         )
 
 
-def outcome(program, runner):
+def outcome(program, kept, runner):
     journal, rng = [], np.random.default_rng(1)
     args = np.array([0.1, 0.7, -0.4]), np.array([1.5, -0.2, 0.9])
 
     def function(a, b):
         values = a, b, np.ones(3, like=a)
-        return Interpreter(journal, rng).block(program, values, values)
+        return Interpreter(journal, rng).block(program, values, values)[:kept]
 
-    return runner(function, *args), journal, rng.random()
+    results = runner(function, *args)
+    return (results, journal, rng.random()), overlaps([*results, *args])
+
+
+def overlaps(arrays):
+    pairs = itertools.combinations(enumerate(arrays), 2)
+    return {(i, j) for (i, a), (j, b) in pairs if np.shares_memory(a, b)}
 
 
 def shuffled(seed):
@@ -164,17 +195,21 @@ def shuffled(seed):
 
 
 @settings(max_examples=60, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
-@given(blocks(3), st.integers(0, 1000))
-def test_every_way_of_running_equals_the_direct_call(program, seed):
-    expected = outcome(program, lambda function, *args: function(*args))
+@given(blocks(3), st.integers(1, SLOTS), st.integers(0, 1000))
+def test_every_way_of_running_equals_the_direct_call(program, kept, seed):
+    expected, shared = outcome(program, kept, lambda function, *args: function(*args))
     counts = []
 
     def compare(**options):
         counter = df.ControlFlowCounter()
         options.update(listeners=[counter], timeout=PATIENCE)
-        assert_identical(outcome(program, lambda *call: df.run(*call, **options)), expected)
+        actual, sharing = outcome(program, kept, lambda *call: df.run(*call, **options))
+        assert_identical(actual, expected)
+        assert sharing <= shared
         counts.append(counter.by_name)
 
+    compare(fuse=False, optimize=False)
+    counts.clear()
     compare(fuse=True, threads=1)
     compare(fuse=True, threads=4)
     compare(fuse=False, threads=4)

@@ -4,7 +4,7 @@ import linecache
 from typing import Any
 
 from dataflow.frames.conditions import Condition
-from dataflow.frames.structure import Frame, is_back_edge
+from dataflow.frames.structure import Frame, is_back_edge, is_loop_merge
 from dataflow.graph.nodes import Node
 from dataflow.graph.traversal import reachable
 from dataflow.ops import glue
@@ -94,7 +94,7 @@ def _describe_comparison(node: Node, condition: Condition) -> dict[str, Any]:
 
 def _argument_text(argument: Any, call: Node, depth: int) -> str:
     if type(argument) is Slot:
-        return _text(call.inputs[argument.index].node, depth)
+        return value_text(call.inputs[argument.index].node, depth)
     if type(argument) is Verbatim or not is_number(argument):
         return "..."
     return f"{argument:g}" if isinstance(argument, float) else _whole_text(argument)
@@ -104,13 +104,13 @@ def _whole_text(number: Any) -> str:
     return "..." if type(number) is int and number.bit_length() > 200 else str(number)
 
 
-def _text(node: Node, depth: int) -> str:
+def value_text(node: Node, depth: int) -> str:
     """A short expression for a value, such as `norm(b - ...)`."""
     op = node.op
     if isinstance(op, Merge):
-        return op.variable or "iteration"
+        return op.variable or ("iteration" if is_loop_merge(node) else node.name.split("/")[-2])
     if isinstance(op, Enter | Switch):
-        return _text(node.inputs[0].node, min(depth, 1)) if depth else "..."
+        return value_text(node.inputs[0].node, min(depth, 1))
     if isinstance(op, Constant):
         return _argument_text(op.value, node, 0)
     if not isinstance(op, Call):
@@ -119,6 +119,8 @@ def _text(node: Node, depth: int) -> str:
         return "len(xs)"
     if not depth:
         return "..."
+    if op.kernel is glue.IDENTITY and node.inputs:
+        return value_text(node.inputs[0].node, depth - 1)
     args = [_argument_text(argument, node, depth - 1) for argument in op.args[:3]]
     if op.kernel.operator:
         return op.kernel.operator.format(*(f"({a})" if " " in a else a for a in args))
@@ -152,7 +154,7 @@ def _references(frame: Frame, condition: Condition) -> list[dict[str, Any]]:
             continue
         references.append(
             {
-                "value": "its result" if isinstance(source.op, Exit) else _text(source, 1),
+                "value": "its result" if isinstance(source.op, Exit) else value_text(source, 1),
                 "frame": _frame_left(source) or frame.parent.name or None,
                 "variable": variable_name(carried[enter]) if enter in carried else None,
             }

@@ -2,15 +2,15 @@
 
 from collections import defaultdict
 
+from dataflow.frames.regions import Region, Regions
 from dataflow.frames.structure import Frame, Structure, is_back_edge, token_inputs
 from dataflow.graph.nodes import Graph, Node, Value
 from dataflow.graph.traversal import topological_sort
 from dataflow.ops.base import Token
-from dataflow.ops.control import Exit, LoopCond, Merge, Switch
-from dataflow.passes.lowering import lower
+from dataflow.ops.control import Exit
 
 Decisions = frozenset[tuple[Value, int]]
-"""The (predicate, side) pairs that must hold for a value to be live."""
+"""The (predicate, side) pairs that must hold for a frame to run."""
 
 
 def find_parallelizable_frames(graph: Graph) -> list[set[str]]:
@@ -20,14 +20,13 @@ def find_parallelizable_frames(graph: Graph) -> list[set[str]]:
     that wait only for the first wave, and so on. Groups are not barriers: a frame starts as
     soon as its own inputs are ready.
     """
-    if not isinstance(graph, Graph):
-        raise TypeError(f"Expected a graph from df.trace(fn, *args), not {type(graph).__name__}.")
-    structure = Structure(lower(graph).graph)
-    decisions = _decisions(structure)
+    regions = Regions(graph)
+    structure = regions.structure
+    structure.check()
     groups = []
     for parent in structure.root.walk():
         for wave in _waves(parent, structure):
-            needs = {f.name: frozenset().union(*(decisions[n] for n in f.enters)) for f in wave}
+            needs = {frame.name: _decisions(regions.of_loop[frame]) for frame in wave}
             groups += [group for group in _compatible_groups(needs) if len(group) > 1]
     return groups
 
@@ -56,20 +55,8 @@ def _waves(parent: Frame, structure: Structure) -> list[list[Frame]]:
     return [waves[index] for index in sorted(waves)]
 
 
-def _decisions(structure: Structure) -> dict[Node, Decisions]:
-    needed: dict[Node, Decisions] = defaultdict(frozenset)
-
-    def of_value(value: Value) -> Decisions:
-        node = value.node
-        if isinstance(node.op, Switch) and not isinstance(node.inputs[1].node.op, LoopCond):
-            return needed[node] | {(node.inputs[1], value.port)}
-        return needed[node]
-
-    for node in structure.order:
-        if sets := [of_value(v) for v in token_inputs(node) if not is_back_edge(v.node)]:
-            combine = frozenset.intersection if isinstance(node.op, Merge) else frozenset.union
-            needed[node] = combine(*sets)
-    return needed
+def _decisions(region: Region) -> Decisions:
+    return frozenset(outer.decision for outer in region.path if outer.decision)
 
 
 def _compatible_groups(needs: dict[str, Decisions]) -> list[set[str]]:

@@ -1,4 +1,4 @@
-"""Finds the frame of every node in a graph of primitives, and refuses malformed wiring."""
+"""Finds the frame of every node in a graph of primitives, and what is wrong with its wiring."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -61,6 +61,7 @@ def token_inputs(node: Node) -> list[Value]:
 class Structure:
     def __init__(self, graph: Graph) -> None:
         self.root = Frame()
+        self.problems: list[str] = []
         self.order = topological_sort(graph.parameters + graph.body, skip=is_back_edge)
         self.fires_in: dict[Node, Frame] = {}
         self.sends_to: dict[Node, Frame] = {}
@@ -71,20 +72,25 @@ class Structure:
             self._check_loop(frame)
         for value in graph.results:
             if (frame := self.sends_to.get(value.node, self.root)) is not self.root:
-                raise GraphError(
+                self.problems.append(
                     f"The result {value.node} is inside {frame}. Pass it through exit()."
                 )
 
+    def check(self) -> None:
+        if self.problems:
+            raise GraphError(self.problems[0])
+
     def _place(self, node: Node) -> None:
         inputs = [value.node for value in token_inputs(node) if not is_back_edge(value.node)]
-        frame = self.sends_to[inputs[0]] if inputs else self.root
+        frame = first = self.sends_to[inputs[0]] if inputs else self.root
         for other in inputs[1:]:
-            if self.sends_to[other] is not frame:
-                raise GraphError(
-                    f"{node} would wait for ever: its input {inputs[0].name} is in {frame}, and "
-                    f"its input {other.name} is in {self.sends_to[other]}. Values cross frames "
-                    "only through enter() and exit()."
+            if self.sends_to[other] is not first:
+                self.problems.append(
+                    f"{node} would wait for ever: its input {inputs[0].name} is in {first}, "
+                    f"and its input {other.name} is in {self.sends_to[other]}. Values cross "
+                    "frames only through enter() and exit()."
                 )
+                frame = max(frame, self.sends_to[other], key=lambda frame: frame.depth)
         self.fires_in[node] = self.sends_to[node] = frame
         frame.nodes.append(node)
         op = node.op
@@ -93,7 +99,7 @@ class Structure:
             self.sends_to[node].enters.append(node)
         elif isinstance(op, Exit | LoopCond | NextIteration) and frame.parent is None:
             waits_for = inputs[0].name if inputs else "a constant"
-            raise GraphError(
+            self.problems.append(
                 f"{node} is in no loop: its input {waits_for} has not passed through enter()."
             )
         elif isinstance(op, Exit) and frame.parent is not None:
@@ -104,7 +110,9 @@ class Structure:
         if key not in parent.children:
             name = f"{parent.name}/{loop.name}".lstrip("/")
             if loop.kind == "wired" and any(f.name == name for f in parent.children.values()):
-                raise GraphError(f"{loop.source}: two loops are named {name}. Rename one of them.")
+                self.problems.append(
+                    f"{loop.source}: two loops are named {name}. Rename one of them."
+                )
             parent.children[key] = Frame(name, loop, parent)
         return parent.children[key]
 
@@ -117,7 +125,7 @@ class Structure:
         for merge in frame.nodes_of(Merge):
             source = merge.inputs[0].node
             if len(merge.inputs) == 1 and isinstance(source.op, Enter):
-                raise GraphError(
+                self.problems.append(
                     f"{merge} would wait for ever in the second iteration of {frame}: it has the "
                     f"input {source.name} and none from a NextIteration. Add next_iteration(), or "
                     "enter the value with invariant=True and leave out the merge."
@@ -125,7 +133,7 @@ class Structure:
         conditions = frame.nodes_of(LoopCond)
         if len(conditions) != 1 and (variables or conditions):
             found = ", ".join(map(str, conditions)) or "none"
-            raise GraphError(
+            self.problems.append(
                 f"A loop needs exactly one loop_cond(), and {frame}, entered at "
                 f"{frame.enters[0].source}, has: {found}."
             )
@@ -133,12 +141,12 @@ class Structure:
     def _check_variable(self, merge: Node, frame: Frame) -> None:
         first, *rest = sorted((value.node for value in merge.inputs), key=is_back_edge)
         if len(rest) != 1 or not isinstance(first.op, Enter) or first.op.invariant:
-            raise GraphError(
+            self.problems.append(
                 f"{merge} carries a loop variable, so it takes one Enter that is not invariant and "
                 f"one NextIteration. Its inputs are {', '.join(n.name for n in (first, *rest))}."
             )
-        if self.fires_in[rest[0]] is not frame:
-            raise GraphError(
+        elif self.fires_in[rest[0]] is not frame:
+            self.problems.append(
                 f"{merge} in {frame} would wait for ever: its input {rest[0].name} is in "
                 f"{self.fires_in[rest[0]]}. Values cross frames only through enter() and exit()."
             )

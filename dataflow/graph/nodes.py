@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from dataflow.graph.signature import Signature
+from dataflow.graph.signature import Kind, Signature
 from dataflow.ops.base import Op, Source
 from dataflow.ops.control import Loop
 
@@ -28,6 +28,8 @@ class Node:
     """The resources (written arrays, generators, the outside world) that it depends on."""
     writes: frozenset[int] = frozenset()
     """The resources that it may change."""
+    moved_from: tuple[str, ...] = ()
+    """The loops that it was hoisted out of, outermost first."""
 
     @property
     def outputs(self) -> list[Value]:
@@ -54,6 +56,12 @@ class Graph:
     results: list[Value]
     signature: Signature | None = None
     """How a whole graph is called. A nested body has none."""
+    assumed: dict[int, Kind] = field(default_factory=dict)
+    """What optimizing took these parameters to be."""
+    general: "Graph | None" = None
+    """The graph to run in its place for other arguments."""
+    report: Any = None
+    """What optimizing did, if it made this graph."""
 
     @property
     def nodes(self) -> list[Node]:
@@ -71,6 +79,12 @@ class Graph:
     def __repr__(self) -> str:
         name = f" {self.signature.name}" if self.signature else ""
         return f"<Graph{name} of {len(self.nodes)} nodes>"
+
+    def _repr_html_(self) -> str:
+        """How a notebook draws it. This is the one import that points up."""
+        from dataflow.views.drawing import to_svg
+
+        return to_svg(self)
 
 
 @dataclass(eq=False)

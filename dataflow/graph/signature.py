@@ -2,17 +2,32 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from dataflow.errors import GraphError
 from dataflow.ops import nests
 from dataflow.ops.base import Slot, Source, fill
-from dataflow.ops.values import is_data, is_dense, is_generator, is_mutable, owner
+from dataflow.ops.values import is_data, is_dense, is_generator, is_mutable, is_number, owner
 
 
-def kind_of(value: Any) -> str:
+class Kind(NamedTuple):
+    """What the optimizer may rely on about a plain array or a number."""
+
+    type: type
+    dtype: Any = None
+    ndim: int = 0
+    is_c_contiguous: bool = True
+
+
+def plain_kind(value: Any) -> Kind | None:
+    if type(value) is np.ndarray and value.dtype.kind in "biufc" and value.dtype.isnative:
+        return Kind(np.ndarray, value.dtype, value.ndim, value.flags.c_contiguous)
+    return Kind(type(value)) if is_number(value) else None
+
+
+def mutability(value: Any) -> str:
     """The distinction between values that the order of writes relies on."""
     if is_generator(value):
         return "a random generator"
@@ -27,7 +42,7 @@ FACTS: dict[str, Any] = {
     "dtype": lambda value: getattr(value, "dtype", None),
     "length": lambda value: next(iter(np.shape(value)), None),
     "type": type,
-    "kind": kind_of,
+    "kind": mutability,
 }
 
 
@@ -42,6 +57,8 @@ class Signature:
     """The function's result, with slots in place of the graph's results."""
     facts: dict[tuple[int, str], Any] = field(default_factory=dict)
     """(parameter, key of `FACTS`) -> what tracing read."""
+    kinds: list[Kind | None] = field(default_factory=list)
+    """The kinds of the traced call's parameters."""
     memory_groups: dict[int, int] = field(default_factory=dict)
     """In a graph that writes: array parameter -> a label shared by those that may overlap."""
     written_groups: set[int] = field(default_factory=set)

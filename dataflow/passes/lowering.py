@@ -65,6 +65,7 @@ class _Lowering:
             else:
                 copy = self._add(node.op, inputs, node, node.name, region, after)
                 copy.reads, copy.writes, outputs = node.reads, node.writes, copy.outputs
+                copy.moved_from = node.moved_from
                 if len(inputs) < len(node.inputs):
                     merges.append((copy, node))
             lowered.update(zip(node.outputs, outputs, strict=True))

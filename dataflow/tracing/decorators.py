@@ -54,7 +54,7 @@ def op(
             if scope := current_scope():
                 objects = scope.trace.objects
                 objects.note_closure(function, user_source())
-                return record(custom.kernel(objects.lasting), *args, **kwargs)
+                return record(objects.kernel(custom), *args, **kwargs)
             if not custom.is_async:
                 return custom.call(*args, **kwargs)
             if asyncio._get_running_loop() is not None:

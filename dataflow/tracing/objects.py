@@ -9,7 +9,8 @@ from typing import Any
 
 from dataflow.errors import TraceError
 from dataflow.ops import nests
-from dataflow.ops.base import Source, Verbatim
+from dataflow.ops.base import Kernel, Source, Verbatim
+from dataflow.ops.custom import CustomOp
 from dataflow.tracing.callsite import traced_cell_names
 
 _SEARCH_LIMIT = 200
@@ -38,9 +39,16 @@ class SharedObjects:
     def __init__(self) -> None:
         self.lasting: set[int] = set()
         """Once settled: the ids of the containers that outlive the trace, which ops may change."""
+        self._kernels: dict[CustomOp, Kernel] = {}
         self._latest: dict[int, tuple[Verbatim, Any]] = {}
         self._containers: list[tuple[Verbatim, Any, Any]] = []
         self._cells: list[tuple[CellType, Any, str, Source]] = []
+
+    def kernel(self, custom: CustomOp) -> Kernel:
+        """One kernel for all of an op's calls, so that the optimizer can tell they are alike."""
+        if custom not in self._kernels:
+            self._kernels[custom] = custom.kernel(self.lasting)
+        return self._kernels[custom]
 
     def pass_container(self, container: Any) -> Verbatim:
         now = nests.contents(container)

@@ -7,7 +7,7 @@ from typing import Any
 from dataflow.errors import TraceError
 from dataflow.graph.aliases import Aliases
 from dataflow.graph.nodes import Graph, Node, Value
-from dataflow.graph.signature import Signature, kind_of
+from dataflow.graph.signature import Signature, mutability, plain_kind
 from dataflow.graph.traversal import needed
 from dataflow.ops import nests
 from dataflow.ops.base import Call, Constant, Slot, Source, Verbatim, fill
@@ -78,6 +78,7 @@ def _run_pass(
     del returned
     constants.settle()
     scope.trace.objects.settle()
+    signature.kinds = [plain_kind(value) for value in scope.trace.examples.inputs.values()]
     positions = {node: index for index, node in enumerate(scope.parameters)}
     signature.facts = {(positions[n], fact): v for (n, fact), v in scope.trace.facts.items()}
     graph = Graph(scope.parameters, needed(scope.nodes, results), results, signature)
@@ -136,7 +137,7 @@ def _secure_effects(
     # The order holds only for arguments that are as mutable, and as separate, as these were.
     signature.written_groups = written
     for index, (node, value) in enumerate(inputs.items()):
-        signature.facts[index, "kind"] = kind_of(value)
+        signature.facts[index, "kind"] = mutability(value)
         if is_mutable(value):
             signature.memory_groups[index] = aliases.label(Value(node))
 

@@ -208,7 +208,7 @@ def test_the_report_speaks_in_the_users_terms():
         return df.while_loop(lambda i: i < 5, outer, 0, name="outer")
 
     with pytest.raises(df.RunawayLoopError) as caught:
-        df.run(function, 0.5, watch=df.Watch(budget=500, grace=0))
+        df.run(function, 0.5, watch=df.Watch(budget=500, grace=0), optimize=False)
     report = caught.value.report
     assert report.patterns == {
         "err": "constant",

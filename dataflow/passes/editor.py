@@ -1,0 +1,137 @@
+"""What a rule may ask about a graph, and how it adds to it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from dataflow.graph.aliases import Aliases
+from dataflow.graph.nodes import Compound, Graph, Node, Value
+from dataflow.ops import nests, table
+from dataflow.ops.base import Call, Constant, Kernel, Op, Slot, fill
+from dataflow.passes.kinds import Kinds
+
+Replacement = Value | Sequence[Value] | None
+Rule = Callable[[Node, "Editor"], Replacement]
+"""Gives the values that replace a node's outputs, or `None` to leave it. A rule that has changed
+the node itself gives the node's own outputs."""
+
+
+class Editor:
+    """It works on a copy. New nodes go just before the node that a rule is looking at."""
+
+    def __init__(self, original: Graph, fold_limit: int) -> None:
+        self.fold_limit = fold_limit
+        self._original = original
+        self._origins: dict[Node, Node] = {}
+        self.graph = self.copy_graph(original)
+        self.kinds = Kinds(self.graph)
+        self.node: Node
+        self.added: list[Node] = []
+        self.seen: dict[Any, Node] = {}
+        """For rules to remember the earlier nodes of this body by."""
+
+    def constant(self, value: Any) -> Value:
+        return Value(self.add(Constant(value), (), "constant"))
+
+    def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Value:
+        """Add a call of a NumPy function. Its arguments may hold values of the graph."""
+        inputs: list[Value] = []
+
+        def template(item: Any) -> Any:
+            if type(item) is Value:
+                inputs.append(item)
+                return Slot(len(inputs) - 1)
+            if nests.is_nest(item):
+                return nests.rebuild(item, [template(item[key]) for key in nests.keys(item)])
+            return item
+
+        is_ufunc = isinstance(function, np.ufunc)
+        kernel: Kernel = (
+            table.ufunc_kernel(function, "__call__")
+            if is_ufunc
+            else table.function_kernel(function)
+        )
+        errstate = self.node.op.errstate if isinstance(self.node.op, Call) else None
+        call = Call(kernel, template(args), template(kwargs), errstate)
+        if call.is_required:
+            raise ValueError(
+                f"A rule may only add calls that are known to be pure, not {kernel.name}."
+            )
+        return Value(self.add(call, inputs, self.node.name))
+
+    def add(self, op: Op, inputs: Sequence[Value], name: str) -> Node:
+        at = self.node
+        node = Node(op, tuple(inputs), name, at.source, reads=at.reads, moved_from=at.moved_from)
+        node.after = () if isinstance(op, Constant) else at.after
+        self._origins[node] = self._origins[at]
+        self.added.append(node)
+        return node
+
+    def arguments(self, node: Node) -> dict[str, Any]:
+        """A call's arguments by name, or else by position, with the graph's values in place."""
+        assert isinstance(node.op, Call)
+        names = [*node.op.kernel.parameters, *map(str, range(len(node.op.kernel.parameters), 64))]
+        args, kwargs = fill((node.op.args, dict(node.op.kwargs)), node.inputs)
+        return dict(zip(names, args, strict=False), **kwargs)
+
+    def is_free(self, node: Node) -> bool:
+        """Whether the node is pure, and nothing writes into what it reads or what it gives."""
+        if node.op.is_required or node.reads or node.after:
+            return False
+        return not self._written or self._labels(node).isdisjoint(self._written)
+
+    def escapes(self, node: Node) -> bool:
+        """Whether the node's result may be, or share memory with, one of the graph's results."""
+        return not self._labels(node).isdisjoint(self._escaping)
+
+    def merge(self, node: Node, into: Node) -> None:
+        if self.escapes(node):
+            self._escaping.update(self._labels(into))
+
+    def copy_nodes(self, nodes: Sequence[Node], copies: dict[Value, Value]) -> list[Node]:
+        """Copies that take their inputs through `copies`, which gains their outputs."""
+        result = []
+        for node in nodes:
+            op = node.op
+            if isinstance(op, Compound):
+                op = replace(
+                    op, graphs=(self.copy_graph(op.graphs[0]), self.copy_graph(op.graphs[1]))
+                )
+            inputs, after = (
+                tuple(copies.get(v, v) for v in vs) for vs in (node.inputs, node.after)
+            )
+            copy = Node(
+                op, inputs, node.name, node.source, after, node.reads, node.writes, node.moved_from
+            )
+            self._origins[copy] = self._origins.get(node, node)
+            copies.update(zip(node.outputs, copy.outputs, strict=True))
+            result.append(copy)
+        return result
+
+    def copy_graph(self, graph: Graph) -> Graph:
+        copies: dict[Value, Value] = {}
+        parameters, body = (
+            self.copy_nodes(graph.parameters, copies),
+            self.copy_nodes(graph.body, copies),
+        )
+        return Graph(parameters, body, [copies[value] for value in graph.results], graph.signature)
+
+    def _labels(self, node: Node) -> set[int]:
+        return set(map(self._aliases.label, self._origins[node].outputs))
+
+    @cached_property
+    def _aliases(self) -> Aliases:
+        return Aliases(self._original, {})
+
+    @cached_property
+    def _written(self) -> set[int]:
+        calls = ((node, node.op) for node in self._original.nodes if isinstance(node.op, Call))
+        targets = [node.inputs[index] for node, call in calls for index in call.written]
+        return {self._aliases.label(value) for value in targets}
+
+    @cached_property
+    def _escaping(self) -> set[int]:
+        return set(map(self._aliases.label, self._original.results))

@@ -1,0 +1,119 @@
+"""Rules about constants: fold calls on them, pass them into bodies, take their branches."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from dataflow.graph.nodes import Compound, Cond, Node, Value, While
+from dataflow.ops import glue, nests
+from dataflow.ops.base import Call, Constant, fill
+from dataflow.ops.digest import size_in_bytes
+from dataflow.ops.values import is_number
+from dataflow.passes.editor import Editor, Replacement
+from dataflow.passes.kinds import is_elementwise, short_name
+
+# The result has no more elements than the arguments together, give or take a small factor.
+_NOT_GROWING = frozenset(
+    """
+    T all any argmax argmin argsort array asarray astype bool common_length concatenate copy cumprod
+    cumsum diagonal dtype expand_dims flatten flip hstack identity imag len linalg.cholesky
+    linalg.det linalg.inv linalg.norm max mean min ndim prod ravel real reshape roll shape size sort
+    squeeze stack std sum swapaxes trace transpose tril triu under_cap unpack var vstack
+    """.split()  # noqa: SIM905
+)
+_FILLED = frozenset(["zeros", "ones", "full"])
+_FILLED_LIKE = frozenset(["zeros_like", "ones_like", "full_like"])
+
+
+def fold_constants(node: Node, editor: Editor) -> Replacement:
+    """A pure call on constants becomes its result, unless it would raise, warn or be too large."""
+    call = node.op
+    if not isinstance(call, Call) or call.kernel.custom:
+        return None
+    values = [op.value for value in node.inputs if isinstance(op := value.node.op, Constant)]
+    if len(values) < len(node.inputs) or not (call.kernel is glue.EXPECT or editor.is_free(node)):
+        return None
+    try:
+        elements = _most_elements(node, call, values)
+        if elements is None or elements > editor.fold_limit:
+            return None
+        with np.errstate(all="raise"):
+            result = call.on_inputs()(*values)
+    except Exception:
+        return None  # It raises when the graph runs, if that code is reached at all.
+    is_data = all(leaf is None or _is_plain(leaf) for leaf in nests.leaves(result))
+    if not is_data or type(result) is list or size_in_bytes(result) > editor.fold_limit:
+        return None
+    return editor.constant(result)
+
+
+def _is_plain(value: Any) -> bool:
+    return is_number(value) or (type(value) is np.ndarray and value.dtype.kind in "biufc")
+
+
+def _most_elements(node: Node, call: Call, values: list[Any]) -> int | None:
+    """A bound on the result's size that costs nothing to find. `None` if there is none."""
+    name, args = short_name(node), fill(call.args, values)
+    if call.kernel is glue.EXPECT or (name == "getitem" and type(args[0]) is tuple):
+        return 0
+    if not all(_is_plain(leaf) or type(leaf) is range for leaf in nests.leaves(values)):
+        return None
+    if is_elementwise(call) or name == "where":
+        if not all(map(_is_plain, args)):
+            return None
+        if name in ("pow", "lshift") and type(args[0]) is type(args[1]) is int:
+            return int(args[0].bit_length() * args[1]) if name == "pow" else args[1]
+        return math.prod(np.broadcast_shapes(*map(np.shape, args)))
+    if name in ("matmul", "dot") and all(np.ndim(arg) in (1, 2) for arg in args):
+        return math.prod(np.shape(args[0])[:-1]) * math.prod(np.shape(args[1])[1:])
+    if name == "getitem":
+        return math.prod(np.size(leaf) for leaf in nests.leaves(args) if _is_plain(leaf))
+    if name in _FILLED:
+        return math.prod(np.atleast_1d(args[0]).tolist())
+    if name in _NOT_GROWING or (
+        name in _FILLED_LIKE and len(args) < 3 and "shape" not in call.kwargs
+    ):
+        return sum(len(x) if type(x) is range else np.size(x) for x in nests.leaves(args))
+    return None
+
+
+def pass_constants_in(node: Node, editor: Editor) -> Replacement:
+    """A body gets its own node for a constant that it captures, so that rules there can see it."""
+    op = node.op
+    if not isinstance(op, Compound):
+        return None
+    first = len(op.variables) if isinstance(op, While) else 0
+    captured = node.inputs[first + isinstance(op, Cond) :]
+    constants = {
+        first + i: v.node for i, v in enumerate(captured) if isinstance(v.node.op, Constant)
+    }
+    changed = False
+    for graph in op.graphs if constants else ():
+        used = {v.node for inner in graph.body for v in inner.inputs} | {
+            v.node for v in graph.results
+        }
+        for index, constant in constants.items():
+            parameter = graph.parameters[index]
+            if parameter in used and not parameter.reads:
+                # The parameter itself becomes the constant, which spares rewiring its users.
+                (graph.parameters[index],) = editor.copy_nodes([parameter], {})
+                parameter.op, changed = constant.op, True
+                editor.kinds.outer.pop(parameter, None)
+                graph.body.insert(0, parameter)
+    return node.outputs if changed else None
+
+
+def take_constant_branch(node: Node, editor: Editor) -> Replacement:
+    predicate = node.inputs[0].node.op if isinstance(node.op, Cond) else None
+    if not (isinstance(node.op, Cond) and isinstance(predicate, Constant)):
+        return None
+    if not _is_plain(predicate.value) or np.size(predicate.value) != 1:
+        return None
+    branch = node.op.graphs[bool(predicate.value)]
+    copies = dict(zip(map(Value, branch.parameters), node.inputs[1:], strict=True))
+    for copy in editor.copy_nodes(branch.body, copies):
+        if not isinstance(copy.op, Constant):
+            copy.after += node.after
+        editor.added.append(copy)
+    return [copies[value] for value in branch.results]

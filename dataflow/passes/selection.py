@@ -1,0 +1,23 @@
+"""Kernel selection: the place for rewrites that belong to one back end. It runs last."""
+
+from dataclasses import replace
+
+from dataflow.graph.nodes import Node
+from dataflow.ops.base import Call
+from dataflow.ops.cpu import CHEAPER
+from dataflow.passes.editor import Editor, Replacement
+
+
+def select_kernels(node: Node, editor: Editor) -> Replacement:
+    call = node.op
+    if not isinstance(call, Call) or call.kernel.custom or call.kind not in CHEAPER:
+        return None
+    kernel, allowed = CHEAPER[call.kind]
+    if (
+        call.kernel is kernel
+        or not 1 <= len(call.args) <= 2
+        or editor.arguments(node).keys() - allowed
+    ):
+        return None
+    node.op = replace(call, kernel=kernel)
+    return node.outputs
