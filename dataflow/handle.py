@@ -17,7 +17,7 @@ from dataflow.errors import RunawayLoopError, RunTimeoutError
 from dataflow.events import Event
 from dataflow.graph.nodes import Graph
 from dataflow.scheduler.buffer import EventBuffer
-from dataflow.scheduler.emission import Emitter, Log, Sink
+from dataflow.scheduler.emission import Emitter, Log, Sink, logger
 from dataflow.scheduler.executor import Executor
 from dataflow.scheduler.listeners import Listeners, RunInfo
 from dataflow.scheduler.plan import Plan, prepare
@@ -76,7 +76,7 @@ class Run:
         self._done = anyio.Event()
         self._result: Any = None
         self._started_at = time.perf_counter()
-        self._has_begun = False
+        self._has_begun = self._analyzer_has_failed = False
         self._stop_reason: _Stop | None = None
         is_read = keep_events or services.log.is_kept
         self._analyzer = Analyzer(services.watch, forecasts=is_read)
@@ -158,7 +158,13 @@ class Run:
     def _analyze(self, event: Event) -> int | None:
         if self._stop_reason:
             return None
-        for finding in self._analyzer.read(event):
+        try:
+            findings = self._analyzer.read(event)
+        except Exception:  # A fault in watching must not cost the user a result.
+            if not self._analyzer_has_failed:
+                logger.exception("The analyzer could not judge a loop. The run goes on.")
+            findings, self._analyzer_has_failed = [], True
+        for finding in findings:
             place = {"frame": event["frame"], "instance": event["instance"]}
             self._emitter.emit(finding.name, finding.level, **place, **finding.fields)
             report = finding.report

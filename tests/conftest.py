@@ -13,3 +13,9 @@ def no_thread_is_left_behind():
     yield
     left = [thread.name for thread in threading.enumerate() if thread.name.startswith("dataflow")]
     assert set(left) <= {"dataflow-op"}  # An attempt that timed out is abandoned, by design.
+
+
+@pytest.fixture(autouse=True)
+def the_analyzer_never_fails(caplog):
+    yield
+    assert [record for record in caplog.get_records("call") if record.levelname == "ERROR"] == []

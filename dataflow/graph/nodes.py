@@ -33,7 +33,8 @@ class Node:
 
     @property
     def outputs(self) -> list[Value]:
-        return [Value(self, port) for port in range(self.op.outputs)]
+        count = self.op.outputs
+        return [Value(self, 0)] if count == 1 else [Value(self, port) for port in range(count)]
 
     @property
     def dependencies(self) -> tuple[Value, ...]:

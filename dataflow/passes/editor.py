@@ -19,6 +19,16 @@ Rule = Callable[[Node, "Editor"], Replacement]
 the node itself gives the node's own outputs."""
 
 
+def only(*names: str) -> Callable[[Rule], Rule]:
+    """Spare the driver from trying a rule on other ops. `sum` covers `np.sum` and `x.sum`."""
+
+    def mark(rule: Rule) -> Rule:
+        vars(rule)["ops"] = frozenset(names)
+        return rule
+
+    return mark
+
+
 class Editor:
     """It works on a copy. New nodes go just before the node that a rule is looking at."""
 

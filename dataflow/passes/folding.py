@@ -10,7 +10,7 @@ from dataflow.ops import glue, nests
 from dataflow.ops.base import Call, Constant, fill
 from dataflow.ops.digest import size_in_bytes
 from dataflow.ops.values import is_number
-from dataflow.passes.editor import Editor, Replacement
+from dataflow.passes.editor import Editor, Replacement, only
 from dataflow.passes.kinds import is_elementwise, short_name
 
 # The result has no more elements than the arguments together, give or take a small factor.
@@ -30,6 +30,8 @@ def fold_constants(node: Node, editor: Editor) -> Replacement:
     """A pure call on constants becomes its result, unless it would raise, warn or be too large."""
     call = node.op
     if not isinstance(call, Call) or call.kernel.custom:
+        return None
+    if node.inputs and not isinstance(node.inputs[0].node.op, Constant):
         return None
     values = [op.value for value in node.inputs if isinstance(op := value.node.op, Constant)]
     if len(values) < len(node.inputs) or not (call.kernel is glue.EXPECT or editor.is_free(node)):
@@ -78,6 +80,7 @@ def _most_elements(node: Node, call: Call, values: list[Any]) -> int | None:
     return None
 
 
+@only("While", "Cond")
 def pass_constants_in(node: Node, editor: Editor) -> Replacement:
     """A body gets its own node for a constant that it captures, so that rules there can see it."""
     op = node.op
@@ -104,6 +107,7 @@ def pass_constants_in(node: Node, editor: Editor) -> Replacement:
     return node.outputs if changed else None
 
 
+@only("Cond")
 def take_constant_branch(node: Node, editor: Editor) -> Replacement:
     predicate = node.inputs[0].node.op if isinstance(node.op, Cond) else None
     if not (isinstance(node.op, Cond) and isinstance(predicate, Constant)):

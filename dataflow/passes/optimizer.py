@@ -143,6 +143,7 @@ class _Driver:
     ) -> None:
         self._editor = editor
         self._rules = [(getattr(rule, "__name__", repr(rule)), rule) for rule in rules]
+        self._by_kind: dict[str, list[tuple[str, Rule]]] = {}
         self._debugger = debugger
         self._fired = fired
         self._fuel = _REWRITES_PER_NODE * len(editor.graph.nodes)
@@ -196,8 +197,16 @@ class _Driver:
             self._editor.kinds.outer.update(zip(graph.parameters[first:], captured, strict=True))
             self._sweep(graph)
 
+    def _rules_for(self, kind: str) -> list[tuple[str, Rule]]:
+        if kind not in self._by_kind:
+            op = kind.rpartition(".")[2]
+            self._by_kind[kind] = [
+                pair for pair in self._rules if op in getattr(pair[1], "ops", [op])
+            ]
+        return self._by_kind[kind]
+
     def _apply_rules(self, node: Node) -> list[Value] | None:
-        for name, rule in self._rules:
+        for name, rule in self._rules_for(node.op.kind):
             if self._debugger:
                 self._debugger("before", name, node, None)
             replacement = rule(node, self._editor)

@@ -7,7 +7,7 @@ from dataflow.ops import nests
 from dataflow.ops.base import Call, Constant, Parameter, Slot, Verbatim
 from dataflow.ops.digest import fingerprint
 from dataflow.ops.values import is_number
-from dataflow.passes.editor import Editor, Replacement
+from dataflow.passes.editor import Editor, Replacement, only
 from dataflow.passes.kinds import is_elementwise, short_name
 
 
@@ -45,6 +45,7 @@ def _key(literal: Any) -> Any:
     return kind, fingerprint(literal) if is_number(literal) else id(literal)
 
 
+@only("While")
 def hoist_invariants(node: Node, editor: Editor) -> Replacement:
     """What is the same in every iteration is computed before the loop.
 

@@ -5,9 +5,10 @@ from dataclasses import replace
 from dataflow.graph.nodes import Node
 from dataflow.ops.base import Call
 from dataflow.ops.cpu import CHEAPER
-from dataflow.passes.editor import Editor, Replacement
+from dataflow.passes.editor import Editor, Replacement, only
 
 
+@only(*(name.rpartition(".")[2] for name in CHEAPER))
 def select_kernels(node: Node, editor: Editor) -> Replacement:
     call = node.op
     if not isinstance(call, Call) or call.kernel.custom or call.kind not in CHEAPER:

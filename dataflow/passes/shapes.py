@@ -7,13 +7,14 @@ import numpy as np
 from dataflow.graph.nodes import Node, Value
 from dataflow.ops import glue
 from dataflow.ops.base import Call, Slot, fill
-from dataflow.passes.editor import Editor, Replacement
+from dataflow.passes.editor import Editor, Replacement, only
 from dataflow.passes.kinds import literal_shape, short_name
 
 _MAX_CONCATENATED = 64
 _TRANSPOSES = ("transpose", "T", "swapaxes")
 
 
+@only("identity", "asarray", *_TRANSPOSES)
 def drop_identity(node: Node, editor: Editor) -> Replacement:
     """An identity goes, and so do `asarray` of an array and a transpose that moves no axis."""
     name = short_name(node)
@@ -32,6 +33,7 @@ def drop_identity(node: Node, editor: Editor) -> Replacement:
     return value if is_identity else None
 
 
+@only(*_TRANSPOSES)
 def collapse_transposes(node: Node, editor: Editor) -> Replacement:
     inner = _inner(node, _TRANSPOSES, _TRANSPOSES, editor)
     first, second = (
@@ -42,6 +44,7 @@ def collapse_transposes(node: Node, editor: Editor) -> Replacement:
     return editor.call(np.transpose, inner.inputs[0], tuple(first[axis] for axis in second))
 
 
+@only("reshape")
 def collapse_reshapes(node: Node, editor: Editor) -> Replacement:
     """Only in C order: otherwise one reshape may give a view where two give a copy."""
     inner = _inner(node, ("reshape",), ("reshape",), editor)
@@ -53,6 +56,7 @@ def collapse_reshapes(node: Node, editor: Editor) -> Replacement:
     return editor.call(np.reshape, inner.inputs[0], shape)
 
 
+@only("squeeze")
 def cancel_squeeze(node: Node, editor: Editor) -> Replacement:
     inner = _inner(node, ("squeeze",), ("expand_dims",), editor)
     kind = inner and editor.kinds.array(inner.inputs[0])
@@ -71,6 +75,7 @@ def cancel_squeeze(node: Node, editor: Editor) -> Replacement:
     return inner.inputs[0] if is_same else None
 
 
+@only("concatenate")
 def flatten_concatenations(node: Node, editor: Editor) -> Replacement:
     """Only for one dtype and C order: two steps may promote or lay out differently from one."""
     outer = _concatenation(node, editor)

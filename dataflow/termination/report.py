@@ -118,7 +118,8 @@ def show(value: Any) -> str:
         return f"a {value['type']}"
     text = f"{value['dtype']} array of shape {tuple(value['shape'])}"
     if "values" in value:
-        return f"[{', '.join(map(show, value['values']))}] ({value['dtype']})"
+        kind = value["dtype"] if len(value["shape"]) == 1 else text
+        return f"[{', '.join(map(show, value['values']))}] ({kind})"
     if value.get("nonfinite"):
         return f"{text}, with {value['nonfinite']:,} non-finite"
     return f"{text}, from {show(value['min'])} to {show(value['max'])}" if "min" in value else text

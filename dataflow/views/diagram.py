@@ -1,19 +1,20 @@
 """What a picture of a graph shows, and its Mermaid and DOT forms.
 
-Enter, Switch, NextIteration and Exit are not drawn: arrows pass through them. A loop's Merge is
-drawn as its variable, and a branch's as the point where its sides join.
+Enter, Switch and NextIteration are not drawn: arrows pass through them. A loop's Merge is drawn
+as its variable and its Exit as that variable's last value. A branch's Merge joins its sides.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from dataflow.frames.descriptions import value_text
 from dataflow.frames.regions import Region, Regions, is_users_op
 from dataflow.frames.structure import is_back_edge, is_loop_merge
 from dataflow.graph.nodes import Graph, Node
 from dataflow.ops import glue
 from dataflow.ops.base import Call, Parameter, Slot, Verbatim
-from dataflow.ops.control import LoopCond, Merge
+from dataflow.ops.control import Exit, LoopCond, Merge
 from dataflow.ops.values import is_number
 
 MAX_SHAPES = 300
@@ -49,7 +50,11 @@ class Diagram:
         regions = Regions(graph)
         self._ids: dict[Node, str] = {}
         self._count = 0
-        drawn = {node: shape for node in regions.structure.order if (shape := _shape(node))}
+        self._decisions: list[Arrow] = []
+        used = {value.node for node in regions.graph.body for value in node.inputs}
+        used.update(value.node for value in regions.graph.results)
+        nodes = (n for n in regions.structure.order if n in used or not isinstance(n.op, Exit))
+        drawn = {node: shape for node in nodes if (shape := _shape(node))}
         self._is_outline = len(drawn) > MAX_SHAPES
         self._drawn = {} if self._is_outline else drawn
         self.root = self._box(regions.root)
@@ -59,7 +64,7 @@ class Diagram:
             self.root.shapes.append(Shape("result", "result", "result"))
             results = (self._behind(value.node) for value in regions.graph.results)
             arrows += [Arrow(self._ids[node], "result", False) for node in results if node]
-        self.arrows = list(dict.fromkeys(arrows))
+        self.arrows = list(dict.fromkeys(arrows + self._decisions))
 
     def _box(self, region: Region) -> Box:
         self._count += 1
@@ -67,7 +72,12 @@ class Diagram:
         for node in filter(self._drawn.__contains__, region.nodes):
             self._ids[node] = f"node{len(self._ids)}"
             box.shapes.append(Shape(self._ids[node], *self._drawn[node]))
-        if self._is_outline or not box.shapes:
+        if region.decision and (test := self._behind(region.decision[0].node)):
+            box.shapes.insert(
+                0, Shape(f"{box.id}_side", str(bool(region.decision[1])).lower(), "test")
+            )
+            self._decisions.append(Arrow(self._ids[test], box.shapes[0].id, False))
+        if self._is_outline or not (box.shapes or region.children):
             box.shapes.append(
                 Shape(f"{box.id}_ops", f"{sum(map(is_users_op, region.nodes)):,} ops", "input")
             )
@@ -100,6 +110,8 @@ def _shape(node: Node) -> tuple[str, str] | None:
             if is_loop_merge(node)
             else ("merge", "variable")
         )
+    if isinstance(op, Exit):
+        return _label(f"last {value_text(node.inputs[0].node, 1)}"), "result"
     if isinstance(op, LoopCond) or (isinstance(op, Call) and op.kernel is glue.TRUTH):
         return ("while" if isinstance(op, LoopCond) else "if"), "test"
     if not (isinstance(op, Call) and is_users_op(node)):

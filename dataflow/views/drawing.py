@@ -62,7 +62,7 @@ class _Layout:
         for inner in box.boxes:
             self._measure(inner)
         rows = self._rows[box.id] = self._arrange([*box.shapes, *box.boxes])
-        width = max(*map(self._row_width, rows), _CHAR * len(box.label))
+        width = max(*map(self._row_width, rows), _CHAR * len(box.label)) + _PAD
         height = sum(max(self.sizes[item.id][1] for item in row) + _ROW_GAP for row in rows)
         lanes = _LANE * len(self.lanes[box.id])
         self.sizes[box.id] = width + 2 * _PAD + lanes, height - _ROW_GAP + _TITLE + 2 * _PAD
@@ -74,6 +74,8 @@ class _Layout:
             if raised == levels:
                 break
             levels = raised
+        bottom = max(levels.values()) + 1
+        levels |= {i.id: bottom for i in items if isinstance(i, Shape) and i.role == "result"}
         rows: list[list[Item]] = []
         columns: dict[str, float] = {}
         for level in sorted(set(levels.values())):
@@ -158,7 +160,7 @@ def _arrow(layout: _Layout, start: str, end: str, is_back: bool) -> str:
         path = f"M{x1 + 8} {y1}v{6 + lane % 3 * 2}H{x}V{y2 - 9 - lane % 3 * 3}H{x2 + 8}V{y2}"
         style = 'stroke="#2563eb" stroke-dasharray="4 3"'
     elif y2 - y1 > 2 * _ROW_GAP and abs(x2 - x1) < 50:  # Bow out, around what lies between.
-        bow = min(x1, x2) - 50 - (y2 - y1) // 12
+        bow = min(x1, x2) - 40 - min(y2 - y1, 240) // 12
         path = f"M{x1} {y1}C{bow} {y1 + 24} {bow} {y2 - 24} {x2 - 6} {y2}"
     else:
         path = f"M{x1} {y1}C{x1} {y1 + 16} {x2} {y2 - 16} {x2} {y2}"
