@@ -40,7 +40,7 @@ FRESH_FUNCTIONS = (
     )
     | _names("fft fftshift hfft ifft ifftshift ihfft irfft irfft2 irfftn rfft rfft2 rfftn", "fft")
     | _names("arccos arcsin arctanh log log10 log2 logn power sqrt", "lib.scimath")
-    | _names("polygrid2d polyval2d", "polynomial.polynomial")
+    | _names("polygrid2d polyval2d polyvalnd", "polynomial.polynomial")
     | _names("equal greater greater_equal less less_equal not_equal", "char")
     | _names(
         """

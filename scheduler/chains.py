@@ -8,6 +8,7 @@ from dataflow.graph.nodes import Node, Value
 from dataflow.graph.traversal import use_counts
 from dataflow.ops.base import Call, Constant, Parameter
 from dataflow.ops.control import Enter
+from dataflow.ops.stopping import check_stop
 from dataflow.scheduler.codegen import Writer
 
 MAX_LENGTH = 200
@@ -23,6 +24,7 @@ def find_chains(order: list[Node]) -> list[list[Node]]:
     by_tail: dict[Node, tuple[list[Node], set[Value]]] = {}
     users: dict[Node, list[Node]] = defaultdict(list)
     for node in order:
+        check_stop()
         for value in node.dependencies:
             users[value.node].append(node)
         if not isinstance(node.op, Call) or node.op.kernel.custom:

@@ -8,6 +8,7 @@ from dataflow.graph.nodes import Graph, Node, Value
 from dataflow.graph.traversal import topological_sort
 from dataflow.ops.base import Constant
 from dataflow.ops.control import Enter, Exit, Loop, LoopCond, Merge, NextIteration
+from dataflow.ops.stopping import check_stop
 
 
 @dataclass(eq=False, repr=False)
@@ -81,6 +82,7 @@ class Structure:
             raise GraphError(self.problems[0])
 
     def _place(self, node: Node) -> None:
+        check_stop()
         inputs = [value.node for value in token_inputs(node) if not is_back_edge(value.node)]
         frame = first = self.sends_to[inputs[0]] if inputs else self.root
         for other in inputs[1:]:

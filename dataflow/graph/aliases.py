@@ -6,6 +6,7 @@ from typing import Any
 from dataflow.graph.nodes import Cond, Graph, Node, Value, While
 from dataflow.ops.base import Call, Constant
 from dataflow.ops.control import LoopCond, Primitive, Switch
+from dataflow.ops.stopping import check_stop
 from dataflow.ops.values import is_generator, is_mutable, owner
 
 
@@ -45,6 +46,7 @@ class Aliases:
         return value not in self._immutable
 
     def _join_through(self, node: Node) -> None:
+        check_stop()
         op = node.op
         if isinstance(op, Call) and not op.kernel.custom:
             for index in op.viewed:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from dataflow.errors import GraphError
 from dataflow.graph.nodes import Node, Value
+from dataflow.ops.stopping import check_stop
 
 
 def _producers(node: Node) -> Iterator[Node]:
@@ -25,6 +26,7 @@ def topological_sort(
         # `path` is the chain from the root to the node being explored, in order.
         path = {root: _producers(root)}
         while path:
+            check_stop()
             node = next(reversed(path))
             for producer in path[node]:
                 if producer in finished or skip(producer):
@@ -52,6 +54,7 @@ def reachable(roots: Iterable[Node], follow: Callable[[Node], Iterable[Node]]) -
     found = set(roots)
     pending = list(found)
     while pending:
+        check_stop()
         for node in follow(pending.pop()):
             if node not in found:
                 found.add(node)

@@ -11,6 +11,7 @@ from dataflow.graph.aliases import Aliases
 from dataflow.graph.nodes import Compound, Graph, Node, Value
 from dataflow.ops import nests, table
 from dataflow.ops.base import Call, Constant, Kernel, Op, Slot, fill
+from dataflow.ops.stopping import check_stop
 from dataflow.passes.kinds import Kinds
 
 Replacement = Value | Sequence[Value] | None
@@ -105,6 +106,7 @@ class Editor:
         """Copies that take their inputs through `copies`, which gains their outputs."""
         result = []
         for node in nodes:
+            check_stop()
             op = node.op
             if isinstance(op, Compound):
                 op = replace(
