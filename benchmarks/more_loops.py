@@ -109,6 +109,15 @@ CASES = [
         "oscillating",
     ),
     Case("henon_never_escapes", "drifts", (0.1, 0.1), lambda s: s[0] < 100, henon, "oscillating"),
+    Case("doubling_integer", "drifts", 1, lambda n: n > 0, lambda n: 2 * n, "diverging"),
+    Case(
+        "tolerance_per_element",
+        "drifts",
+        np.ones(3),
+        lambda v: np.any(v > np.full(3, 1e-6)),
+        lambda v: 1.002 * v,
+        "diverging",
+    ),
     Case("wrong_sign", "drifts", 10.0, lambda x: x > 0, lambda x: x + 0.25, "moving_away"),
     Case(
         "walk_drifting_off",

@@ -5,6 +5,7 @@ import gzip
 import heapq
 import io
 import json
+import math
 import os
 import sys
 import zlib
@@ -16,6 +17,7 @@ from dataflow.events import Event
 
 MAX_LINE = 1 << 20
 
+_STARTS_TRIED = 3
 _NUMBER = (int, float)
 _PLACE: dict[str, Any] = {"frame": str, "instance": int}
 _FIELDS: dict[str, dict[str, Any]] = {
@@ -57,6 +59,7 @@ class LogFile:
         try:
             raw: Any = sys.stdin.buffer if self.is_stream else open(self._path, "rb")  # noqa: SIM115
             self._raw, is_gzip = raw, raw.peek(2).startswith(b"\x1f\x8b")
+            self.modified = math.inf if self.is_stream else os.fstat(raw.fileno()).st_mtime
         except OSError as error:
             raise LogError(f"Cannot read {self.name}: {error.strerror}. Check the path.") from error
         binary = gzip.GzipFile(fileobj=raw) if is_gzip else raw
@@ -109,10 +112,13 @@ class LogFile:
     def _parse(self, text: str) -> Event | None:
         if '"run_id"' in text:
             # A collector may have put a prefix before the object, or a crash half a line.
-            event = self._event_at(text, text.find("{")) or self._event_at(
-                text, text.rfind('{"event"')
-            )
-            if event:
+            start = -1
+            for _ in range(_STARTS_TRIED):
+                if (start := text.find("{", start + 1)) >= 0 and (
+                    event := self._event_at(text, start)
+                ):
+                    return event
+            if event := self._event_at(text, text.rfind('{"event"')):
                 return event
         self.skipped += bool(text.strip())
         return None
@@ -149,4 +155,6 @@ def merged(
     def tagged(log: LogFile) -> Iterator[tuple[LogFile, Event]]:
         return ((log, event) for event in log.read(more_to_come=more_to_come))
 
-    return heapq.merge(*map(tagged, logs), key=lambda pair: str(pair[1].get("timestamp")))
+    # Of events with one timestamp, those of the older file come first.
+    oldest_first = sorted(logs, key=lambda log: log.modified)
+    return heapq.merge(*map(tagged, oldest_first), key=lambda pair: str(pair[1].get("timestamp")))

@@ -37,6 +37,10 @@ class Enter(Primitive):
     loop: Loop
     invariant: bool = False
 
+    @property
+    def is_required(self) -> bool:
+        return True  # So that a hand-wired frame that lacks its Exit is there to be reported.
+
 
 @dataclass(eq=False, slots=True)
 class Merge(Primitive):

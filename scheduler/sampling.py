@@ -168,7 +168,7 @@ class LoopSampler:
             iteration=iteration,
             elapsed=self._sampled_at - self._started,
             continues=going,
-            comparisons=_comparisons(condition, report[operands:]),
+            comparisons=_comparisons(condition, report[operands:], is_last=not going),
             variables=_variables(condition, report),
             **self._digest(state if going else None),
         )
@@ -257,11 +257,15 @@ def _variables(condition: Condition, values: Sequence[Any]) -> dict[str, Any]:
     return {name: summarize(value) for name, value in pairs if name}
 
 
-def _comparisons(condition: Condition, operands: Sequence[Any]) -> list[dict[str, Any]]:
+def _comparisons(
+    condition: Condition, operands: Sequence[Any], *, is_last: bool
+) -> list[dict[str, Any]]:
     reports = []
     for node in condition.comparisons:
         assert isinstance(node.op, Call)
-        left, right = (summarize(side) for side in fill(node.op.args[-2:], operands))
+        left, right = (
+            summarize(side, find_nan=is_last) for side in fill(node.op.args[-2:], operands)
+        )
         operands = operands[len(node.inputs) :]
         reports.append(
             {

@@ -13,7 +13,8 @@ MAX_ELEMENTS = 1 << 12
 _LISTED_UP_TO = 8
 
 
-def summarize(value: Any) -> dict[str, Any]:
+def summarize(value: Any, *, find_nan: bool = False) -> dict[str, Any]:
+    """With `find_nan`, a large array is read whole for a NaN that its sample would miss."""
     if isinstance(value, np.generic) or type(value) in (bool, int, float, complex):
         return {"dtype": type(value).__name__, "value": _scalar(value)}
     if not is_dense(value):
@@ -26,6 +27,8 @@ def summarize(value: Any) -> dict[str, Any]:
     summary: dict[str, Any] = {"dtype": array.dtype.type.__name__, "shape": list(array.shape)}
     if array.size and array.dtype.kind in "biufc":
         summary.update(_statistics(array))
+        if find_nan and not summary["nonfinite"] and is_nan(array):
+            summary.update(min="nan", max="nan", mean="nan", nonfinite=1)
         if array.size <= _LISTED_UP_TO:
             summary["values"] = [_scalar(item) for item in array.ravel().tolist()]
     return summary

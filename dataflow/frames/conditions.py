@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from dataflow.frames.structure import Frame
 from dataflow.graph.nodes import Node, Value
 from dataflow.graph.traversal import reachable
-from dataflow.ops.base import Call
+from dataflow.ops.base import Call, slots
 from dataflow.ops.control import Enter, Exit, LoopCond, Switch
 from dataflow.ops.table import comparison_symbol
 
 MAX_COMPARISONS = 16
+_INDEXING = {"operator.getitem", "operator.setitem", "numpy.take", "method.take"}
 
 
 @dataclass(eq=False)
@@ -54,7 +55,7 @@ def find_condition(frame: Frame) -> Condition | None:
     # A hand-wired loop may also leave through a Switch on another predicate.
     exits = [node.inputs[0].node for node in frame.nodes_of(Exit)]
     deciding = [n.inputs[1].node if isinstance(n.op, Switch) else n for n in exits]
-    relevant = reachable([condition, *deciding], influences)
+    relevant = reachable([condition, *deciding, *_may_raise_on(inside)], influences)
     relevant_writes = written - writers.keys()
     variables, predicate = frame.variables, condition.inputs[0]
     return Condition(
@@ -71,6 +72,17 @@ def find_condition(frame: Frame) -> Condition | None:
         depends_on_writes=bool(relevant_writes),
         effects=[node for node in inside if node.op.is_effect],
     )
+
+
+def _may_raise_on(nodes: list[Node]) -> Iterator[Node]:
+    """What may end a loop by an error: an index, or a pure op that holds a `raise` or `assert`."""
+    for node in nodes:
+        if not isinstance(node.op, Call):
+            continue
+        if node.op.kernel.custom:
+            yield from [node] if node.op.kernel.pure else []
+        elif node.op.kind in _INDEXING:
+            yield from (node.inputs[index].node for index in slots(node.op.args[1:2]))
 
 
 def _comparisons(frame: Frame, condition: Node) -> list[Node]:

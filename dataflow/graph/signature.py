@@ -9,7 +9,14 @@ import numpy as np
 from dataflow.errors import GraphError
 from dataflow.ops import nests
 from dataflow.ops.base import Slot, Source, fill
-from dataflow.ops.values import is_data, is_dense, is_generator, is_mutable, is_number, owner
+from dataflow.ops.values import (
+    is_data,
+    is_generator,
+    is_mutable,
+    is_number,
+    owner,
+    private_copies,
+)
 
 
 class Kind(NamedTuple):
@@ -84,15 +91,21 @@ class Signature:
 
     def finish(self, results: Sequence[Any]) -> Any:
         """The function's result. The caller may change it without changing the graph."""
-        return fill(self.result, [self._unshared(value) for value in results])
+        found = nests.leaves(list(results)) if self.constant_memory else ()
+        shared = {
+            id(x): x for x in found if id(owner(x)) in self.constant_memory and not is_generator(x)
+        }
+        if not shared:
+            return fill(self.result, results)
+        copies = dict(zip(shared, private_copies(*shared.values()), strict=True))
 
-    def _unshared(self, value: Any) -> Any:
-        if self.constant_memory and nests.is_nest(value):
-            is_shared = any(id(owner(x)) in self.constant_memory for x in nests.leaves(value))
-            return nests.map_leaves(self._unshared, value) if is_shared else value
-        if id(owner(value)) not in self.constant_memory or is_generator(value):
-            return value
-        return value.copy(order="K") if is_dense(value) else value.copy()
+        def unshared(leaf: Any) -> Any:
+            # One constant may stand for arrays that a direct call makes anew in each iteration.
+            if id(leaf) not in shared:
+                return leaf
+            return copies.pop(id(leaf)) if id(leaf) in copies else private_copies(leaf)[0]
+
+        return fill(self.result, nests.map_leaves(unshared, list(results)))
 
     def _match(self, template: Any, arg: Any, path: str) -> Iterator[tuple[str, Any]]:
         if type(template) is Slot:

@@ -19,7 +19,7 @@ _NOT_GROWING = frozenset(
     T all any argmax argmin argsort array asarray astype bool common_length concatenate copy cumprod
     cumsum diagonal dtype expand_dims flatten flip hstack identity imag len linalg.cholesky
     linalg.det linalg.inv linalg.norm max mean min ndim prod ravel real reshape roll shape size sort
-    squeeze stack std sum swapaxes trace transpose tril triu under_cap unpack var vstack
+    squeeze stack sum swapaxes trace transpose under_cap unpack vstack
     """.split()  # noqa: SIM905
 )
 _FILLED = frozenset(["zeros", "ones", "full"])
@@ -54,12 +54,24 @@ def _is_plain(value: Any) -> bool:
     return is_number(value) or (type(value) is np.ndarray and value.dtype.kind in "biufc")
 
 
+def _is_risky(argument: Any) -> bool:
+    """An empty array may have any shape, a complex one may warn, and a dtype may have any width."""
+    if _is_plain(argument):
+        return np.size(argument) == 0 or np.iscomplexobj(argument)
+    try:
+        return isinstance(argument, str | np.dtype) and np.dtype(argument).kind not in "biufc"
+    except TypeError:
+        return False
+
+
 def _most_elements(node: Node, call: Call, values: list[Any]) -> int | None:
     """A bound on the result's size that costs nothing to find. `None` if there is none."""
     name, args = short_name(node), fill(call.args, values)
     if call.kernel is glue.EXPECT or (name == "getitem" and type(args[0]) is tuple):
         return 0
     if not all(_is_plain(leaf) or type(leaf) is range for leaf in nests.leaves(values)):
+        return None
+    if any(map(_is_risky, nests.leaves((args, fill(dict(call.kwargs), values))))):
         return None
     if is_elementwise(call) or name == "where":
         if not all(map(_is_plain, args)):

@@ -80,7 +80,7 @@ def optimize(
     if not isinstance(graph, Graph) or graph.signature is None:
         raise TypeError(f"Expected a graph from df.trace(fn, *args), not {type(graph).__name__}.")
     rules = PASSES if passes is None else [_find_rule(rule) for rule in passes]
-    general = graph if outputs is None else _with_outputs(graph, outputs)
+    general = graph if outputs is None else _with_outputs(graph, _listed(outputs))
     assert general.signature is not None
     fired: Counter[str] = Counter()
     if any(isinstance(node.op, Primitive) for node in graph.body):
@@ -99,6 +99,10 @@ def optimize(
     return result
 
 
+def _listed(outputs: Any) -> list[Any]:
+    return [outputs] if isinstance(outputs, str | int | Value) else list(outputs)
+
+
 def _find_rule(rule: Rule | str) -> Rule:
     known = {known.__name__: known for known in PASSES}
     if callable(rule) or rule in known:
@@ -113,10 +117,10 @@ def _with_outputs(graph: Graph, outputs: Sequence[Any]) -> Graph:
     by_key = {key: whole[key] for key in nests.keys(whole)}
     by_key |= dict(zip(getattr(whole, "_fields", ()), whole, strict=False))
     by_key |= {value: Slot(index) for index, value in enumerate(graph.results)}
-    if isinstance(outputs, str) or (missing := [key for key in outputs if key not in by_key]):
+    if missing := [key for key in outputs if key not in by_key]:
         raise ValueError(
             f"outputs must be a list of the result's indexes or keys, {list(nests.keys(whole))}, "
-            f"and has {outputs if isinstance(outputs, str) else missing[0]!r}."
+            f"and has {missing[0]!r}."
         )
     results: list[Value] = []
 

@@ -89,6 +89,8 @@ def _invariants(op: While, graph: Graph, editor: Editor) -> list[Node]:
     fixed = set(graph.parameters[len(op.variables) :])
     moving = []
     for node in graph.body:
+        if node.op.is_effect:
+            break  # What comes later may raise, and must not do so before this has happened.
         if isinstance(node.op, Constant):
             fixed.add(node)
         elif (

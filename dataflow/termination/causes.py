@@ -117,8 +117,8 @@ def _rounding(entered: Event, samples: Sequence[Event], repeat: Repeat) -> Refin
     return None
 
 
-def _test_text(test: dict[str, Any]) -> str:
-    return f"`{test['left']} {test['op']} {test['right']}`"
+def _test_text(test: dict[str, Any] | None) -> str:
+    return f"`{test['left']} {test['op']} {test['right']}`" if test else "its condition"
 
 
 def explain_trend(
@@ -133,7 +133,8 @@ def explain_trend(
         return None
     if outlook.trouble == "stalled" and any(size < _HUGE for size in growing.values()):
         return None  # Something is escaping from an unstable point, and will soon be felt.
-    test, comparison = entered["tests"][outlook.comparison], last["comparisons"][outlook.comparison]
+    comparison = last["comparisons"][outlook.comparison]
+    test = entered["tests"][outlook.comparison] if "tests" in entered else None
     left, right = sides(comparison) or (comparison["left"], comparison["right"])
     detail = _TROUBLES[outlook.trouble].format(_test_text(test))
     detail += f" ({show(left)} against {show(right)} at iteration {last['iteration']:,})"
@@ -143,7 +144,7 @@ def explain_trend(
         detail += (
             f". It would take about {left:.1g} more iterations, or {show_duration(left * pace)}"
         )
-    names = tuple(test["variables"])
+    names = tuple(test["variables"]) if test else ()
     return Verdict("suspected", outlook.trouble, last["iteration"], detail, evidence, names)
 
 
@@ -174,8 +175,9 @@ def explain_nan_ending(entered: Event, last: Event) -> Verdict | None:
         # NaN makes `!=` true and any other comparison false. Under a `not` it is the reverse.
         if has_nan and (comparison["op"] == "!=") == _is_negated(logic, index):
             test = entered["tests"][index] if "tests" in entered else None
-            what = _test_text(test) if test else "its condition"
-            detail = f"ended because {what} compared a NaN, and not because it converged"
+            detail = (
+                f"ended because {_test_text(test)} compared a NaN, and not because it converged"
+            )
             names = tuple(test["variables"]) if test else ()
             return Verdict(None, "ended_on_nan", last["iteration"], detail, {}, names)
     return None

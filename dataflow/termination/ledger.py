@@ -31,6 +31,12 @@ def time_of(event: Event) -> float | None:
         return None
 
 
+def _latest_time(event: Event) -> float | None:
+    """A timestamp with no zone may be local time or UTC, so take whichever is later."""
+    in_utc = time_of({"timestamp": f"{event.get('timestamp')}+00:00"})
+    return max(filter(None, (time_of(event), in_utc)), default=None)
+
+
 class LoopStatus:
     """One entry into a frame, as of now. `reason` is `None` while it runs."""
 
@@ -162,7 +168,7 @@ class Ledger:
     def end_vanished(self, now: float, dead: set[str]) -> None:
         """End these runs, whose process is known to be gone, and those that have fallen silent."""
         for run_id, run in list(self._runs.items()):
-            heard = [time for loop in run.loops.values() if (time := time_of(loop.latest))]
+            heard = [time for loop in run.loops.values() if (time := _latest_time(loop.latest))]
             if run_id in dead or (heard and now - max(heard) > SILENCE):
                 self._end_run(run_id, "process_vanished")
 

@@ -1,5 +1,6 @@
 """Where a whole condition is heading, from the trends of its comparisons."""
 
+import math
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -34,7 +35,12 @@ def sides(comparison: dict[str, Any], quantifier: str = "any") -> tuple[float, f
     """Both sides as numbers. An array counts by the element that decides `any` or `all` of it."""
     left, right = comparison["left"], comparison["right"]
     if type(left) is dict or type(right) is dict:
-        if type(left) is type(right) or comparison["op"] in ("==", "!="):
+        uneven = [
+            side
+            for side in (left, right)
+            if type(side) is dict and side.get("min") != side.get("max")
+        ]
+        if len(uneven) == 2 or comparison["op"] in ("==", "!="):
             return None
         largest = (quantifier == "any") == (comparison["op"] in (">", ">="))
         left = left.get("max" if largest else "min") if type(left) is dict else left
@@ -43,12 +49,19 @@ def sides(comparison: dict[str, Any], quantifier: str = "any") -> tuple[float, f
     return None if left is None or right is None else (left, right)
 
 
+def holds(comparison: dict[str, Any]) -> bool:
+    pair = sides(comparison)
+    return pair is not None and bool(_TESTS[comparison["op"]](*pair))
+
+
 def _turning(
     logic: Any, to: bool, quantifier: str, samples: Sequence[Event], pace: float
 ) -> Outlook:
     if logic is None:
         return Outlook()
     if isinstance(logic, int):
+        if sides(samples[-1]["comparisons"][logic], quantifier) is None:
+            return Outlook()
         return _comparison(logic, to, quantifier, samples, pace)._replace(comparison=logic)
     connective, *operands = logic
     if connective in ("any", "all"):
@@ -77,8 +90,7 @@ def _comparison(
 ) -> Outlook:
     latest = samples[-1]["comparisons"][index]
     now, symbol = sides(latest, quantifier), latest["op"]
-    if now is None:
-        return Outlook()
+    assert now is not None
     if _TESTS[symbol](*now) == to:
         iteration = samples[-1]["iteration"]
         return Outlook(Forecast(iteration, iteration, iteration, "counter"))
@@ -86,8 +98,12 @@ def _comparison(
         return Outlook()  # Two values that are equal give no sign of when they will part.
     left_is_high = (symbol in (">", ">=")) != to
     points = []
-    # Only `!=` needs the start, to see whether the target was passed.
-    for sample in samples if symbol in ("==", "!=") else samples[-32:]:
+    # The start tells whether a `!=` target was passed, and whether an infinity was always there.
+    needs_start = symbol in ("==", "!=") or not math.isfinite(now[0] - now[1])
+    for sample in samples if needs_start else samples[-32:]:
         if pair := sides(sample["comparisons"][index], quantifier):
             points.append(Point(sample["iteration"], *(pair if left_is_high else pair[::-1])))
-    return trend(points, pace, must_hit=symbol in ("==", "!="))
+    outlook = trend(points, pace, must_hit=symbol in ("==", "!="))
+    # A Python integer is logged as infinite when it is merely too large for a float.
+    is_huge = outlook.trouble == "nan_or_infinity" and latest.get("dtype") == "int"
+    return Outlook(trouble="diverging") if is_huge else outlook

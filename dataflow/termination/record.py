@@ -4,10 +4,12 @@ Taking an event is cheap, and trends are judged only when the verdict is asked f
 at the same samples whenever that is, so a live run and its log give the same verdicts.
 """
 
+from typing import Any
+
 from dataflow.events import HEARTBEAT, Event
 from dataflow.termination import causes
 from dataflow.termination.fits import Forecast
-from dataflow.termination.outlook import condition_outlook, pace
+from dataflow.termination.outlook import condition_outlook, holds, pace
 from dataflow.termination.repeats import Repeat, RepeatFinder
 from dataflow.termination.trends import Outlook
 from dataflow.termination.verdicts import Verdict
@@ -120,8 +122,13 @@ class LoopRecord:
 
     def _outlook_at(self, samples: list[Event]) -> Outlook:
         if self._outlook is None or self._outlook[0] is not samples[-1]:
-            self._outlook = samples[-1], condition_outlook(self.entered.get("logic"), samples)
+            self._outlook = samples[-1], condition_outlook(self._logic(samples[-1]), samples)
         return self._outlook[1]
+
+    def _logic(self, sample: Event) -> Any:
+        """If the log lacks the loop's start, a lone comparison that holds is taken for it all."""
+        lone = sample["comparisons"][0] if len(sample["comparisons"]) == 1 else None
+        return self.entered.get("logic", 0 if lone and holds(lone) else None)
 
     def _judge_trend(self, count: int) -> None:
         iteration, elapsed = self._kept[count - 1]["iteration"], self._kept[count - 1]["elapsed"]
@@ -156,7 +163,8 @@ class LoopRecord:
     def _check_hang(self, event: Event) -> None:
         op, last = event.get("waiting_on"), self.last_sample
         silence = self.elapsed - (last["elapsed"] if last else 0)
-        usual = pace(self.samples) if last else 0
+        # Until an iteration has finished, nothing says how long one should take.
+        usual = (pace(self.samples) if last else 0) or self._watch.grace / 2
         if (
             op
             and not self._hang

@@ -34,7 +34,9 @@ def trend(points: Sequence[Point], pace: float, *, must_hit: bool) -> Outlook:
     wide = window(points)
     finite = [math.isfinite(point.gap) for point in wide]
     if not all(finite[-_RECENT:]):
-        return Outlook(trouble=None if any(finite) else "nan_or_infinity")
+        # An infinity that was there from the start is more likely a bound that is not yet set.
+        is_unset = all(math.isinf(point.gap) for point in points)
+        return Outlook(trouble=None if any(finite) or is_unset else "nan_or_infinity")
     if must_hit and points[-1].gap < 0:
         points = [Point(p.iteration, p.low, p.high) for p in points]
     wide = [point for point in window(points) if point.iteration and math.isfinite(point.gap)]

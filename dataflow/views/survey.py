@@ -43,6 +43,7 @@ class Survey:
                 try:
                     self._ledger.read(event)
                     self.events += 1
+                    self._saw_runaway |= event.get("status") == "runaway"
                 except MALFORMED:
                     log.skipped += 1
         with self.lock:

@@ -124,5 +124,5 @@ def test_malformed_wiring_is_analyzed_and_not_refused():
 
     assert [set(cycle) for cycle in analyze(circular).cycles] == [{"a", "b"}]
     assert analyze(leaky, 1).transitions["direct"] == 1 and analyze(leaky, 1).has_issues
-    assert analyze(lambda n: enter(n, "f") + 1, 1).unbalanced == {"f": (1, 0)}
+    assert analyze(lambda n: [enter(n, "f"), n][1], 1).unbalanced == {"f": (1, 0)}
     assert analyze(lambda n: exit(n), 1).unbalanced == {"<root>": (0, 1)}

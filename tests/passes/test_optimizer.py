@@ -143,6 +143,9 @@ def test_an_op_that_raises_or_warns_is_left_to_run_time():
         lambda c: np.outer(c, c),
         lambda c: c[:, None] @ c[None],
         lambda c: np.tile(c, 30_000),
+        lambda c: np.tril(c),
+        lambda c: c.astype("S50000"),
+        lambda c: c[:0].reshape(0, 10**8).sum(axis=0),
         lambda c: np.ones((30_000, 30_000), like=c),
         lambda c: np.broadcast_to(c, (30_000, 30_000)).copy(),
     ],
@@ -250,3 +253,24 @@ def test_a_users_rule_the_debugger_and_the_report():
 def test_a_bad_rule_is_named(rule, message):
     with pytest.raises(ValueError, match=message):
         df.optimize(df.trace(np.negative, X), passes=[rule])
+
+
+def test_a_folded_result_keeps_its_layout_and_its_views():
+    def function(x):
+        grid = constant(np.arange(36.0).reshape(6, 6), x) + 1
+        return grid, grid[::2, ::3]
+
+    grid, part = df.run(function, X)
+    assert part.strides == (96, 24) and np.shares_memory(grid, part)
+
+
+def test_nothing_is_hoisted_past_an_effect():
+    seen = []
+
+    def function(a):
+        body = lambda i: [df.op(seen.append)(i), i + np.linalg.inv(a).sum()][1]  # noqa: E731
+        return df.while_loop(lambda i: i < 3, body, 0)
+
+    with pytest.raises(np.linalg.LinAlgError):
+        df.run(function, np.zeros((2, 2)), threads=1)
+    assert seen == [0]

@@ -107,6 +107,23 @@ def test_progress_that_the_condition_sees_only_indirectly_is_no_repeat(function,
     assert df.run(function, np.array(False), fuse=fuse) == 502
 
 
+def test_a_loop_that_will_raise_is_not_called_endless():
+    @df.op(pure=True)
+    def guard(k):
+        assert k < 3000
+        return 0
+
+    def spin(read):
+        return lambda p: df.while_loop(
+            lambda s: s[0], lambda s: (s[0], s[1] + 1, read(p, s[1])), (1, 0, 0)
+        )
+
+    with pytest.raises(IndexError):
+        df.run(spin(lambda p, k: p[k]), np.ones(3000))
+    with pytest.raises(AssertionError):
+        df.run(spin(lambda p, k: guard(k)), 0)
+
+
 def test_a_capped_loop_is_never_stopped(fuse):
     assert df.run(lambda: ring(1, max_iterations=500), fuse=fuse, watch=df.Watch(grace=0))[1] == 500
 

@@ -136,6 +136,12 @@ def shrink(factor, **options):
             ["cap_reached"],
         ),
         (lambda: shrink(0.5, max_iterations=30), []),
+        (
+            lambda: df.while_loop(
+                lambda v: np.all(v > 0), np.abs, np.r_[1, np.nan, np.ones(50_000)]
+            ),
+            ["ended_on_nan"],
+        ),
     ],
 )
 def test_quiet_failures_are_warned_of_once(function, causes, tmp_path, fuse):

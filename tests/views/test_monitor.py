@@ -79,7 +79,7 @@ NOISE = (
         (lambda data: b"\xef\xbb\xbf" + data.replace(b"\n", b"\r\n"), 0),
         (lambda data: data.replace(b"\n", b"\r").rstrip(), 0),
         (gzip.compress, 0),
-        (lambda data: re.sub(rb"(?m)^\{", b"Dec 25 host app[7]: {", data), 0),
+        (lambda data: re.sub(rb"(?m)^\{", b"Dec 25 {host} app[7]: {", data), 0),
         (lambda data: NOISE + data.replace(b"\n", b"\n\nINFO hello\n", 1), 5),
         (lambda data: data[:-40], 1),
         (lambda data: data[:70] + data, 0),
@@ -223,3 +223,13 @@ def test_the_page_in_a_browser(log, tmp_path):
         "names": ["stuck", HOSTILE, "count"],
         "overflows": False,
     }
+
+
+def test_a_trend_is_judged_without_the_start_or_the_logged_verdict(tmp_path):
+    path, watch = tmp_path / "log", df.Watch(stop_on="suspected", grace=0)
+    with pytest.raises(df.RunawayLoopError):
+        df.run(lambda: df.while_loop(lambda i: i > 0, lambda i: i + 1, 1), log=path, watch=watch)
+    samples = [e | {"elapsed": 5.0} for e in read_log(path) if e["event"] == "loop.iteration"]
+    path.write_text("".join(json.dumps(event) + "\n" for event in samples))
+    status, [(*_, certainty, cause)] = verdicts(path)
+    assert (status, certainty, cause) == (1, "suspected", "moving_away")
