@@ -18,9 +18,12 @@ async def seconds(function: Callable[[], Any]) -> float:
 
 
 async def race(*contenders: Callable[[], Any], rounds: int = 15) -> list[float]:
-    """Each contender's best time, after one round of warm-up. Noise only ever adds time."""
-    times = [[await seconds(function) for function in contenders] for _ in range(rounds + 1)]
-    return [min(column) for column in zip(*times[1:], strict=True)]
+    """The first contender's median time, and each other's at its median ratio to that one.
+
+    A ratio is taken within a round, as a shared machine's speed can halve from one to the next.
+    """
+    times = np.array([[await seconds(f) for f in contenders] for _ in range(rounds + 1)])[1:]
+    return list(np.median(times[:, 0]) * np.median(times / times[:, :1], axis=0))
 
 
 @contextlib.asynccontextmanager

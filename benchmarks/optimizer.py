@@ -12,7 +12,7 @@ import dataflow as df
 
 
 def many_ops(count: int) -> df.Graph:
-    """A chain in which every rule that can has work to do."""
+    """A chain in which three ops in ten fold, one merges and one gets a cheaper kernel."""
 
     def function(x: Any) -> Any:
         for _ in range(count // 10):
@@ -40,7 +40,7 @@ def many_frames(count: int) -> df.Graph:
 async def scaling(name: str, build: Callable[[int], df.Graph], count: int) -> None:
     small, large = build(count // 10), build(count)
     for action in (df.analyze_frames, df.optimize):
-        few, many = await race(partial(action, small), partial(action, large), rounds=2)
+        few, many = await race(partial(action, small), partial(action, large), rounds=3)
         detail = f"{many / few / 10:.2f} x the time each at a tenth of the size"
         row(f"{action.__name__}, {count:,} {name}", many, "s", 10, detail)
 

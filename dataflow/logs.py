@@ -18,6 +18,7 @@ from dataflow.events import Event
 MAX_LINE = 1 << 20
 
 _STARTS_TRIED = 3
+_FORECAST = f'{{"event": "{events.LOOP_FORECAST}"'
 _NUMBER = (int, float)
 _PLACE: dict[str, Any] = {"frame": str, "instance": int}
 _FIELDS: dict[str, dict[str, Any]] = {
@@ -110,6 +111,8 @@ class LogFile:
                 yield event
 
     def _parse(self, text: str) -> Event | None:
+        if text.startswith(_FORECAST) and text.endswith("}\n") and text.count("{") == 1:
+            return None  # A third of a log. Readers work forecasts out from the samples.
         if '"run_id"' in text:
             # A collector may have put a prefix before the object, or a crash half a line.
             start = -1

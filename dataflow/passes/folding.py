@@ -1,6 +1,7 @@
 """Rules about constants: fold calls on them, pass them into bodies, take their branches."""
 
 import math
+import re
 from typing import Any
 
 import numpy as np
@@ -58,10 +59,9 @@ def _is_risky(argument: Any) -> bool:
     """An empty array may have any shape, a complex one may warn, and a dtype may have any width."""
     if _is_plain(argument):
         return np.size(argument) == 0 or np.iscomplexobj(argument)
-    try:
-        return isinstance(argument, str | np.dtype) and np.dtype(argument).kind not in "biufc"
-    except TypeError:
-        return False
+    if isinstance(argument, np.dtype):
+        return argument.kind not in "biufc"
+    return isinstance(argument, str) and bool(re.search(r"\d{3}|[,(]", argument))
 
 
 def _most_elements(node: Node, call: Call, values: list[Any]) -> int | None:
