@@ -129,9 +129,14 @@ class Executor:
     def _run_tasks(self) -> bool:
         """Returns true if it gave up its thread to other work while tasks were ready."""
         ticks, ready, done = self._ticks, self._ready, 0
-        while not self._stop:
-            firing = None
-            with self._lock:
+        stop, lock, complete = self._stop, self._lock, self._propagator.complete
+        firing, value = None, None
+        while not stop:
+            with lock:
+                if firing is not None:  # One hold of the lock ends a task and picks the next.
+                    firing.iteration.frame.work += firing.step.seconds or 0.0
+                    complete(firing, value)
+                    firing = value = None
                 # One outcome at a time, so that what it unblocks starts before the next is read.
                 while self._outcomes and not (ready and done % _TASKS_PER_OUTCOME):
                     self._take_outcome()
@@ -144,7 +149,7 @@ class Executor:
                     if self._pool.has_waiting:
                         return True
                     ticks = self._ticks
-                if ready and (ticks == self._last_slice_tick or not self._loops):
+                if ready and (not self._loops or ticks == self._last_slice_tick):
                     firing = heappop(ready)[1]
                 else:
                     loop = self._loops.popleft()
@@ -157,23 +162,21 @@ class Executor:
                 self._notify("before_op", firing)
                 self._turns.count_awaiting(1)
                 self._async.start(firing)
+                firing = None
+            elif (seconds := firing.step.seconds) is None or seconds > SLOW_TASK:
+                value = self._run_slow_firing(firing, is_known=seconds is not None)
             else:
-                self._run_firing(firing)
+                value = self._run_firing(firing)
         return False
 
-    def _run_firing(self, firing: Firing) -> None:
-        step, frame = firing.step, firing.iteration.frame
-        is_slow = step.seconds is None or step.seconds > SLOW_TASK
-        is_heavy = is_slow and step.seconds is not None and not self._pacer.is_computing(frame)
-        if is_slow:
-            self._before_slow_task(claim=is_heavy)
+    def _run_firing(self, firing: Firing) -> Any:
+        step = firing.step
         if self._op_listeners:
             self._notify("before_op", firing)
         self._running[firing] = None
         started = perf_counter()
         try:
-            if step.role == "Chain":
-                assert step.chain is not None
+            if step.chain:
                 step.function = step.function or compile_chain(step.chain)
                 value = step.function(firing.inputs, self._stop)
             else:
@@ -183,31 +186,36 @@ class Executor:
             raise
         finally:
             del self._running[firing]
-        step.seconds = seconds = perf_counter() - started
+        step.seconds = perf_counter() - started
         if self._op_listeners:
             self._notify("after_op", firing, value)
         firing.inputs.clear()
-        with self._lock:
-            frame.work += seconds
-            if is_heavy:
-                self._pacer.heavy_tasks -= 1
-                self._pacer.has_news = True
-            self._propagator.complete(firing, value)
+        return value
 
-    def _before_slow_task(self, *, claim: bool = False) -> None:
+    def _run_slow_firing(self, firing: Firing, *, is_known: bool) -> Any:
+        """A kernel that is known to be slow claims a core, unless its frame already has one."""
+        claims = is_known and not self._pacer.is_computing(firing.iteration.frame)
         self._share_work()
-        if claim:
-            with self._lock:
-                self._pacer.heavy_tasks += 1
-                self._pacer.claim_cores()
+        if claims:
+            self._count_heavy_task(1)
         blas.adopt()
+        value = self._run_firing(firing)
+        if claims:
+            self._count_heavy_task(-1)
+        return value
+
+    def _count_heavy_task(self, change: int) -> None:
+        with self._lock:
+            self._pacer.heavy_tasks += change
+            self._pacer.claim_cores()
 
     def _share_work(self) -> None:
         if (self._ready or self._loops or self._outcomes) and self._pool.size > 1:
             self._turns.recruit(yielded=True)
 
     def _run_slice(self, frame: FrameState, loop: SlicedLoop) -> None:
-        self._before_slow_task()
+        self._share_work()
+        blas.adopt()
         loop.pause.clear()
         self._pauses[threading.get_ident()] = loop.pause
         started = perf_counter()

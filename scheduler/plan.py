@@ -141,6 +141,7 @@ def _make_step(node: Node, position: int, chain: list[Node] | None) -> Step:
     elif isinstance(node.op, LoopCond):
         # A task, so that even a loop with no kernel in it passes through the executor.
         step.function, step.seconds = bool, 0.0
+    step.is_task = bool(chain or step.function)
     return step
 
 

@@ -49,6 +49,7 @@ class Propagator:
     def __init__(self, plan: Plan, driver: Driver, observer: Observer) -> None:
         self._plan = plan
         self._driver = driver
+        self._ready = driver.ready
         self._observer = observer
         self._ranks = itertools.count(0, plan.size)
         self._due: list[Firing] = []
@@ -70,7 +71,7 @@ class Propagator:
         iteration = self._open(self.root)
         for step in self._plan.initial:
             iteration.outstanding += 1
-            self._due.append(Firing(step, iteration))
+            (self._ready if step.is_task else self._due.append)(Firing(step, iteration))
         for step, value in zip(self._plan.parameters, arguments, strict=True):
             self._send(step.edges[0], value, iteration)
         self._run_due()
@@ -81,8 +82,11 @@ class Propagator:
             iteration.frame.counts[step.node] += 1
             iteration.is_last = not value
         self._send(step.edges[0], value, iteration)
-        self._release(iteration)
-        self._run_due()
+        iteration.outstanding -= 1
+        if not iteration.outstanding:
+            self._settle(iteration.frame)
+        if self._due:
+            self._run_due()
 
     def resume(self, frame: FrameState, number: int, state: list[Any]) -> None:
         """Go on with a drained frame from this iteration, given its variables and invariants."""
@@ -123,7 +127,10 @@ class Propagator:
                 firing.inputs[slot] = value
             if not firing.missing:
                 iteration.outstanding += 1
-                self._due.append(firing)
+                if step.is_task and not firing.is_dead:
+                    self._ready(firing)
+                else:
+                    self._due.append(firing)
 
     def _offer(self, gathered: Firing, value: Any) -> None:
         """Give a Merge one of its tokens. Its `inputs` are emptied once it has fired."""
@@ -144,11 +151,8 @@ class Propagator:
             role = firing.step.role
             if firing.is_dead and role != "Enter":
                 self._pass_on_deadness(firing)
-            elif role in rules:
-                rules[role](firing)
             else:
-                self._driver.ready(firing)
-                continue
+                rules[role](firing)
             iteration = firing.iteration
             iteration.outstanding -= 1
             if not iteration.outstanding:
@@ -261,11 +265,6 @@ class Propagator:
         frame.next_number += 1
         return iteration
 
-    def _release(self, iteration: Iteration) -> None:
-        iteration.outstanding -= 1
-        if not iteration.outstanding:
-            self._settle(iteration.frame)
-
     def _settle(self, frame: FrameState) -> None:
         """Retire the iterations that are over, and then the frame if it is."""
         if frame.enters_missing:
@@ -300,7 +299,9 @@ class Propagator:
             if step not in frame.exited:
                 self._send(step.edges[0], DEAD, parent)
         del parent.children[frame.plan]
-        self._release(parent)
+        parent.outstanding -= 1
+        if not parent.outstanding:
+            self._settle(parent.frame)
 
 
 def _take_state(frame: FrameState) -> list[Any]:

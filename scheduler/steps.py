@@ -33,6 +33,8 @@ class Step:
     """The number of tokens that it gets in an iteration, control inputs included."""
     edges: tuple[list[tuple["Step", int]], ...] = ()
     """For each output, the (step, slot) pairs that it goes to."""
+    is_task: bool = False
+    """The executor runs it. The propagator fires all other steps itself."""
     function: Callable[..., Any] | None = None
     chain: list[Node] | None = None
     child: "FramePlan | None" = None
