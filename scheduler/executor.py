@@ -2,9 +2,8 @@
 
 Tasks run oldest iteration first, and within an iteration in program order. So memory use follows
 the direct call's, and no loop can starve another. Generated loops take slices in turn, and share
-the clock's ticks with the tasks. A thread keeps to its run while tasks are
-quick, and asks for help before it starts a slow one: two threads on tiny ops only fight over
-the GIL.
+the clock's ticks with the tasks. A thread keeps to its run while tasks are quick, and asks for help
+before it starts a slow one: two threads on tiny ops only fight over the GIL.
 """
 
 import sys
@@ -159,7 +158,7 @@ class Executor:
                 self._run_slice(*loop)
                 del loop
             elif firing.step.role == "Await":
-                self._notify("before_op", firing)
+                self._before_op(firing)
                 self._turns.count_awaiting(1)
                 self._async.start(firing)
                 firing = None
@@ -172,7 +171,7 @@ class Executor:
     def _run_firing(self, firing: Firing) -> Any:
         step = firing.step
         if self._op_listeners:
-            self._notify("before_op", firing)
+            self._before_op(firing)
         self._running[firing] = None
         started = perf_counter()
         try:
@@ -188,7 +187,7 @@ class Executor:
             del self._running[firing]
         step.seconds = perf_counter() - started
         if self._op_listeners:
-            self._notify("after_op", firing, value)
+            self._after_op(firing, value)
         firing.inputs.clear()
         return value
 
@@ -250,17 +249,18 @@ class Executor:
 
     def _take_outcome(self) -> None:
         firing, value, _ = self._outcomes.popleft()
-        self._notify("after_op", firing, value)
+        self._after_op(firing, value)
         firing.inputs.clear()
         self._propagator.complete(firing, value)
 
-    def _notify(self, hook: str, firing: Firing, *result: Any) -> None:
-        if self._op_listeners is None or firing.step.role == "LoopCond":
-            return
-        if hook == "before_op":
-            self._reported[firing] = describe_firing(self._sampler.emitter.run_id, firing)
-        op = self._reported[firing] if hook == "before_op" else self._reported.pop(firing)
-        self._op_listeners.call(hook, op, *result)
+    def _before_op(self, firing: Firing) -> None:
+        if self._op_listeners and firing.step.role != "LoopCond":
+            op = self._reported[firing] = describe_firing(self._sampler.emitter.run_id, firing)
+            self._op_listeners.call("before_op", op)
+
+    def _after_op(self, firing: Firing, value: Any) -> None:
+        if self._op_listeners and (op := self._reported.pop(firing, None)):
+            self._op_listeners.call("after_op", op, value)
 
     # The event loop and the clock.
 

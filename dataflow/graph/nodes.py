@@ -1,6 +1,6 @@
 """Nodes, values and graphs. Loops and branches are nodes whose bodies are graphs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -113,6 +113,10 @@ class Compound(Op):
     def outputs(self) -> int:
         return len(self.graphs[1].results)
 
+    def captures(self, inputs: Sequence[Value]) -> dict[int, Value]:
+        """Those of the node's inputs that its bodies take unchanged, by parameter position."""
+        raise NotImplementedError
+
 
 @dataclass(eq=False)
 class While(Compound):
@@ -134,6 +138,9 @@ class While(Compound):
     def step(self) -> Graph:
         return self.graphs[1]
 
+    def captures(self, inputs: Sequence[Value]) -> dict[int, Value]:
+        return dict(enumerate(inputs[len(self.variables) :], start=len(self.variables)))
+
 
 @dataclass(eq=False)
 class Cond(Compound):
@@ -141,3 +148,6 @@ class Cond(Compound):
 
     `graphs` holds the false body first, as a Switch does its outputs.
     """
+
+    def captures(self, inputs: Sequence[Value]) -> dict[int, Value]:
+        return dict(enumerate(inputs[1:]))

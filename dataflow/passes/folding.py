@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dataflow.graph.nodes import Compound, Cond, Node, Value, While
+from dataflow.graph.nodes import Compound, Cond, Node, Value
 from dataflow.ops import glue, nests
 from dataflow.ops.base import Call, Constant, fill
 from dataflow.ops.digest import size_in_bytes
@@ -98,11 +98,8 @@ def pass_constants_in(node: Node, editor: Editor) -> Replacement:
     op = node.op
     if not isinstance(op, Compound):
         return None
-    first = len(op.variables) if isinstance(op, While) else 0
-    captured = node.inputs[first + isinstance(op, Cond) :]
-    constants = {
-        first + i: v.node for i, v in enumerate(captured) if isinstance(v.node.op, Constant)
-    }
+    captures = op.captures(node.inputs).items()
+    constants = {i: value.node for i, value in captures if isinstance(value.node.op, Constant)}
     changed = False
     for graph in op.graphs if constants else ():
         used = {v.node for inner in graph.body for v in inner.inputs} | {

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from dataflow.errors import GraphError
-from dataflow.graph.nodes import Compound, Cond, Graph, Node, Value, While
+from dataflow.graph.nodes import Compound, Graph, Node, Value
 from dataflow.graph.traversal import needed
 from dataflow.ops import nests
 from dataflow.ops.base import Constant, Parameter, Slot
@@ -195,10 +195,9 @@ class _Driver:
         graph.results = [current(value) for value in graph.results]
 
     def _sweep_inside(self, node: Node, op: Compound) -> None:
-        first = len(op.variables) if isinstance(op, While) else 0
-        captured = node.inputs[first + isinstance(op, Cond) :]
+        captures = op.captures(node.inputs).items()
         for graph in op.graphs:
-            self._editor.kinds.outer.update(zip(graph.parameters[first:], captured, strict=True))
+            self._editor.kinds.outer.update((graph.parameters[i], value) for i, value in captures)
             self._sweep(graph)
 
     def _rules_for(self, kind: str) -> list[tuple[str, Rule]]:

@@ -1,4 +1,4 @@
-"""Kernel selection: the place for rewrites that belong to one back end. It runs last."""
+"""Kernel selection: the place for rewrites that belong to one back end."""
 
 from dataclasses import replace
 

@@ -29,7 +29,6 @@ class _Layout:
     """Each box is laid out in rows, an item below all that it takes values from."""
 
     def __init__(self, diagram: Diagram) -> None:
-        self._diagram = diagram
         self._paths: dict[str, list[Item]] = {}
         self.sizes: dict[str, tuple[float, float]] = {}
         self.places: dict[str, tuple[float, float]] = {}
