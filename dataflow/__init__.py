@@ -2,6 +2,7 @@
 
 from dataflow import primitives
 from dataflow.blocking import run
+from dataflow.conversion.function import function, trace
 from dataflow.errors import GraphError, RunawayLoopError, TraceError
 from dataflow.frames.analysis import analyze_frames
 from dataflow.frames.parallel import find_parallelizable_frames
@@ -15,7 +16,6 @@ from dataflow.termination.watch import Watch
 from dataflow.tracing.branches import cond
 from dataflow.tracing.decorators import op
 from dataflow.tracing.loops import map, scan, while_loop
-from dataflow.tracing.trace import trace
 from dataflow.views.recorder import Recorder
 
 __all__ = [
@@ -34,6 +34,7 @@ __all__ = [
     "analyze_frames",
     "cond",
     "find_parallelizable_frames",
+    "function",
     "map",
     "op",
     "optimize",

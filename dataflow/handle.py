@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import anyio
 
 from dataflow import events
+from dataflow.conversion.function import graph_for
 from dataflow.errors import RunawayLoopError, RunTimeoutError
 from dataflow.events import Event
 from dataflow.graph.nodes import Graph
@@ -25,7 +26,7 @@ from dataflow.scheduler.pool import Pool
 from dataflow.scheduler.sampling import RunSampler
 from dataflow.termination.analyzer import Analyzer
 from dataflow.termination.watch import Watch
-from dataflow.tracing.trace import name_of, trace
+from dataflow.tracing.trace import name_of
 
 Target = Callable[..., Any] | Graph
 
@@ -152,8 +153,12 @@ class Run:
 
     def _prepare(self, target: Target, args: Sequence[Any]) -> tuple[Plan, list[Any]]:
         self._begin()
-        graph = target if isinstance(target, Graph) else trace(target, *args)
-        return prepare(graph, args, fuse=self._services.fuse, optimize=self._services.optimize)
+        if isinstance(target, Graph):
+            graph, values = target, target.bind(args)
+        else:
+            graph, values = graph_for(target, args)
+        services = self._services
+        return prepare(graph, values, fuse=services.fuse, optimize=services.optimize), values
 
     def _analyze(self, event: Event) -> int | None:
         if self._stop_reason:
@@ -213,7 +218,7 @@ class Run:
         if isinstance(error, asyncio.CancelledError):
             return "cancelled", None
         reason = "out_of_memory" if isinstance(error, MemoryError) else "error"
-        return reason, self._executor.failed_frame
+        return reason, self._executor.failures.frame
 
     def _resolve(self) -> None:
         if self._timer:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dataflow.ops import nests
+from dataflow.ops.sorts import Sort
 
 
 class Source(NamedTuple):
@@ -62,11 +63,33 @@ class Constant(Op):
 
 
 class Result(enum.Enum):
-    """Which arguments a kernel's result may share memory with."""
+    """What a kernel's result is, and so which arguments it may share memory with."""
 
     FRESH = enum.auto()
     VIEW_OF_FIRST = enum.auto()
     VIEW_OF_ANY = enum.auto()
+    IMMUTABLE = enum.auto()
+    """A number, a string or the like."""
+    ITEM = enum.auto()
+    """An item of the first argument, or else one of the other arguments."""
+    HOLDER = enum.auto()
+    """A new container that holds the arguments."""
+    COLLECTION = enum.auto()
+    """A new container that holds the arguments' items."""
+    ITERATOR = enum.auto()
+    """An iterator over the arguments' items, or a live view of them."""
+    TUPLES = enum.auto()
+    """The same, with the items in tuples."""
+    COMPUTED = enum.auto()
+    """New arrays or containers. They may hold what the arguments hold."""
+    ANYTHING = enum.auto()
+    """The same, or any part of the arguments."""
+    GENERATOR = enum.auto()
+    """A random generator."""
+    OUTSIDE = enum.auto()
+    """A value that the caller has too, such as a global. `Kernel.sort` describes it."""
+    CLOSURE = enum.auto()
+    """A function that keeps the arguments, and may do anything to them when it is called."""
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -94,7 +117,14 @@ class Kernel:
     operator: str | None = None
     """The Python expression that equals a call, as in `{0} + {1}`."""
     method: str | None = None
-    """The name of the first argument's method that equals a call. Never a user's text."""
+    """The name of the first argument's method that equals a call."""
+    attribute: str | None = None
+    """The name of the first argument's attribute that a call gets, or sets to the second."""
+    inert: bool = False
+    """It only passes its arguments on or tells them apart, so none of their own code runs."""
+    quick: bool = False
+    """It takes next to no time, unless an argument is a whole array."""
+    sort: Sort = frozenset()
 
 
 @dataclass(frozen=True, slots=True)
@@ -143,6 +173,12 @@ class Call(Op):
     kwargs: Mapping[str, Any] = field(default_factory=dict)
     errstate: Mapping[str, Any] | None = None
     """The `np.errstate` settings that the user's code put around the call."""
+    in_order: bool = False
+    """It was converted from source, so it runs, and may raise, wherever the direct call's would."""
+    impure: bool | None = None
+    """Whether it is an effect, where its arguments decide that and not its kernel."""
+    light: bool = False
+    """It is expected to take next to no time or memory. Only speed may depend on this."""
     written: tuple[int, ...] = field(init=False)
     """The inputs that the call may change."""
 
@@ -155,16 +191,16 @@ class Call(Op):
 
     @property
     def is_effect(self) -> bool:
-        return not self.kernel.pure
+        return not self.kernel.pure if self.impure is None else self.impure
 
     @property
     def is_required(self) -> bool:
-        return bool(self.written) or self.kernel.check or not self.kernel.pure
+        return bool(self.written) or self.kernel.check or self.in_order or self.is_effect
 
     @property
     def viewed(self) -> tuple[int, ...]:
         """The inputs that the result may share memory with."""
-        if self.kernel.result is Result.FRESH:
+        if self.kernel.result in (Result.FRESH, Result.IMMUTABLE):
             return self.written
         if self.kernel.result is Result.VIEW_OF_FIRST and self.args:
             return (*slots(self.args[0]), *self.written)
@@ -203,7 +239,10 @@ class Call(Op):
             or named.get("inplace", False) is not False
             or (kernel.name == "numpy.nan_to_num" and named.get("copy", True) is not True)
         ):
-            written.append(self.args[0] if self.args else named.get(kernel.parameters[0]))
+            first = (named.get(name) for name in kernel.parameters[:1] or named)
+            written.append(self.args[0] if self.args else [*first])
+        if any(key.startswith("overwrite_") and named[key] is not False for key in named):
+            written += [self.args, self.kwargs] if kernel.name.startswith("scipy.") else []
         if kernel.name == "method.shuffle":
             written.append(named.get("x"))
         return written

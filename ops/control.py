@@ -16,14 +16,16 @@ class Loop:
     """Unique among its siblings. A frame's name puts its parent's in front."""
     source: Source
     kind: str = "while"
-    """`while`, `scan`, `map`, or `wired` for one that was built from primitives."""
+    """`while`, `for`, `scan`, `map`, or `wired` for one that was built from primitives."""
     parallel_iterations: int = PARALLEL_ITERATIONS
     capped: bool = False
     """It has `max_iterations`, so its predicate is `under_cap(condition, count, cap)`."""
+    is_plain: bool = False
+    """It is a Python statement of a converted function."""
 
     @property
     def is_bounded(self) -> bool:
-        return self.capped or self.kind in ("scan", "map")
+        return self.capped or self.kind in ("for", "scan", "map")
 
 
 class Primitive(Op):

@@ -4,7 +4,7 @@ import contextvars
 import functools
 import inspect
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from concurrent import futures
 from dataclasses import dataclass
 from typing import Any
@@ -34,7 +34,7 @@ class CustomOp:
     def is_async(self) -> bool:
         return any(map(inspect.iscoroutinefunction, (self.function, type(self.function).__call__)))
 
-    def kernel(self, lasting: set[int]) -> Kernel:
+    def kernel(self, lasting: Container[int]) -> Kernel:
         """The kernel for one trace. `lasting` has the ids of the caller's own lists and dicts."""
         function = functools.partial(self._lend_async if self.is_async else self._lend, lasting)
         return Kernel(
@@ -94,10 +94,12 @@ class CustomOp:
     def _timed_out(self) -> TimeoutError:
         return TimeoutError(f"The op {self.name} did not finish within {self.timeout} s.")
 
-    def _lend(self, lasting: set[int], /, *args: Any, **kwargs: Any) -> Any:
+    def _lend(self, lasting: Container[int], /, *args: Any, **kwargs: Any) -> Any:
         with Loan(lasting, read_only=not self.ordered) as loan:
-            return loan.take_back(self.call(*loan.lend(args), **loan.lend_each(kwargs)))
+            return loan.take_back(self.call(*map(loan.lend, args), **loan.lend_each(kwargs)))
 
-    async def _lend_async(self, lasting: set[int], /, *args: Any, **kwargs: Any) -> Any:
+    async def _lend_async(self, lasting: Container[int], /, *args: Any, **kwargs: Any) -> Any:
         with Loan(lasting, read_only=not self.ordered) as loan:
-            return loan.take_back(await self.call_async(*loan.lend(args), **loan.lend_each(kwargs)))
+            return loan.take_back(
+                await self.call_async(*map(loan.lend, args), **loan.lend_each(kwargs))
+            )

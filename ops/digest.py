@@ -1,17 +1,21 @@
 """Digests that are equal only for values that behave alike in every computation."""
 
+import gc
 import hashlib
+from collections import deque
 from collections.abc import Iterator
+from types import CellType
 from typing import Any
 
 import numpy as np
 
 from dataflow.ops import nests
-from dataflow.ops.values import is_generator, is_sparse
+from dataflow.ops.values import is_dense, is_generator, is_sparse
 
 _PRINTED_EXACTLY = (bool, str, bytes, range, type(None), type(Ellipsis))
 _SPARSE_PARTS = ("data", "indices", "indptr", "coords", "offsets")
 _CHECKSUM_FROM = 1 << 16
+_COST_OF_ITEM = 1000
 _WEIGHTS = np.frombuffer(hashlib.shake_128(b"weights").digest(4096), np.uint64) | np.uint64(1)
 
 
@@ -66,6 +70,10 @@ def _parts(value: Any, strict: bool) -> Iterator[Any]:
     elif nests.is_nest(value):
         yield str(len(value)).encode()
         children = value.items() if kind is dict else value
+    elif kind is deque:
+        children = value.maxlen, *value
+    elif kind is CellType:
+        children = gc.get_referents(value)  # Its contents, unless it is empty.
     elif kind is slice:
         children = value.start, value.stop, value.step
     elif kind is np.ma.MaskedArray:
@@ -82,8 +90,23 @@ def _parts(value: Any, strict: bool) -> Iterator[Any]:
 
 
 def size_in_bytes(value: Any) -> int:
-    """About how much `digest` would read."""
-    return sum(
-        getattr(leaf, "nbytes", None) or 12 * getattr(leaf, "nnz", 1)
-        for leaf in nests.leaves(value)
-    )
+    return sum(map(_leaf_size, nests.leaves(value)))
+
+
+def digest_cost(value: Any, limit: float) -> float:
+    """About how many bytes of an array take as long to digest. Counting stops past `limit`."""
+    cost, pending = 0, [value]
+    while pending and cost <= limit:
+        item = pending.pop()
+        if nests.is_nest(item) or type(item) in (deque, CellType):
+            cost += _COST_OF_ITEM * (1 if type(item) is CellType else len(item))
+            pending += gc.get_referents(item) if cost <= limit else ()
+        elif not isinstance(item, type):
+            cost += _leaf_size(item)
+    return cost
+
+
+def _leaf_size(leaf: Any) -> int:
+    if is_dense(leaf):
+        return int(leaf.nbytes)
+    return len(leaf) if type(leaf) in (str, bytes) else 12 * (leaf.nnz if is_sparse(leaf) else 1)

@@ -2,6 +2,7 @@
 
 import copy
 import operator
+from collections.abc import Container
 from typing import Any
 
 from dataflow.errors import GraphError
@@ -9,10 +10,19 @@ from dataflow.ops import nests
 from dataflow.ops.values import is_dense, is_sparse, owner
 
 
+class _EveryContainer:
+    def __contains__(self, identity: object) -> bool:
+        return True
+
+
+EVERY_CONTAINER = _EveryContainer()
+"""In converted code, lists and dicts are made by the run itself, so an op may change any."""
+
+
 class Loan:
     """The arguments of one call. An unordered op gets read-only views: others may be reading."""
 
-    def __init__(self, lasting: set[int], *, read_only: bool) -> None:
+    def __init__(self, lasting: Container[int], *, read_only: bool) -> None:
         self._lasting = lasting
         self._read_only = read_only
         self._owners: set[int] = set()

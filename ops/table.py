@@ -53,7 +53,7 @@ OPERATOR_OF_UFUNC = {
     "not_equal": "ne",
 }
 
-_UNKNOWN: dict[str, Any] = {
+UNKNOWN: dict[str, Any] = {
     "pure": False,
     "ordered": True,
     "unknown": True,
@@ -62,7 +62,8 @@ _UNKNOWN: dict[str, Any] = {
 
 
 def _operator(name: str, **traits: Any) -> tuple[str, Kernel]:
-    return name, Kernel(f"operator.{name}", getattr(operator, f"__{name}__"), **traits)
+    function = getattr(operator, f"__{name}__")
+    return name, Kernel(f"operator.{name}", function, quick=True, **traits)
 
 
 OPERATORS = dict(
@@ -88,12 +89,14 @@ def comparison_symbol(kernel: Kernel) -> str | None:
     if kernel is glue.UNDER_CAP:
         return "<"  # Between its last two arguments.
     module, _, name = kernel.name.rpartition(".")
+    if module == "note":
+        return COMPARISON_SYMBOLS.get(name, "<")
     if module == "numpy":
         name = OPERATOR_OF_UFUNC.get(name, "")
     return None if kernel.custom else COMPARISON_SYMBOLS.get(name)
 
 
-def _positional_names(function: Any) -> tuple[str, ...]:
+def positional_names(function: Any) -> tuple[str, ...]:
     try:
         parameters = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):
@@ -106,7 +109,7 @@ def function_kernel(function: Callable[..., Any]) -> Kernel:
     """The kernel for a function that dispatched to a tracer."""
     name = f"{function.__module__}.{function.__name__}"
     short = name.removeprefix("numpy.")
-    traits: dict[str, Any] = _UNKNOWN
+    traits: dict[str, Any] = UNKNOWN
     if short in names.FRESH_FUNCTIONS:
         traits = {}
     elif short in names.VIEW_FUNCTIONS:
@@ -115,7 +118,7 @@ def function_kernel(function: Callable[..., Any]) -> Kernel:
         traits = {"writes_first": True}
     elif short in names.IMPURE_FUNCTIONS:
         traits = {"pure": False, "ordered": True}
-    return Kernel(name, function, parameters=_positional_names(function), **traits)
+    return Kernel(name, function, parameters=positional_names(function), **traits)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -127,7 +130,7 @@ def ufunc_kernel(ufunc: np.ufunc, method: str) -> Kernel:
         if getattr(sys.modules.get(module), ufunc.__name__, None) is ufunc:
             name = f"{module}.{ufunc.__name__}{suffix}"
             return Kernel(name, function, writes_first=method == "at")
-    return Kernel(f"ufunc.{ufunc.__name__}{suffix}", function, **_UNKNOWN)
+    return Kernel(f"ufunc.{ufunc.__name__}{suffix}", function, **UNKNOWN)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -148,12 +151,13 @@ def method_kernel(name: str, *, maybe_random: bool) -> Kernel:
     elif name in names.WRITING_METHODS:
         traits = {"writes_first": True}
     else:
-        return Kernel(f"method.{name}", call, **_UNKNOWN)
-    parameters = _positional_names(getattr(home, name, None))
+        return Kernel(f"method.{name}", call, method=name, **UNKNOWN)
+    parameters = positional_names(getattr(home, name, None))
     return Kernel(f"method.{name}", call, parameters=parameters, method=name, **traits)
 
 
 @functools.lru_cache(maxsize=4096)
 def attribute_kernel(name: str) -> Kernel:
     result = Result.FRESH if name in names.DESCRIBING_ATTRIBUTES else Result.VIEW_OF_FIRST
-    return Kernel(f"attribute.{name}", operator.attrgetter(name), result=result)
+    getter = operator.attrgetter(name)
+    return Kernel(f"attribute.{name}", getter, result=result, attribute=name, quick=True)

@@ -1,13 +1,16 @@
 """The kinds of value that a graph carries, and the memory behind them."""
 
 import copy
+import operator
 import sys
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
+
+from dataflow.ops import nests
 
 NUMBERS = (bool, int, float, complex, np.number, np.bool_, np.datetime64)
 
@@ -59,9 +62,12 @@ def overlap_pattern(values: Sequence[Any]) -> list[tuple[int, int]]:
 
 
 def private_copies(*values: Any) -> tuple[Any, ...]:
-    """Copies that are safe to write into, and that overlap each other as the originals do."""
+    """Copies that are safe to write into, and that overlap each other as the originals do.
+
+    A nest is copied with its arrays, if it has any.
+    """
     groups: dict[int, dict[int, Any]] = defaultdict(dict)
-    for value in values:
+    for value in [*filter(is_generator, values), *arrays_in(values)]:
         groups[id(owner(value))][id(value)] = value
     copies = {}
     for group in groups.values():
@@ -72,7 +78,20 @@ def private_copies(*values: Any) -> tuple[Any, ...]:
             if is_dense(original):
                 duplicate.flags.writeable = original.flags.writeable
             copies[id(original)] = duplicate
-    return tuple(copies[id(value)] for value in values)
+    return tuple(_with_copies(value, copies) for value in values)
+
+
+def arrays_in(nest: Any) -> Iterator[Any]:
+    return (leaf for leaf in nests.leaves(nest) if is_dense(leaf) or is_sparse(leaf))
+
+
+def _with_copies(value: Any, copies: dict[int, Any]) -> Any:
+    if id(value) not in copies and nests.is_nest(value):
+        items = [value[key] for key in nests.keys(value)]
+        new = [_with_copies(item, copies) for item in items]
+        is_same = all(map(operator.is_, items, new))
+        copies[id(value)] = value if is_same else nests.rebuild(value, new)
+    return copies.get(id(value), value)
 
 
 def _copy_views(views: Sequence[Any]) -> list[Any]:

@@ -27,7 +27,7 @@ def find_chains(order: list[Node]) -> list[list[Node]]:
         check_stop()
         for value in node.dependencies:
             users[value.node].append(node)
-        if not isinstance(node.op, Call) or node.op.kernel.custom:
+        if not isinstance(node.op, Call) or node.op.kernel.custom or node.op.kernel.is_async:
             continue
         awaited = {value for value in node.dependencies if not _is_at_hand(value)}
         for value in node.inputs:
@@ -68,10 +68,12 @@ def compile_chain(chain: list[Node]) -> Callable[..., Any]:
     """A function of (a list of the outside inputs, the stop flag). It empties the list."""
     writer = Writer()
     result = Value(chain[-1])
-    writer.uses = use_counts(chain, [result])
-    targets = "".join(f"{writer.allocate(value)}, " for value in outside_inputs(chain))
+    registers = writer.registers
+    registers.uses = use_counts(chain, [result])
+    targets = ", ".join(registers.place(value, registers.new()) for value in outside_inputs(chain))
     writer.line(f"[{targets}] = inputs")
     writer.line("inputs.clear()")
+    writer.line("if stop: halt()")
     for node in chain:
         writer.call(node)
     writer.flush()

@@ -19,9 +19,10 @@ from dataflow.ops.stopping import Flag, Stopped
 from dataflow.scheduler import blas
 from dataflow.scheduler.awaiting import AsyncOps, Outcome
 from dataflow.scheduler.chains import compile_chain
-from dataflow.scheduler.frame_state import Firing, FrameState, Iteration
+from dataflow.scheduler.failures import Failures
+from dataflow.scheduler.frame_state import Firing, FrameState
 from dataflow.scheduler.listeners import Listeners, OpInfo, describe_firing
-from dataflow.scheduler.notes import annotate, op_in_generated_loop, record_progress, stall_error
+from dataflow.scheduler.notes import op_in_generated_loop, record_progress, stall_error
 from dataflow.scheduler.pacing import Pacer
 from dataflow.scheduler.plan import Plan
 from dataflow.scheduler.pool import Pool
@@ -70,8 +71,7 @@ class Executor:
         self._pauses: dict[int, Flag] = {}
         """The pause flags of the generated loops that are running, by thread."""
         self._running: dict[Firing, None] = {}
-        self.failed_frame: str | None = None
-        """The frame in which a kernel raised. The root's name is empty."""
+        self.failures = Failures()
         self._ticks = 0
         self._has_progressed = False
         self._plan: Plan
@@ -115,12 +115,15 @@ class Executor:
         except Stopped:
             pass
         except BaseException as error:
+            if self.failures.is_deferred(error):
+                return True
             self.stop(error)
         return False
 
     def _begin(self, prepare: Callable[[], tuple[Plan, list[Any]]]) -> None:
         self._prepare = None
         self._plan, arguments = prepare()
+        self.failures.plan = self._plan
         self._propagator = Propagator(self._plan, self, self._pacer)
         with self._lock:
             self._propagator.start(arguments)
@@ -129,7 +132,7 @@ class Executor:
         """Returns true if it gave up its thread to other work while tasks were ready."""
         ticks, ready, done = self._ticks, self._ready, 0
         stop, lock, complete = self._stop, self._lock, self._propagator.complete
-        firing, value = None, None
+        firing, value, failures = None, None, self.failures
         while not stop:
             with lock:
                 if firing is not None:  # One hold of the lock ends a task and picks the next.
@@ -154,7 +157,9 @@ class Executor:
                     loop = self._loops.popleft()
             done += 1
             self._has_progressed = True
-            if firing is None:
+            if failures.first and failures.is_later(firing or loop[0]):
+                firing = None
+            elif firing is None:
                 self._run_slice(*loop)
                 del loop
             elif firing.step.role == "Await":
@@ -181,7 +186,7 @@ class Executor:
             else:
                 value = step.function(*firing.inputs)  # type: ignore[misc]
         except Exception as error:
-            self._blame(error, step.node, firing.iteration)
+            self.failures.add(error, step.node, firing.iteration)
             raise
         finally:
             del self._running[firing]
@@ -198,10 +203,11 @@ class Executor:
         if claims:
             self._count_heavy_task(1)
         blas.adopt()
-        value = self._run_firing(firing)
-        if claims:
-            self._count_heavy_task(-1)
-        return value
+        try:
+            return self._run_firing(firing)
+        finally:
+            if claims:
+                self._count_heavy_task(-1)
 
     def _count_heavy_task(self, change: int) -> None:
         with self._lock:
@@ -225,7 +231,7 @@ class Executor:
             record_progress(error)
             if isinstance(error, Exception):
                 assert frame.plan.fusion is not None and frame.parent is not None
-                self._blame(error, frame.plan.fusion.node, frame.parent)
+                self.failures.add(error, frame.plan.fusion.node, frame.parent, frame)
             raise
         finally:
             del self._pauses[threading.get_ident()]
@@ -241,11 +247,6 @@ class Executor:
                 self._pacer.has_news = True
             else:
                 self._loops.append((frame, loop))
-
-    def _blame(self, error: BaseException, node: Node, iteration: Iteration) -> None:
-        frame = annotate(error, node, iteration)
-        if self.failed_frame is None:
-            self.failed_frame = frame
 
     def _take_outcome(self) -> None:
         firing, value, _ = self._outcomes.popleft()
@@ -270,8 +271,9 @@ class Executor:
             self._outcomes.append(outcome)
             self._turns.recruit()
         elif not self._stop:
-            self._blame(error, firing.step.node, firing.iteration)
-            self.stop(error)
+            self.failures.add(error, firing.step.node, firing.iteration)
+            if not self.failures.is_deferred(error):
+                self.stop(error)
         self._turns.count_awaiting(-1)
         self._turns.finish_if_over()
 
@@ -294,7 +296,8 @@ class Executor:
         self._loops.clear()
         self._reported.clear()
         self._outcomes.clear()
-        result, error = None, self._turns.error
+        result, error = None, self._turns.error or self.failures.error
+        self.failures.clear()
         if error is None:
             try:
                 result = self._result()

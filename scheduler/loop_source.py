@@ -4,22 +4,36 @@
 
 It runs iterations from `i`, and pauses at `limit` or when the task's pause flag is up. `saved`
 holds the loop's variables and invariants. If an inner loop pauses, so does this one: `at` is then
-that loop's number and `saved` holds every register. On resuming, all code before that loop is
-skipped. An inner loop starts with no `instance`, and gets one only if it pauses.
+that loop's number and `saved` holds the live registers. An inner loop starts with no `instance`,
+and gets one only if it pauses. One that holds no other is also written inline, counting in `j`,
+for the entries that nobody samples.
 """
 
+import itertools
+import sys
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
-from dataflow.graph.nodes import Cond, Graph, Node, Value, While
-from dataflow.graph.traversal import use_counts
-from dataflow.scheduler.codegen import Writer
+import numpy as np
+
+from dataflow.graph.nodes import Node, Value, While
+from dataflow.ops import syntax
+from dataflow.ops.base import Call, Constant
+from dataflow.scheduler.body_source import BodyWriter
 from dataflow.scheduler.steps import FramePlan, Fusion
 
 FRAME_PLAN = "__frame_plan__"
 """The global of a generated loop that holds its frame's plan."""
+INLINED = "__inlined__"
+"""The one that gives the plan of the inlined loop that a node is in."""
 
-_ALL_REGISTERS = "@registers"
+_GLOBALS = {
+    "chain": itertools.chain,
+    "islice": itertools.islice,
+    "forever": range(sys.maxsize),
+    "floats": frozenset([float, np.float64]),
+}
 
 
 def loop_function(plan: FramePlan) -> Callable[..., Any]:
@@ -30,157 +44,230 @@ def loop_function(plan: FramePlan) -> Callable[..., Any]:
     return fusion.function
 
 
-class _LoopWriter(Writer):
-    def __init__(self, plan: FramePlan, fusion: Fusion) -> None:
-        super().__init__()
-        self.namespace[FRAME_PLAN] = plan
-        self._fusion = fusion
-        self._counters = {node: f"n{index}" for index, node in enumerate(fusion.per_branch)}
-        self._branch_counts = f"({''.join(f'{name}, ' for name in self._counters.values())})"
-        self._sites = 0
-        self._guard_end = -1
+@dataclass
+class _Loop:
+    """A loop that is being written: the function's own, or an inlined one."""
 
-    def statement(self, text: str) -> None:
-        """Write a line that resuming skips."""
-        if not self._fusion.inner:
-            self.line(text)
-            return
-        if self._guard_end != len(self.lines):
-            self.line("if not at:")
-        self.line(f"    {text}")
-        self._guard_end = len(self.lines)
+    plan: str
+    fusion: Fusion
+    op: While
+    state: list[str]
+    """Where its variables and invariants are."""
+    counter: str
+    sides: list[str]
+
+    @property
+    def variables(self) -> list[str]:
+        return self.state[: len(self.op.variables)]
+
+    def counts(self) -> str:
+        return f"({_listed(self.sides)})"
+
+
+class _LoopWriter(BodyWriter):
+    def __init__(self, plan: FramePlan, fusion: Fusion) -> None:
+        super().__init__(len(fusion.inner))
+        self._fusion = fusion
+        self._inlined: dict[Node, FramePlan] = {}
+        self._resumed: list[list[str]] = []
+        self._prologue: list[str] = []
+        self._loop: _Loop
+        self.speller.namespace |= {FRAME_PLAN: plan, INLINED: self._inlined, **_GLOBALS}
 
     def write(self) -> Callable[..., Any]:
         op = self._fusion.node.op
         assert isinstance(op, While)
-        state = [Value(node) for node in op.test.parameters]
-        names = [self.allocate(value) for value in state]
-        self.line("for i in range(i, limit):")
-        self.depth += 1
-        self.statement("if pause: break")
-        self.has_seen_stop = not self._fusion.inner  # Stopping a run also pauses its loops.
-        self._test(op, state)
-        self._step(op, state, names)
-        self.depth -= 1
-        self.line("else:")
-        self.line("    i = limit")
-        self.line(f"return {self._suspend('0', ', '.join(names), 'None')}")
+        calls = [n.op for graph in op.graphs for n in graph.nodes if isinstance(n.op, Call)]
+        if calls and all(call.errstate == calls[0].errstate for call in calls):
+            self.speller.errstate = calls[0].errstate
+        state = [self.registers.new() for _ in op.test.parameters]
+        loop = self._loop = self._begin(FRAME_PLAN, self._fusion, state, "i")
+        self.registers.holders.update(state[len(op.variables) :])
+        paused = f"return {_suspend(loop, 'instance')}"
+        if op.loop.kind == "for":
+            self.enter(op.test, state, [])
+            items = f"chain([None], it) if at else () if {self._stop_flag(loop)} else it"
+            report = self._for(loop, f"islice({items}, limit - i)", "break")
+            self.line(f"if (pause or i == limit) and not {self._stop_flag(loop)}: {paused}")
+            self._prologue.append(f"it = {self._cursor(loop)}[0]")
+        else:
+            report = self._while(loop, "range(i, limit)", paused)
+            self.line("else:")
+            self.line(f"    i = limit; {paused}")
+        self.line(f"if instance: instance.finish(i, {loop.counts()}, {report})")
+        self._count_unseen(loop, report, f"task.tallies[{FRAME_PLAN}]", "elif")
+        self.line(f"return ({_listed(loop.variables)})")
 
         body, self.lines = self.lines, []
-        self._prologue(", ".join(names), self.registers[len(names) :])
-        self.lines += [text.replace(_ALL_REGISTERS, ", ".join(self.registers)) for text in body]
-        return self.compile("task, instance, i, limit, at, saved")
-
-    def _prologue(self, state: str, scratch: list[str]) -> None:
         self.line("stop = task.stop; pause = task.pause")
         self.line("probing = instance and instance.probing")
-        self.statement(f"[{state}] = saved")
-        if self._fusion.inner:
-            self.statement(" = ".join(["out", *scratch, "None"]))
-            self.line("else:")
-            self.line(f"    [{', '.join(self.registers)}] = saved")
-        self.line("saved.clear()")
-        if self._counters:
-            self.line(" = ".join([*self._counters.values(), "0"]))
+        self.line(f"if not at: [{_listed(state)}] = saved")
+        for site, names in enumerate(self._resumed, start=1):
+            self.line(f"elif at == {site}: {' = '.join(state)} = None; [{_listed(names)}] = saved")
+        for text in ["saved.clear()", *self._prologue, *(f"{name} = 0" for name in loop.sides)]:
+            self.line(text)
+        self.lines += body
+        function = self.compile("task, instance, i, limit, at, saved")
+        errstate = self.speller.errstate
+        return np.errstate(**errstate)(function) if errstate else function
 
-    def _suspend(self, at: str, saved: str, child: str) -> str:
-        counts = self._branch_counts
-        return f"task.suspend(instance, {FRAME_PLAN}, i, {at}, [{saved}], {counts}, {child})"
+    def _begin(self, plan: str, fusion: Fusion, state: list[str], counter: str) -> _Loop:
+        op = fusion.node.op
+        assert isinstance(op, While)
+        sides = [f"{counter}{index}" for index in range(len(fusion.counted_sides))]
+        self.counters.update(zip(fusion.counted_sides.items(), sides, strict=True))
+        self.registers.wish(op.step.results, state[: len(op.variables)])
+        self.kept.update(state[: len(op.variables)] if op.loop.is_plain else ())
+        self.light.difference_update(state)
+        return _Loop(plan, fusion, op, state, counter, sides)
 
-    def _test(self, op: While, state: list[Value]) -> None:
-        predicate, probed = op.test.results[0], self._fusion.probed
-        variables = state[: len(op.variables)]
-        self._body(op.test, [*state, predicate, *probed])
+    def _while(self, loop: _Loop, iterations: str, paused: str) -> str:
+        """Write the loop statement. Returns the report of its last test."""
+        op, probed = loop.op, loop.fusion.probed
+        predicate = op.test.results[0]
+        predicate = predicate.node.inputs[0] if op.loop.is_plain else predicate
+        variables = [Value(node) for node in op.test.parameters[: len(op.variables)]]
+        self.line(f"for {loop.counter} in {iterations}:")
+        self.depth += 1
+        self.statement(f"if pause: {paused}")
+        self.unchecked = 0  # Stopping a run also pauses its loops.
+        self.body(self.enter(op.test, loop.state, [*variables, predicate, *probed]))
+        going, freed = self.condition(loop.fusion.node, predicate)
+        self.statement(f"if not {going}: break")
         report = f"({self.listing(variables + probed)})"
-        self.statement(f"if not {self.located(self._fusion.node, self.find(predicate))}:")
-        self.statement(f"    if instance: instance.finish(i, {self._branch_counts}, {report})")
-        self.statement(f"    elif task.run.is_odd_exit({FRAME_PLAN}, {report}):")
-        self.statement(
-            f"        task.finish_unseen({FRAME_PLAN}, i, {self._branch_counts}, {report})"
-        )
-        self.statement("    else:")
-        self.statement(f"        tally = task.tallies[{FRAME_PLAN}]")
-        for index, count in enumerate(["1", "i", *self._counters.values()], start=1):
-            self.statement(f"        tally[{index}] += {count}")
-        self.statement(f"    return ({self.listing(variables)})")
-        self.statement(f"if probing: probing = instance.sample(i, {report})")
-        self.clear(self.release([predicate, *probed]))
-        self.has_seen_stop = False
+        self._step(loop, report, freed + self.registers.release([*variables, *probed]))
+        self.depth -= 1
+        return report
 
-    def _step(self, op: While, state: list[Value], names: list[str]) -> None:
-        count = len(op.variables)
-        parameters = [Value(node) for node in op.step.parameters]
-        for value, name in zip(parameters, names, strict=True):
-            self.place(value, name)
-        self.release(state[:count])  # The invariants stay held by the test's parameters.
-        self._body(op.step, op.step.results, parameters)
-        self._move(names[:count], op.step.results)
+    def _for(self, loop: _Loop, items: str, paused: str) -> str:
+        """The same for a loop whose test only takes the next item from its cursor."""
+        report = f"({_listed(loop.variables)}{self.listing(loop.fusion.probed)})"
+        header = len(self.lines)
+        self.line("")
+        self.depth += 1
+        self.unchecked = 0
+        item = self._step(loop, report, [])
+        self.lines[header] += f"for {item} in {items}:"
+        self.line(f"{loop.counter} += 1")
+        if (flag := self._stop_flag(loop)) != "False":
+            self.line(f"if {flag}: break")
+        self.line(f"if pause: {paused}")
+        self.depth -= 1
+        return report
 
-    def _move(self, targets: list[str], values: list[Value]) -> None:
-        moves = [(a, b) for a, b in zip(targets, map(self.find, values), strict=True) if a != b]
-        if moves:
-            self.statement(" = ".join(", ".join(side) for side in zip(*moves, strict=True)))
-        self.clear([name for name in self.release(values) if name not in targets])
+    def _step(self, loop: _Loop, report: str, freed: list[str]) -> str:
+        """Returns the name that a `for` loop's item must be put in."""
+        if loop.counter == "i":
+            self.statement(f"if probing: probing = instance.sample(i, {report})")
+        step, item = loop.op.step, "item"
+        nodes = self.enter(step, loop.state, step.results)
+        for node in step.body:
+            if isinstance(node.op, Call) and node.op.kernel is syntax.CURRENT:
+                name = self.registers.place(Value(node), self.registers.choose(Value(node)))
+                self.light.add(name)
+                # The sample, and a resumed iteration, need the registers as they are.
+                if loop.counter == "i" and (self.sites or name in loop.state):
+                    self.statement(f"{name} = item")
+                else:
+                    item = name
+        self.clear(freed)
+        self.body(nodes)
+        self.deliver(loop.variables, step.results)
+        return item
 
-    def _body(self, graph: Graph, roots: list[Value], droppable: list[Value] | None = None) -> None:
-        self.uses.update(use_counts(graph.body, roots))
-        self.drop_unused(droppable or [])
-        for node in graph.body:
-            if isinstance(node.op, While):
-                self._inner_loop(node)
-            elif isinstance(node.op, Cond):
-                self._branch(node, node.op)
-            else:
-                self.call(node)
+    def _advanced(self, loop: _Loop) -> list[str]:
+        """Where a `for` loop's cursor is, and its flag for `break` if it has one."""
+        advance = loop.op.test.results[0].node.inputs[0].node
+        return [self.find(value) for value in advance.inputs]
+
+    def _cursor(self, loop: _Loop) -> str:
+        return self._advanced(loop)[0]
+
+    def _stop_flag(self, loop: _Loop) -> str:
+        return [*self._advanced(loop), "False"][1]
+
+    def _count_unseen(self, loop: _Loop, report: str, tally: str, keyword: str) -> None:
+        """Count an entry that has no sampler, unless it ended so oddly that it needs one."""
+        if doubt := self._doubt(loop):
+            self.line(f"{keyword} ({doubt}) and task.run.is_odd_exit({loop.plan}, {report}):")
+            self.line(
+                f"    task.finish_unseen({loop.plan}, {loop.counter}, {loop.counts()}, {report})"
+            )
+        self.line("else:" if doubt or keyword == "elif" else "if True:")
+        self.line(f"    tally = {tally}; tally.left -= 1; tally.trips += {loop.counter}")
+        for index, name in enumerate(loop.sides):
+            self.line(f"    if {name}: tally.sides[{index}] += {name}")
+
+    def _doubt(self, loop: _Loop) -> str:
+        """A quick test that holds whenever the loop may have ended on a NaN or at its cap."""
+        if loop.op.loop.capped:
+            return "True"
+        probed = [] if loop.op.loop.is_bounded else loop.fusion.probed
+        names = {self.find(v): None for v in probed if not isinstance(v.node.op, Constant)}
+        test = "type({0}) is not int and (type({0}) not in floats or {0} != {0})"
+        return " or ".join(map(test.format, names))
+
+    def inner_loop(self, node: Node, op: While) -> None:
         self.flush()
+        registers, count = self.registers, len(op.variables)
+        plan = self._fusion.inner[node]
+        assert plan.fusion is not None
+        inputs = [self.find(value) for value in node.inputs]
+        freed = registers.release(node.inputs[:count])
+        live = registers.live
+        self._resumed.append(live)
+        self.sites_written += 1
+        site, name = self.sites_written, self.name_of(plan)
+        targets = self.choose_targets(node.outputs, [[name] for name in inputs[:count]])
+        self._prologue.append(f"t{site} = task.tallies[{name}]")
+        paused = "return " + _suspend(self._loop, "instance", site, live, "{}")
 
-    def _inner_loop(self, node: Node) -> None:
-        self.flush()
-        self._sites += 1
-        site, plan = self._sites, self._fusion.inner[node]
-        function, inputs = self.name_of(loop_function(plan)), self.listing(node.inputs)
-        targets = "".join(f"{self.allocate(value)}, " for value in node.outputs)
-        self.line(f"if not at or at == {site}:")
-        self.line("    if at:")
-        self.line("        at = 0; out = instance.resume_child()")
-        self.line("    else:")
-        self.line(f"        tally = task.tallies[{self.name_of(plan)}]")
-        limit = "task.quiet_limit if tally[1] < tally[0] else 0"
-        self.line(f"        out = {function}(task, None, 0, {limit}, 0, [{inputs}])")
-        self.line("    if type(out) is not tuple:")
-        self.line(f"        return {self._suspend(str(site), _ALL_REGISTERS, 'out')}")
-        self.line(f"    {targets} = out; out = None")
-        self.clear(self.release(node.inputs))
-        self.drop_unused(node.outputs)
-
-    def _branch(self, node: Node, op: Cond) -> None:
-        self.flush()
-        if node in self._counters:
-            self.statement(f"{self._counters[node]} += 1")
-        targets = [self.allocate(value) for value in node.outputs]
-        taken = self.located(node, self.find(node.inputs[0]))
-        for side in (1, 0):
-            header, first_site = len(self.lines), self._sites + 1
-            self.line("")
+        self.line(f"if not at or at == {site}:" if self.may_be_skipped else "if True:")
+        self.depth += 1
+        self.is_inside_site = True
+        is_inlined = not plan.fusion.inner
+        self.line(f"if at or t{site}.left <= 0 or task.is_budgeted:" if is_inlined else "if True:")
+        function = self.name_of(loop_function(plan))
+        limit = f"task.quiet_limit if t{site}.left > 0 else 0"
+        self.line("    if at: at = False; out = instance.resume_child()")
+        self.line(f"    else: out = {function}(task, None, 0, {limit}, False, [{_listed(inputs)}])")
+        self.line(f"    if type(out) is not tuple: {paused.format('out')}")
+        self.line(f"    [{_listed(targets)}] = out; out = None")
+        if is_inlined:
+            self.line("else:")
             self.depth += 1
-            self.line("pass")
-            graph = op.graphs[side]
-            parameters = [Value(parameter) for parameter in graph.parameters]
-            for parameter, value in zip(parameters, node.inputs[1:], strict=True):
-                self.place(parameter, self.find(value))
-            self._body(graph, graph.results, parameters)
-            self._move(targets, graph.results)
+            self.move(targets, inputs[:count])
+            self._inline(
+                plan, self._begin(name, plan.fusion, targets + inputs[count:], "j"), paused
+            )
             self.depth -= 1
-            resumes_here = f"{first_site} <= at <= {self._sites}"
-            if self._fusion.inner:
-                test = (
-                    f"if {resumes_here} if at else {taken}"
-                    if side
-                    else f"elif not at or {resumes_here}"
-                )
-            else:
-                test = f"if {taken}" if side else "else"
-            self.lines[header] += f"{test}:"
-        self._guard_end = -1
-        self.clear(self.release(node.inputs))
-        self.drop_unused(node.outputs)
+        for value, target in zip(node.outputs, targets, strict=True):
+            registers.place(value, target)
+        self.light.difference_update(targets)
+        self.clear(freed + targets + registers.release(node.inputs[count:]))
+        self.is_inside_site = False
+        self.depth -= 1
+
+    def _inline(self, plan: FramePlan, loop: _Loop, parent_paused: str) -> None:
+        nodes = [loop.fusion.node, *(node for graph in loop.op.graphs for node in graph.nodes)]
+        self._inlined.update(dict.fromkeys(nodes, plan))
+        paused = parent_paused.format(_suspend(loop, "None"))
+        self.line(" = ".join(["j", *loop.sides, "0"]))
+        if loop.op.loop.kind == "for":
+            self.enter(loop.op.test, loop.state, [])
+            report = self._for(loop, f"{self._cursor(loop)}[0]", paused)
+        else:
+            report = self._while(loop, "forever", paused)
+        self._count_unseen(loop, report, f"t{self.sites_written}", "if")
+
+
+def _suspend(
+    loop: _Loop, instance: str, site: int = 0, saved: list[str] | None = None, child: str = "None"
+) -> str:
+    names = _listed(loop.state if saved is None else saved)
+    place = f"{loop.plan}, {loop.counter}, {site or False}"
+    return f"task.suspend({instance}, {place}, [{names}], {loop.counts()}, {child})"
+
+
+def _listed(names: list[str]) -> str:
+    return "".join(f"{name}, " for name in names)

@@ -8,15 +8,15 @@ from dataflow.errors import GraphError
 from dataflow.graph.nodes import Node
 from dataflow.scheduler.codegen import NODE_AT_LINE
 from dataflow.scheduler.frame_state import Iteration
-from dataflow.scheduler.loop_source import FRAME_PLAN
+from dataflow.scheduler.loop_source import FRAME_PLAN, INLINED
 from dataflow.scheduler.steps import MISSING, FramePlan
 
 Place = tuple[str, int]
 """A frame's name, and an iteration."""
 
 
-def annotate(error: BaseException, node: Node, iteration: Iteration) -> str:
-    """Add a note with the op, the user's line, the frame and the iteration. Returns the frame.
+def annotate(error: BaseException, node: Node, iteration: Iteration) -> tuple[Node, str]:
+    """Add a note with the op, the user's line, the frame and the iteration. Returns op and frame.
 
     `node` and `iteration` locate the task. If it was generated code, the traceback says more.
     """
@@ -25,6 +25,8 @@ def annotate(error: BaseException, node: Node, iteration: Iteration) -> str:
         node = frame.f_globals.get(NODE_AT_LINE, {}).get(line, node)
         if plan := frame.f_globals.get(FRAME_PLAN):
             places.insert(0, (plan.name, frame.f_locals["i"]))
+            if inner := frame.f_globals[INLINED].get(node):
+                places.insert(0, (inner.name, frame.f_locals["j"]))
     for name in node.moved_from:  # It was hoisted, and stands for that loop's first iteration.
         places.insert(0, (f"{places[0][0]}/{name}" if places else name, 0))
     code = linecache.getline(*node.source).strip()
@@ -33,7 +35,7 @@ def annotate(error: BaseException, node: Node, iteration: Iteration) -> str:
         f"Raised by the op {node.name} ({node.op.kind}) at {node.source}, {_describe(places)}."
         + (f"\n    {code}" if code else "")
     )
-    return places[0][0] if places else ""
+    return node, places[0][0] if places else ""
 
 
 def op_in_generated_loop(thread: int) -> tuple[FramePlan, Node] | None:

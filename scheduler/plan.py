@@ -1,21 +1,22 @@
 """Prepares a graph for running: lowers it, fuses what can be fused, and wires up the steps."""
 
+import itertools
 import weakref
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from dataflow.errors import GraphError
 from dataflow.frames.conditions import Condition, find_condition
 from dataflow.frames.structure import Frame, Structure, is_loop_merge
-from dataflow.graph.nodes import Graph, Node, Value, While
+from dataflow.graph.nodes import Cond, Graph, Node, Value, While
 from dataflow.graph.signature import plain_kind
+from dataflow.graph.traversal import reachable
 from dataflow.ops.base import Call, Constant, Op
-from dataflow.ops.control import Enter, Exit, LoopCond, NextIteration, Primitive
+from dataflow.ops.control import Exit, LoopCond, NextIteration
 from dataflow.ops.stopping import check_stop
 from dataflow.passes import optimizer
 from dataflow.passes.lowering import Lowered, lower
 from dataflow.scheduler.chains import find_chains, outside_inputs
+from dataflow.scheduler.firings import count_firings
 from dataflow.scheduler.steps import CONTROL, MISSING, FramePlan, Fusion, Step
 
 MAX_FUSED_NODES = 4000
@@ -35,17 +36,12 @@ _plans: "weakref.WeakKeyDictionary[Graph, dict[tuple[bool, bool], Plan]]" = (
 )
 
 
-def prepare(
-    graph: Graph, args: Sequence[Any], *, fuse: bool, optimize: bool
-) -> "tuple[Plan, list[Any]]":
-    """The plan for a call of a graph, and its parameters' values. A graph keeps its plans."""
-    if graph.signature is None:
-        raise GraphError("This graph is the body of a loop or a branch. Run the whole graph.")
-    values = graph.signature.bind(args)
+def prepare(graph: Graph, values: Sequence[Any], *, fuse: bool, optimize: bool) -> "Plan":
+    """The plan for a run with these values of the parameters. A graph keeps its plans."""
     plan = _plan_for(graph, fuse, optimize)
     if any(plain_kind(values[index]) != kind for index, kind in plan.assumed.items()):
         plan = _plan_for(graph.general or graph, fuse, optimize=False)
-    return plan, values
+    return plan
 
 
 def _plan_for(graph: Graph, fuse: bool, optimize: bool) -> "Plan":
@@ -84,6 +80,7 @@ class Plan:
 
         self.root = frames[structure.root]
         self.size = len(nodes)
+        self.positions = {node: position for position, node in enumerate(nodes)}
         self.parameters = [steps[node] for node in graph.parameters]
         self.initial = [s for s in steps.values() if not s.arity and s.role != "Parameter"]
 
@@ -91,7 +88,7 @@ class Plan:
 def probed_values(condition: Condition) -> list[Value]:
     """What a sample needs besides the variables and the written invariants."""
     operands = [value for node in condition.comparisons for value in node.inputs]
-    return [*operands, condition.wanted]
+    return [*operands, condition.wanted] if condition.wanted else operands
 
 
 def _probe(condition: Condition) -> Node:
@@ -167,26 +164,36 @@ def _fusion(frame: Frame, plans: dict[Frame, FramePlan], lowered: Lowered) -> Fu
     if not isinstance(node.op, While):
         return None  # It was wired by hand.
 
-    controls = defaultdict(list)
-    for control in frame.nodes:
-        if isinstance(control.op, Primitive) and not isinstance(control.op, Enter):
-            controls[origin[control]].append(control)
-    own = controls.pop(node)
     test = node.op.test
     in_test = {lowered.values[v]: v for n in test.parameters + test.body for v in n.outputs}
     probed = [*map(Value, condition.written_invariants), *probed_values(condition)]
+    counted_sides, firings = count_firings(frame, node, origin)
     return Fusion(
         node=node,
         probed=[in_test[value] for value in probed],
         inner=inner,
         can_overlap=(
             node.op.loop.kind == "map"
-            or len(children) > 1
+            or (_has_independent_loops(node.op.step) if node.op.loop.is_plain else len(inner) > 1)
             or any(child.fusion and child.fusion.can_overlap for child in children)
             or any(isinstance(n.op, Call) and n.op.kernel.custom for n in frame.nodes)
         ),
-        per_entry=frame.enters + [n for n in own if isinstance(n.op, Exit)],
-        per_test=[n for n in own if not isinstance(n.op, Exit | NextIteration)],
-        per_trip=[n for n in own if isinstance(n.op, NextIteration)],
-        per_branch=dict(controls),
+        counted_sides=counted_sides,
+        firings=firings,
     )
+
+
+def _has_independent_loops(body: Graph) -> bool:
+    """Whether two loops that work on whole arrays could run at once. Others only hold the GIL."""
+    branches = [
+        graph for node in body.body if isinstance(node.op, Cond) for graph in node.op.graphs
+    ]
+    loops = [node for node in body.body if isinstance(node.op, While) and _is_heavy(node.op.step)]
+    return any(map(_has_independent_loops, branches)) or any(
+        first not in reachable([second], lambda node: (v.node for v in node.dependencies))
+        for first, second in itertools.pairwise(loops)
+    )
+
+
+def _is_heavy(body: Graph) -> bool:
+    return any(isinstance(node.op, Call) and not node.op.light for node in body.nodes)

@@ -10,15 +10,15 @@ from dataflow import events
 from dataflow.frames.conditions import Condition
 from dataflow.frames.descriptions import MAX_LISTED, variable_name
 from dataflow.graph.nodes import Node
-from dataflow.ops import control
+from dataflow.ops import control, syntax
 from dataflow.ops.base import Call, fill
-from dataflow.ops.digest import Opaque, digest, fingerprint, size_in_bytes
+from dataflow.ops.digest import Opaque, digest, digest_cost, fingerprint
 from dataflow.ops.table import comparison_symbol
 from dataflow.ops.values import overlap_pattern
 from dataflow.scheduler import blas
 from dataflow.scheduler.emission import Emitter
 from dataflow.scheduler.steps import FramePlan
-from dataflow.scheduler.summaries import is_nan, summarize
+from dataflow.scheduler.summaries import is_nan, length, summarize
 
 DENSE = 10
 """This many of a frame's first entries, and of its first entry's iterations, are all reported."""
@@ -72,10 +72,10 @@ class RunSampler:
         if plan in self.odd_exits:
             return False
         assert plan.condition is not None
-        for operand in report[len(plan.condition.variables) : -1]:
-            if type(operand) is not int and is_nan(operand):
-                return True
-        return bool(report[-1])  # The user's own condition still holds.
+        count = len(plan.condition.variables) + len(plan.condition.written_invariants)
+        if any(type(operand) is not int and is_nan(operand) for operand in report[count:]):
+            return True
+        return plan.condition.wanted is not None and bool(report[-1])
 
     def tick(self, in_flight: Callable[[], dict[FramePlan, Node]]) -> None:
         now = time.perf_counter()
@@ -141,8 +141,8 @@ class LoopSampler:
     def observe(self, iteration: int, report: Sequence[Any], *, going: bool) -> None:
         """Report an iteration whose test has just run, if it is due or the last.
 
-        `report` holds the variables, the written invariants, the comparisons' operands and the
-        user's own condition.
+        `report` holds the variables, the written invariants, the comparisons' operands and, in
+        a capped loop, the user's own condition.
         """
         condition = self.plan.condition
         assert condition is not None
@@ -168,7 +168,7 @@ class LoopSampler:
             iteration=iteration,
             elapsed=self._sampled_at - self._started,
             continues=going,
-            comparisons=_comparisons(condition, report[operands:], is_last=not going),
+            comparisons=_comparisons(condition, report[operands:], iteration, is_last=not going),
             variables=_variables(condition, report),
             **self._digest(state if going else None),
         )
@@ -232,8 +232,8 @@ class LoopSampler:
         loop = self.plan.frame.loop
         if state is None or loop is None or loop.is_bounded:
             return {"digest": None}
-        spent = self._digested_bytes + size_in_bytes(state)
         allowed = _FREE_DIGEST_BYTES + (self._sampled_at - self._started) * _DIGEST_BYTES_PER_SECOND
+        spent = self._digested_bytes + digest_cost(state, allowed)
         if spent > allowed and self._requested is None:
             return {"digest": None}
         self._digested_bytes = spent
@@ -242,9 +242,9 @@ class LoopSampler:
         if self.plan.condition and self.plan.condition.depends_on_writes:
             subject.append(overlap_pattern(state))
         try:
-            return {"digest": digest(subject)}
-        except Opaque:
-            return {"digest": fingerprint(subject), "digest_partial": True}
+            return _digest_fields(subject)
+        except RecursionError:
+            return {"digest": None}  # A container holds itself.
 
     def _emit(self, name: str, level: str, **fields: Any) -> int | None:
         self._heard_at = time.perf_counter()
@@ -252,20 +252,28 @@ class LoopSampler:
         return emit(name, level, frame=self.plan.name, instance=self._entry, **fields)
 
 
+def _digest_fields(subject: Any) -> dict[str, Any]:
+    try:
+        return {"digest": digest(subject)}
+    except Opaque:
+        return {"digest": fingerprint(subject), "digest_partial": True}
+
+
 def _variables(condition: Condition, values: Sequence[Any]) -> dict[str, Any]:
     pairs = zip(map(variable_name, condition.variables[:MAX_LISTED]), values, strict=False)
-    return {name: summarize(value) for name, value in pairs if name}
+    return {name: summarize(value) for name, value in pairs if name and value is not syntax.UNBOUND}
 
 
 def _comparisons(
-    condition: Condition, operands: Sequence[Any], *, is_last: bool
+    condition: Condition, operands: Sequence[Any], iteration: int, *, is_last: bool
 ) -> list[dict[str, Any]]:
     reports = []
     for node in condition.comparisons:
         assert isinstance(node.op, Call)
-        left, right = (
-            summarize(side, find_nan=is_last) for side in fill(node.op.args[-2:], operands)
-        )
+        sides = fill(node.op.args[-2:], operands)
+        if node.op.kernel is syntax.NOTES["count"]:
+            sides = iteration, length(sides[1])
+        left, right = (summarize(side, find_nan=is_last) for side in sides)
         operands = operands[len(node.inputs) :]
         reports.append(
             {

@@ -18,6 +18,19 @@ SLOW_ITERATION = 500e-6
 _PACE_WINDOW = 0.005
 
 
+class Tally:
+    """What the entries into an inner loop that had no sampler have done."""
+
+    __slots__ = ("allowed", "left", "sides", "trips")
+
+    def __init__(self, plan: FramePlan) -> None:
+        assert plan.fusion is not None
+        self.allowed = self.left = 0
+        """How many entries were allowed to pass unseen, and how many more may."""
+        self.trips = 0
+        self.sides = [0] * len(plan.fusion.counted_sides)
+
+
 class Instance:
     """One entry into a generated loop. While it is paused, this is all of its state."""
 
@@ -67,15 +80,15 @@ class Instance:
         self.sampler.observe(iteration, report, going=True)
         return False
 
-    def finish(self, iteration: int, branches: tuple[int, ...], report: tuple[Any, ...]) -> None:
+    def finish(self, iteration: int, sides: tuple[int, ...], report: tuple[Any, ...]) -> None:
         assert self.sampler is not None
-        self.advance(iteration, branches, last_test=1)
+        self.advance(iteration, sides, last_test=1)
         self.sampler.observe(iteration, report, going=False)
 
-    def advance(self, iteration: int, branches: tuple[int, ...] = (), last_test: int = 0) -> None:
+    def advance(self, iteration: int, sides: tuple[int, ...] = (), last_test: int = 0) -> None:
         """Count the control ops that the token scheduler would have fired up to here."""
         trips, self.iteration = iteration - self.iteration, iteration
-        _add(self.counts, self.plan, tests=trips + last_test, trips=trips, branches=branches)
+        _add(self.counts, self.plan, tests=trips + last_test, trips=trips, sides=sides)
         if self.sampler:
             self.sampler.iteration = iteration
 
@@ -90,9 +103,8 @@ class SlicedLoop:
         self.pause = Flag()
         self.run: RunSampler = sampler.run
         self.quiet_limit = self.run.budget
-        self.tallies: dict[FramePlan, list[int]] = {}
-        """For each inner loop: how many entries may pass unseen, then the entries, trips and
-        branches of those that did."""
+        self.is_budgeted = self.quiet_limit < sys.maxsize
+        self.tallies: dict[FramePlan, Tally] = {}
         self.top = Instance(self, sampler.plan, iteration)
         self.top.saved, self.top.sampler, self.top.counts = state, sampler, sampler.counts
         self._can_overlap = can_overlap
@@ -102,8 +114,7 @@ class SlicedLoop:
         for plan in plans:
             assert plan.fusion is not None
             for inner in plan.fusion.inner.values():
-                assert inner.fusion is not None
-                self.tallies[inner] = [0] * (3 + len(inner.fusion.per_branch))
+                self.tallies[inner] = Tally(inner)
                 plans.append(inner)
 
     @property
@@ -132,21 +143,21 @@ class SlicedLoop:
         iteration: int,
         at: int,
         saved: list[Any],
-        branches: tuple[int, ...],
+        sides: tuple[int, ...],
         child: Instance | None,
     ) -> Instance:
         instance = instance or Instance(self, plan, 0)
-        instance.advance(iteration, branches)
+        instance.advance(iteration, sides)
         instance.at, instance.saved, instance.child = at, saved, child
         return instance
 
     def finish_unseen(
-        self, plan: FramePlan, iteration: int, branches: tuple[int, ...], report: tuple[Any, ...]
+        self, plan: FramePlan, iteration: int, sides: tuple[int, ...], report: tuple[Any, ...]
     ) -> None:
         """Report the end of an inner loop that never paused."""
         instance = Instance(self, plan, 0)
         instance.sampler = self.open(instance, None)
-        instance.finish(iteration, branches, report)
+        instance.finish(iteration, sides, report)
         instance.close()
 
     def open(self, child: Instance, parent: Instance | None) -> LoopSampler:
@@ -159,11 +170,12 @@ class SlicedLoop:
 
     def _flush(self, plan: FramePlan) -> None:
         tally = self.tallies[plan]
-        _, entries, trips, *branches = tally
+        entries, trips = tally.allowed - tally.left, tally.trips
         counts: dict[Node, int] = defaultdict(int)
         if entries:
-            _add(counts, plan, entries, entries + trips, trips, tuple(branches))
-        tally[:] = [self.run.add_unseen(plan, entries, counts), *[0] * (len(tally) - 1)]
+            _add(counts, plan, entries, entries + trips, trips, tuple(tally.sides))
+        tally.allowed = tally.left = self.run.add_unseen(plan, entries, counts)
+        tally.trips, tally.sides = 0, [0] * len(tally.sides)
 
     def _check_pace(self, seconds: float) -> None:
         spent, first = self._window
@@ -181,12 +193,10 @@ def _add(
     entries: int = 0,
     tests: int = 0,
     trips: int = 0,
-    branches: tuple[int, ...] = (),
+    sides: tuple[int, ...] = (),
 ) -> None:
-    fusion = plan.fusion
-    assert fusion is not None
-    groups = [fusion.per_entry, fusion.per_test, fusion.per_trip, *fusion.per_branch.values()]
-    for nodes, times in zip(groups, (entries, tests, trips, *branches), strict=False):
+    assert plan.fusion is not None
+    for nodes, times in zip(plan.fusion.firings, (entries, tests, trips, *sides), strict=False):
         if times:
-            for node in nodes:
-                counts[node] += times
+            for node, each in nodes.items():
+                counts[node] += times * each

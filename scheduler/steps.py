@@ -1,6 +1,7 @@
 """The pieces of a plan: what the propagator and the executor know about nodes and frames."""
 
 import functools
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -75,9 +76,8 @@ class Fusion:
     """The loops directly inside, by their While nodes."""
     can_overlap: bool
     """It holds work that could use several threads, if that work proves slow."""
-    per_entry: list[Node]
-    per_test: list[Node]
-    per_trip: list[Node]
-    per_branch: dict[Node, list[Node]]
-    """The control nodes that fire once for each entry, test, step, or run of a Cond node."""
+    counted_sides: dict[Node, int]
+    """The Cond nodes that hold others, and the side of each whose runs are counted."""
+    firings: list[Counter[Node]]
+    """How often each control node fires for an entry, a test, a trip, and each counted side."""
     function: Callable[..., Any] | None = None

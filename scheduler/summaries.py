@@ -20,6 +20,8 @@ def summarize(value: Any, *, find_nan: bool = False) -> dict[str, Any]:
     if not is_dense(value):
         if is_sparse(value):
             return {"dtype": value.dtype.name, "shape": list(value.shape), "stored": int(value.nnz)}
+        if type(value) in (list, tuple, dict, set):
+            return {"type": type(value).__name__, "length": len(value)}
         return {"type": type(value).__name__}
     array = np.asarray(value)
     if array.ndim == 0:
@@ -32,6 +34,14 @@ def summarize(value: Any, *, find_nan: bool = False) -> dict[str, Any]:
         if array.size <= _LISTED_UP_TO:
             summary["values"] = [_scalar(item) for item in array.ravel().tolist()]
     return summary
+
+
+def length(items: Any) -> int | None:
+    """How many trips a `for` loop over these takes, if that can be told without using them."""
+    if type(items) is range:
+        return max(0, -((items.start - items.stop) // items.step))  # `len` overflows.
+    is_sized = type(items) in (list, tuple, str, bytes, dict, set) or is_dense(items)
+    return len(items) if is_sized else None
 
 
 def is_nan(value: Any) -> bool:

@@ -1,10 +1,12 @@
 """A run's claim on the pool: who is working for it, and when it is over."""
 
+import asyncio
 import contextvars
 import threading
 from collections.abc import Callable
 
 from dataflow.ops.stopping import Flag, current_stop
+from dataflow.ops.syntax import current_loop
 from dataflow.scheduler.pool import Pool
 
 _TURNS_AS_NEW_WORK = 8
@@ -23,6 +25,7 @@ class Turns:
         self.error: BaseException | None = None
         self.context = contextvars.copy_context()
         self.context.run(current_stop.set, self.stop)
+        self.context.run(current_loop.set, asyncio.get_running_loop())
         self._pool = pool
         self._callbacks: tuple[Callable[[], bool], Callable[[], None]] | None = work, finish
         self._lock = threading.Lock()

@@ -4,9 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from dataflow.frames.structure import Frame
-from dataflow.graph.nodes import Node, Value
+from dataflow.frames.structure import Frame, is_loop_merge
+from dataflow.graph.nodes import OUTSIDE, Node, Value
 from dataflow.graph.traversal import reachable
+from dataflow.ops import syntax
 from dataflow.ops.base import Call, slots
 from dataflow.ops.control import Enter, Exit, LoopCond, Switch
 from dataflow.ops.table import comparison_symbol
@@ -20,8 +21,8 @@ class Condition:
     node: Node
     """The loop's LoopCond."""
     comparisons: list[Node]
-    wanted: Value
-    """The user's own condition, before any cap is applied."""
+    wanted: Value | None
+    """In a capped loop: the user's own condition, before the cap is applied."""
     variables: list[Node]
     watched: list[int]
     """The variables that the ending depends on, in this iteration or a later one."""
@@ -44,10 +45,10 @@ def find_condition(frame: Frame) -> Condition | None:
     written, own_enters = set(writers), set(frame.enters)
 
     def influences(node: Node) -> Iterator[Node]:
-        for resource in node.reads:
+        for resource in node.reads - {OUTSIDE}:
             yield from writers.pop(resource, ())
         if node not in own_enters:
-            yield from (value.node for value in node.inputs)
+            yield from (value.node for value in node.inputs if not _is_note(value.node))
             # A Switch decides whether the node runs. Other control inputs only decide when.
             switches = (value.node for value in node.after if isinstance(value.node.op, Switch))
             yield from (switch.inputs[1].node for switch in switches)
@@ -61,7 +62,7 @@ def find_condition(frame: Frame) -> Condition | None:
     return Condition(
         node=condition,
         comparisons=_comparisons(frame, condition),
-        wanted=predicate.node.inputs[0] if frame.loop.capped else predicate,
+        wanted=predicate.node.inputs[0] if frame.loop.capped else None,
         variables=variables,
         watched=[index for index, merge in enumerate(variables) if merge in relevant],
         written_invariants=[
@@ -74,19 +75,39 @@ def find_condition(frame: Frame) -> Condition | None:
     )
 
 
+def _is_note(node: Node) -> bool:
+    return isinstance(node.op, Call) and syntax.is_note(node.op.kernel)
+
+
 def _may_raise_on(nodes: list[Node]) -> Iterator[Node]:
-    """What may end a loop by an error: an index, or a pure op that holds a `raise` or `assert`."""
+    """What may end a loop by an error: a `raise`, an index, or a pure op, which may hold one."""
     for node in nodes:
         if not isinstance(node.op, Call):
             continue
-        if node.op.kernel.custom:
+        if node.op.kernel is syntax.RAISE:
+            # What the message is made of does not decide whether it is raised.
+            yield from _deciders(node)
+        elif node.op.kernel.custom:
             yield from [node] if node.op.kernel.pure else []
         elif node.op.kind in _INDEXING:
             yield from (node.inputs[index].node for index in slots(node.op.args[1:2]))
 
 
+def _deciders(node: Node) -> Iterator[Node]:
+    """The predicates of the Switches that lead to a node through calls alone."""
+
+    def producers(user: Node) -> Iterator[Node]:
+        if not isinstance(user.op, Switch | Enter) and not is_loop_merge(user):
+            yield from (value.node for value in user.dependencies)
+
+    ancestors = reachable([node], producers)
+    return (found.inputs[1].node for found in ancestors if isinstance(found.op, Switch))
+
+
 def _comparisons(frame: Frame, condition: Node) -> list[Node]:
     """The comparisons that this iteration's predicate is computed from."""
+    if frame.loop and frame.loop.is_plain:
+        return [value.node for value in condition.inputs[0].node.inputs[1:]]
 
     def operands(node: Node) -> Iterator[Node]:
         if node is condition or isinstance(node.op, Call):

@@ -7,8 +7,8 @@ from dataflow.frames.conditions import Condition
 from dataflow.frames.structure import Frame, is_back_edge, is_loop_merge
 from dataflow.graph.nodes import Node
 from dataflow.graph.traversal import reachable
-from dataflow.ops import glue
-from dataflow.ops.base import Call, Constant, Slot, Verbatim
+from dataflow.ops import glue, syntax
+from dataflow.ops.base import Call, Constant, Result, Slot, Verbatim, fill
 from dataflow.ops.control import Enter, Exit, Merge, Switch
 from dataflow.ops.table import comparison_symbol
 from dataflow.ops.values import is_number
@@ -78,6 +78,11 @@ def _accumulates(merge: Node) -> bool:
 
 def _describe_comparison(node: Node, condition: Condition) -> dict[str, Any]:
     assert isinstance(node.op, Call)
+    if syntax.is_note(node.op.kernel):
+        left, right, names = fill(node.op.args[0], ())
+        variables = [name for name in _names(condition.variables) if name in names]
+        symbol = comparison_symbol(node.op.kernel)
+        return {"left": left, "op": symbol, "right": right, "variables": variables}
     sides = node.op.args[-2:]
     operands = [node.inputs[side.index].node for side in sides if type(side) is Slot]
     feeding = reachable(
@@ -117,6 +122,8 @@ def value_text(node: Node, depth: int) -> str:
         return f"{_frame_left(node).rpartition('/')[2]}(...)" if _frame_left(node) else node.name
     if op.kernel is glue.COMMON_LENGTH:
         return "len(xs)"
+    if op.kernel.result is Result.OUTSIDE and op.kernel.attribute:
+        return op.kernel.attribute
     if not depth:
         return "..."
     if op.kernel is glue.IDENTITY and node.inputs:
@@ -134,6 +141,8 @@ def _frame_left(node: Node) -> str:
 
 def _logic(node: Node, condition: Condition, depth: int) -> Any:
     """A comparison's index, `[connective, *operands]`, or `None` for anything else."""
+    if isinstance(node.op, Call) and node.op.kernel is syntax.CONTINUES:
+        return fill(node.op.args[0], ())
     operands = (_logic(value.node, condition, depth + 1) for value in node.inputs)
     if node in condition.comparisons:
         index = condition.comparisons.index(node)

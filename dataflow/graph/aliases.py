@@ -1,9 +1,9 @@
 """Which values may share memory."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
-from dataflow.graph.nodes import Cond, Graph, Node, Value, While
+from dataflow.graph.nodes import OUTSIDE, Cond, Graph, Node, Value, While
 from dataflow.ops.base import Call, Constant
 from dataflow.ops.control import LoopCond, Primitive, Switch
 from dataflow.ops.stopping import check_stop
@@ -18,6 +18,7 @@ class Aliases:
     """
 
     def __init__(self, graph: Graph, inputs: Mapping[Node, Any]) -> None:
+        self.shared = {OUTSIDE}
         self._parents: dict[Hashable, Hashable] = {}
         self._labels: dict[Hashable, int] = {}
         nodes = graph.nodes
@@ -42,8 +43,20 @@ class Aliases:
         """A small number that names the value's class."""
         return self._labels.setdefault(self._find(value), len(self._labels))
 
-    def may_be_mutable(self, value: Value) -> bool:
-        return value not in self._immutable
+    def labels(self, value: Value) -> Iterable[int]:
+        return [self.label(value)]
+
+    def reads(self, node: Node) -> Iterable[int]:
+        return map(self.label, node.inputs)
+
+    def writes(self, node: Node) -> Iterable[int]:
+        call = node.op
+        assert isinstance(call, Call)
+        targets = [node.inputs[index] for index in call.written]
+        writes = {self.label(value) for value in targets if value not in self._immutable}
+        if call.kernel.custom:
+            writes |= {self.label(value) for value in node.inputs} & self.generators
+        return writes | {OUTSIDE} if call.kernel.ordered else writes
 
     def _join_through(self, node: Node) -> None:
         check_stop()

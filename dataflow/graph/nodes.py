@@ -4,9 +4,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from dataflow.errors import GraphError
 from dataflow.graph.signature import Kind, Signature
 from dataflow.ops.base import Op, Source
 from dataflow.ops.control import Loop
+
+OUTSIDE = -1
+"""The resource that stands for everything outside the graph."""
 
 
 class Value(NamedTuple):
@@ -68,6 +72,12 @@ class Graph:
     def nodes(self) -> list[Node]:
         """Every node, those of nested bodies included."""
         return list(self._walk())
+
+    def bind(self, args: Sequence[Any]) -> list[Any]:
+        """The parameters' values for a call."""
+        if self.signature is None:
+            raise GraphError("This graph is the body of a loop or a branch. Run the whole graph.")
+        return self.signature.bind(args)
 
     def _walk(self) -> Iterator[Node]:
         yield from self.parameters

@@ -1,6 +1,6 @@
 """How a graph is called: from a function's arguments to parameters, and back to its result."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, NoReturn
 
@@ -53,6 +53,14 @@ FACTS: dict[str, Any] = {
 }
 
 
+class Guard(NamedTuple):
+    """Something that converting a function relied on."""
+
+    subject: str
+    holds: Callable[[Sequence[Any]], bool]
+    """Takes the parameters' values."""
+
+
 @dataclass(eq=False)
 class Signature:
     name: str
@@ -71,9 +79,26 @@ class Signature:
     written_groups: set[int] = field(default_factory=set)
     constant_memory: dict[int, Any] = field(default_factory=dict)
     """The owners of the graph's constant arrays, by `id`."""
+    in_order: bool = False
+    """Some of it was converted from source, so errors come in the order of the direct call's."""
+    guards: list[Guard] = field(default_factory=list)
+    complete: Callable[[Sequence[Any]], list[Any]] | None = None
+    """For a converted function: gives the parameters' values, with defaults, for a call."""
+
+    def broken_guard(self, values: Sequence[Any]) -> Guard | None:
+        return next((guard for guard in self.guards if not guard.holds(values)), None)
 
     def bind(self, args: Sequence[Any]) -> list[Any]:
         """The parameters' values for a call. Refuses arguments that the trace does not fit."""
+        values = self.complete(args) if self.complete else self._bind_leaves(args)
+        if guard := self.broken_guard(values):
+            raise GraphError(
+                f"The graph of {self.name} does not fit this run: {guard.subject} is not what it "
+                "was when traced. Trace it again, or run the function itself."
+            )
+        return values
+
+    def _bind_leaves(self, args: Sequence[Any]) -> list[Any]:
         if len(args) != len(self.arguments):
             self._refuse(f"{len(self.arguments)} arguments", str(len(args)))
         names: list[str] = []

@@ -36,6 +36,7 @@ class Editor:
     def __init__(self, original: Graph, fold_limit: int) -> None:
         self.fold_limit = fold_limit
         self._original = original
+        self._is_in_order = original.signature is not None and original.signature.in_order
         self._origins: dict[Node, Node] = {}
         self.graph = self.copy_graph(original)
         self.kinds = Kinds(self.graph)
@@ -90,7 +91,7 @@ class Editor:
 
     def is_free(self, node: Node) -> bool:
         """Whether the node is pure, and nothing writes into what it reads or what it gives."""
-        if node.op.is_required or node.reads or node.after:
+        if node.op.is_required or node.reads or node.after or self._is_in_order:
             return False
         return not self._written or self._labels(node).isdisjoint(self._written)
 

@@ -1,10 +1,12 @@
 """What the interpreter's frames say about the code that has just touched a tracer."""
 
+import contextlib
 import dis
 import functools
 import inspect
 import itertools
 import sys
+import threading
 import traceback
 from collections.abc import Callable, Iterator
 from types import CodeType, FrameType
@@ -43,7 +45,26 @@ def _user_frame() -> FrameType | None:
     return frame
 
 
+class _StandIn(threading.local):
+    place: tuple[Source, str] | None = None
+
+
+_stand_in = _StandIn()
+
+
+@contextlib.contextmanager
+def standing_in(source: Source, function: str) -> Iterator[None]:
+    """Converted code has no frame, so it says here which line of which function it is at."""
+    before, _stand_in.place = _stand_in.place, (source, function)
+    try:
+        yield
+    finally:
+        _stand_in.place = before
+
+
 def user_source() -> Source:
+    if _stand_in.place:
+        return _stand_in.place[0]
     frame = _user_frame()
     return Source(frame.f_code.co_filename, frame.f_lineno) if frame else NOWHERE
 
@@ -72,6 +93,8 @@ def raised_at(error: BaseException) -> Source:
 
 def enclosing_function() -> str:
     """The name of the nearest named function around the user's line."""
+    if _stand_in.place:
+        return _stand_in.place[1]
     frame = _user_frame()
     parts = frame.f_code.co_qualname.split(".") if frame else []
     return next((part for part in reversed(parts) if part.isidentifier()), "loop")

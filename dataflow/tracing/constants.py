@@ -1,11 +1,13 @@
 """Concrete arrays that a trace uses, and what may happen to them while it runs."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from dataflow.errors import TraceError
+from dataflow.graph.nodes import Value
 from dataflow.ops.base import Constant, Source
 from dataflow.ops.digest import fingerprint, size_in_bytes
 from dataflow.ops.values import is_dense, is_generator, owner
@@ -46,12 +48,21 @@ class Constants:
     after using it, the earlier use gets the snapshot that was taken at the time.
     """
 
-    def __init__(self, lasting: set[int] | None = None) -> None:
+    def __init__(self, lasting: set[int] | None = None, spoiled: Container[int] = ()) -> None:
         self._kept: list[Kept] = []
         self._lasting = lasting
         self._scribbled: dict[int, str] = {}
         self.overwritten: dict[int, Source] = {}
         """The owners of the arrays that an op writes into directly, by `id`."""
+        self.loans: list[tuple[Any, Value, Source]] = []
+        """The arrays and containers that were passed to converted code."""
+        self._spoiled = spoiled
+
+    def lend(self, concrete: Any, value: Value, source: Source) -> None:
+        """Only the finished graph shows which loans are written. A second pass is told."""
+        if len(self.loans) in self._spoiled:
+            self.note_write(concrete, source, is_certain=False)
+        self.loans.append((concrete, value, source))
 
     def keep(self, sighting: Sighting) -> Kept:
         value, snapshot = sighting.value, None

@@ -3,6 +3,7 @@
 import asyncio
 import functools
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any, overload
 
 import anyio
@@ -13,6 +14,8 @@ from dataflow.tracing.scope import current_scope
 from dataflow.tracing.tracer import record
 
 Function = Callable[..., Any]
+
+_CUSTOM = "__dataflow_op__"
 
 
 @overload
@@ -65,6 +68,13 @@ def op(
                 )
             return anyio.run(functools.partial(custom.call_async, *args, **kwargs))
 
+        setattr(call, _CUSTOM, (call, custom))
         return call
 
     return decorate if function is None else decorate(function)
+
+
+def custom_op_of(function: Any) -> CustomOp | None:
+    """The op that a function stands for. Another decorator may have copied the attribute."""
+    found = vars(function).get(_CUSTOM) if type(function) is FunctionType else None
+    return found[1] if found and found[0] is function else None

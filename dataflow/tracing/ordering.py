@@ -8,25 +8,36 @@ iterations share.
 
 from collections import defaultdict
 from collections.abc import Iterable
+from typing import Protocol
 
 from dataflow.errors import TraceError
-from dataflow.graph.aliases import Aliases
 from dataflow.graph.nodes import Compound, Cond, Graph, Node, Value, While
 from dataflow.ops.base import Call, Constant, Parameter, Source, Token
 from dataflow.ops.control import Primitive
-
-OUTSIDE = -1
 
 Resource = int | Node
 """A node is the resource that keeps its own firings in iteration order."""
 
 
-def order_effects(graph: Graph, aliases: Aliases) -> set[int]:
+class Memory(Protocol):
+    """Names the resources of a graph's values and calls."""
+
+    shared: set[int]
+    """Those that a body can get at without being given them."""
+
+    def labels(self, value: Value) -> Iterable[int]: ...
+
+    def reads(self, node: Node) -> Iterable[int]: ...
+
+    def writes(self, node: Node) -> Iterable[int]: ...
+
+
+def order_effects(graph: Graph, memory: Memory) -> set[int]:
     """Add control inputs and tokens to a graph, in place. Returns the written resources."""
     written: set[int] = set()
     for node in graph.nodes:
         if isinstance(node.op, Call) and node.op.is_required:
-            node.writes = _writes(node, node.op, aliases)
+            node.writes = frozenset(memory.writes(node))
             written |= node.writes
     if written and any(isinstance(node.op, Primitive) for node in graph.body):
         culprit = next(node for node in graph.nodes if node.writes)
@@ -34,19 +45,11 @@ def order_effects(graph: Graph, aliases: Aliases) -> set[int]:
             f"{culprit.source}: {culprit.name} writes in place or is ordered, but hand-wired "
             "frames are ordered by data alone. Write x = x + y for x += y, or use df.while_loop."
         )
-    ordering = _Ordering(aliases, written)
+    ordering = _Ordering(memory, written)
     ordering.describe(graph)
     if written:
         _Timeline({}).schedule(graph.body)
     return written
-
-
-def _writes(node: Node, call: Call, aliases: Aliases) -> frozenset[int]:
-    targets = [node.inputs[index] for index in call.written]
-    writes = {aliases.label(value) for value in targets if aliases.may_be_mutable(value)}
-    if call.kernel.custom:
-        writes |= {aliases.label(value) for value in node.inputs} & aliases.generators
-    return frozenset(writes | {OUTSIDE} if call.kernel.ordered else writes)
 
 
 def _completion(node: Node) -> list[Value]:
@@ -90,14 +93,14 @@ class _Timeline:
 
 
 class _Ordering:
-    def __init__(self, aliases: Aliases, written: set[int]) -> None:
-        self._aliases = aliases
+    def __init__(self, memory: Memory, written: set[int]) -> None:
+        self._memory = memory
         self._written = written
 
     def _resources(self, values: Iterable[Value]) -> frozenset[int]:
         if not self._written:
             return frozenset()
-        return frozenset(map(self._aliases.label, values)) & self._written
+        return frozenset(r for value in values for r in self._memory.labels(value)) & self._written
 
     def describe(self, graph: Graph) -> None:
         """Fill in what each node reads and writes, and order the bodies nested in the graph."""
@@ -106,13 +109,16 @@ class _Ordering:
         starts: list[Node] = []
         for node in graph.body:
             op = node.op
-            node.reads = self._resources(node.inputs)
             if not isinstance(op, Compound):
+                reads = self._memory.reads(node) if self._written else ()
+                node.reads = frozenset(reads) & self._written
                 continue
             for inner in op.graphs:
                 self.describe(inner)
-            visible = node.reads | self._resources(node.outputs) | {OUTSIDE}
             inside = [child for inner in op.graphs for child in inner.body]
+            shared = self._memory.shared.intersection(r for child in inside for r in child.reads)
+            node.reads = self._resources(node.inputs) | shared
+            visible = node.reads | self._resources(node.outputs) | self._memory.shared
             node.writes = visible.intersection(r for child in inside for r in child.writes)
             if isinstance(op, While):
                 starts += self._order_loop(node, op)
@@ -126,9 +132,9 @@ class _Ordering:
         """Order a loop's bodies and add its tokens. Returns the tokens' first values."""
         count = len(op.variables)
         # What an iteration makes for itself, or only adds to a scan's results, is not shared.
-        shared = {OUTSIDE}.union(
-            *(p.reads for i, p in enumerate(op.step.parameters) if i >= count or op.variables[i])
-        )
+        numbered = enumerate(op.step.parameters)
+        carried = (p for i, p in numbered if i >= count or op.variables[i] or op.loop.is_plain)
+        shared = self._memory.shared.union(*(parameter.reads for parameter in carried))
         chains: list[Resource] = [*sorted(node.writes & shared)]
         if op.loop.kind != "map":
             chains += [child for child in op.step.body if _needs_own_chain(child, shared)]

@@ -149,7 +149,7 @@ def record_call(
         kernel,
         tuple(map(arguments.template, args)),
         {name: arguments.template(value) for name, value in kwargs.items()},
-        _errstate_change(scope),
+        errstate_change(scope),
     )
     for index in call.written:
         if not is_traced(target := arguments.originals[index]):
@@ -159,7 +159,7 @@ def record_call(
     return Value(node), scope, _what_is_known(kernel, arguments.originals)
 
 
-def _errstate_change(scope: Scope) -> dict[str, Any] | None:
+def errstate_change(scope: Scope) -> dict[str, Any] | None:
     now, outside = np.geterr(), scope.trace.errstate
     return None if now == outside else dict(now.items() - outside.items())
 

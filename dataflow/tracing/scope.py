@@ -10,6 +10,7 @@ import numpy as np
 
 from dataflow.errors import TraceError
 from dataflow.graph.nodes import Graph, Node, Value
+from dataflow.graph.signature import Guard
 from dataflow.graph.traversal import needed
 from dataflow.ops.base import Call, Constant, Op, Parameter, Source
 from dataflow.ops.digest import fingerprint
@@ -34,6 +35,9 @@ class Trace:
         self.objects = SharedObjects()
         self.facts: dict[tuple[Node, str], Any] = {}
         self.errstate = np.geterr()
+        self.in_order = False
+        """Some of it was converted from source, under these `guards`."""
+        self.guards: list[Guard] = []
         self.refusal: tuple[Source, TraceError] | None = None
         """The last error that a tracer raised: NumPy may have replaced it with its own."""
 

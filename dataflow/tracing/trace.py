@@ -6,12 +6,13 @@ from typing import Any
 
 from dataflow.errors import TraceError
 from dataflow.graph.aliases import Aliases
+from dataflow.graph.effects import Effects
 from dataflow.graph.nodes import Graph, Node, Value
 from dataflow.graph.signature import Signature, mutability, plain_kind
 from dataflow.graph.traversal import needed
 from dataflow.ops import nests
 from dataflow.ops.base import Call, Constant, Slot, Source, Verbatim, fill
-from dataflow.ops.values import is_data, is_generator, is_mutable, owner
+from dataflow.ops.values import is_data, is_dense, is_generator, is_mutable, owner
 from dataflow.tracing import callsite
 from dataflow.tracing.bodies import difference_error, first_difference
 from dataflow.tracing.constants import Constants
@@ -36,16 +37,19 @@ def trace(fn: Callable[..., Any], *args: Any) -> Graph:
     if inspect.iscoroutinefunction(fn) or inspect.isgeneratorfunction(fn):
         raise TraceError(
             f"{callsite.definition(fn)}: {name_of(fn)} cannot be traced, as it is async or a "
-            "generator. Trace a plain function, and put each await inside an async @df.op."
+            "generator. Put @df.function on an async function, and make a list of a generator."
         )
     scope, graph, signature = _run_pass(fn, args, Constants())
     constants = scope.trace.constants
     lasting = set(constants.owners)
-    if constants.overwritten or any(map(is_generator, constants.owners.values())):
-        lasting &= _check_again(fn, args, scope)
+    inputs = scope.trace.examples.inputs
+    effects = Effects(graph, inputs) if signature.in_order else None
+    spoiled = _spoiled_loans(constants, effects) if effects else set()
+    if constants.overwritten or spoiled or any(map(is_generator, constants.owners.values())):
+        lasting &= _check_again(fn, args, scope, spoiled)
     signature.constant_memory = constants.owners
-    if any(node.op.is_required for node in graph.body):
-        _secure_effects(graph, signature, scope.trace.examples.inputs, lasting)
+    if effects or any(node.op.is_required for node in graph.body):
+        _secure_effects(graph, signature, inputs, lasting, effects or Aliases(graph, inputs))
     return graph
 
 
@@ -78,6 +82,7 @@ def _run_pass(
     del returned
     constants.settle()
     scope.trace.objects.settle()
+    signature.in_order, signature.guards = scope.trace.in_order, scope.trace.guards
     signature.kinds = [plain_kind(value) for value in scope.trace.examples.inputs.values()]
     positions = {node: index for index, node in enumerate(scope.parameters)}
     signature.facts = {(positions[n], fact): v for (n, fact), v in scope.trace.facts.items()}
@@ -118,9 +123,23 @@ def _call(fn: Callable[..., Any], args: Sequence[Any], state: Trace) -> Any:
     return result
 
 
-def _check_again(fn: Callable[..., Any], args: Sequence[Any], first: Scope) -> set[int]:
+def _spoiled_loans(constants: Constants, effects: Effects) -> set[int]:
+    """The numbers of the plain arrays that converted code may write into."""
+    for concrete, value, source in constants.loans:
+        if nests.is_nest(concrete) and effects.is_mutated(value):
+            raise TraceError(
+                f"{source}: this call changes a {type(concrete).__name__} that it is given, which "
+                "its caller would not see while it is traced. Put @df.function on the caller too."
+            )
+    loans = enumerate(constants.loans)
+    return {i for i, (x, value, _) in loans if is_dense(x) and effects.has_written_arrays(value)}
+
+
+def _check_again(
+    fn: Callable[..., Any], args: Sequence[Any], first: Scope, spoiled: set[int]
+) -> set[int]:
     """Trace a function that writes into concrete objects again. Returns the owners seen then."""
-    constants = Constants(lasting=set(first.trace.constants.owners))
+    constants = Constants(set(first.trace.constants.owners), spoiled)
     second, _, _ = _run_pass(fn, args, constants)
     if source := first_difference(first.log, second.log, constants):
         raise difference_error(source, constants)
@@ -128,10 +147,13 @@ def _check_again(fn: Callable[..., Any], args: Sequence[Any], first: Scope) -> s
 
 
 def _secure_effects(
-    graph: Graph, signature: Signature, inputs: dict[Node, Any], lasting: set[int]
+    graph: Graph,
+    signature: Signature,
+    inputs: dict[Node, Any],
+    lasting: set[int],
+    memory: Aliases | Effects,
 ) -> None:
-    aliases = Aliases(graph, inputs)
-    written = order_effects(graph, aliases)
+    written = order_effects(graph, memory)
     if not written and not any(isinstance(n.op, Call) and n.op.written for n in graph.nodes):
         return
     # The order holds only for arguments that are as mutable, and as separate, as these were.
@@ -139,11 +161,11 @@ def _secure_effects(
     for index, (node, value) in enumerate(inputs.items()):
         signature.facts[index, "kind"] = mutability(value)
         if is_mutable(value):
-            signature.memory_groups[index] = aliases.label(Value(node))
+            signature.memory_groups[index] = min(memory.labels(Value(node)))
 
     def needs_copy(node: Node) -> bool:
         value = node.op.value if isinstance(node.op, Constant) else inputs.get(node)
-        if not is_mutable(value) or aliases.label(Value(node)) not in written:
+        if not is_mutable(value) or written.isdisjoint(memory.labels(Value(node))):
             return False
         # The caller's generator advances, as in a direct call.
         return not (is_generator(value) and (node in inputs or id(owner(value)) in lasting))

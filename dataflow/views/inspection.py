@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from dataflow.conversion.function import trace
 from dataflow.frames.analysis import analyze_frames
 from dataflow.frames.parallel import find_parallelizable_frames
 from dataflow.graph.nodes import Graph
 from dataflow.passes.optimizer import optimize
 from dataflow.targets import TargetError
-from dataflow.tracing.trace import name_of, trace
+from dataflow.tracing.trace import name_of
 from dataflow.views.diagram import to_dot, to_mermaid
 from dataflow.views.drawing import to_html, to_svg
 

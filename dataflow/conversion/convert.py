@@ -1,0 +1,148 @@
+"""Converts one call of a decorated function: into a graph of its own, or into a trace."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from types import FunctionType
+from typing import Any
+
+from dataflow.conversion import inlining, loops  # noqa: F401 (it registers the last syntax)
+from dataflow.conversion.activation import Conversion
+from dataflow.conversion.combinators import to_traced
+from dataflow.conversion.items import Builder, Fixed, Item, Origin, Ref, active_scope
+from dataflow.conversion.outside import Outside
+from dataflow.errors import TraceError
+from dataflow.graph.effects import Effects
+from dataflow.graph.heap import overlap_groups
+from dataflow.graph.nodes import Graph, Value
+from dataflow.graph.signature import Guard, Signature
+from dataflow.graph.traversal import needed
+from dataflow.ops import known, nests, syntax
+from dataflow.ops.base import Slot, Source
+from dataflow.ops.sorts import Part, may_hold, sort_of
+from dataflow.ops.values import is_mutable
+from dataflow.passes.pruning import prune
+from dataflow.tracing import callsite
+from dataflow.tracing.constants import Constants
+from dataflow.tracing.copies import copy_written
+from dataflow.tracing.ordering import order_effects
+from dataflow.tracing.recording import errstate_change, is_traced, lift
+from dataflow.tracing.scope import Scope, Trace
+
+
+def convert(function: FunctionType, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Graph:
+    """The graph's parameters are the arguments, and then the keywords' values."""
+    source, values = callsite.definition(function), [*args, *kwargs.values()]
+    labels = [*callsite.parameter_names(function, len(args), "args"), *kwargs]
+    scope, conversion = Scope(Trace(Constants())), _start(function, source, None, values)
+    results: list[Value] = []
+
+    def declare(index: int) -> Item:
+        ref = Ref(scope.add_parameter(labels[index], source), scope)
+        origin = Origin(f"the argument {labels[index]}", lambda given: given[index])
+        return conversion.outside.argument(ref, origin)
+
+    def template(item: Item) -> Any:
+        if isinstance(item, tuple):
+            return tuple(map(template, item))
+        results.append(conversion.builder.lift(item))
+        return Slot(len(results) - 1)
+
+    with scope.activate():
+        items = [*map(declare, range(len(values)))]
+        keywords = dict(zip(kwargs, items[len(args) :], strict=True))
+        result = template(_enter(function, items[: len(args)], keywords, conversion))
+    signature = Signature(function.__name__, source, (), labels, result, in_order=True)
+    signature.kinds = [None] * len(values)
+    signature.guards = [*conversion.outside.guards, *_overlap_guard(values)]
+    graph = Graph(scope.parameters, needed(scope.nodes, results), results, signature)
+    prune(graph)
+    inputs = dict(zip(graph.parameters, values, strict=True))
+    effects = Effects(graph, inputs)
+    order_effects(graph, effects)
+    copy_written(graph, lambda node: node in inputs and effects.has_written_arrays(Value(node)))
+    return graph
+
+
+def convert_into_trace(
+    function: FunctionType, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Any:
+    """Where a function that is being traced calls a decorated one."""
+    scope, source = active_scope(), callsite.user_source()
+    conversion = _start(function, source, errstate_change(scope), ())
+    emit = conversion.builder.emit
+
+    def given(value: Any) -> Item:
+        if is_traced(value):
+            return Ref(value._value, value._scope)
+        if type(value) is tuple:
+            return tuple(map(given, value))
+        if is_mutable(value):
+            item: Item = Ref(lift(value, scope, source), scope)
+        elif nests.is_nest(value) and any(
+            is_traced(x) or is_mutable(x) for x in nests.leaves(value)
+        ):
+            parts = [given(value[key]) for key in nests.keys(value)]
+            listed = [*zip(map(Fixed, value), parts, strict=True)] if type(value) is dict else parts
+            kernel = known.known_kernel(type(value)) or syntax.CALL
+            is_named = isinstance(value, tuple)
+            item = emit(kernel, *parts) if is_named else emit(kernel, emit(syntax.DISPLAY, listed))
+        else:
+            item = conversion.outside.constant(value, "an argument")
+        if isinstance(item, Ref) and (is_mutable(value) or nests.is_nest(value)):
+            scope.trace.constants.lend(value, item.value, source)
+        return item
+
+    keywords = {name: given(value) for name, value in kwargs.items()}
+    result = _enter(function, [*map(given, args)], keywords, conversion)
+    scope.trace.in_order = True
+    scope.trace.guards += conversion.outside.guards
+    return to_traced(result)
+
+
+def _start(
+    function: FunctionType, source: Source, errstate: Any, values: Sequence[Any]
+) -> Conversion:
+    builder = Builder(source, errstate)
+    return Conversion(builder, Outside(builder, values), inlining.package_of(function))
+
+
+def _enter(
+    function: FunctionType, args: list[Item], kwargs: dict[str, Item], conversion: Conversion
+) -> Item:
+    code = function.__code__
+    source, name = Source(code.co_filename, code.co_firstlineno), function.__name__
+    try:
+        callee = inlining.callee_of(function, conversion)
+        if callee is None:
+            raise TraceError(
+                f"{source}: the source of {name} cannot be read, or has changed since it was "
+                "imported. Define it in a file or a notebook cell, and import it again after "
+                "editing. Or leave out @df.function, and write its loops with df.while_loop."
+            )
+        if problem := inlining.obstacle(callee.definition):
+            raise TraceError(
+                f"{Source(source.file, problem[0])}: {name} {problem[1]}, so it cannot be a graph. "
+                "Move that code into a helper function, which then runs as one op."
+            )
+        result = inlining.enter(callee, args, kwargs, conversion)
+    except RecursionError:
+        raise TraceError(
+            f"{conversion.builder.source}: the code here is nested too deeply to be converted. "
+            "Split it into several statements."
+        ) from None
+    if result is None:
+        try:
+            inspect.signature(function, follow_wrapped=False).bind(*args, **kwargs)
+        except TypeError as error:
+            raise TypeError(f"{name}(): {error}") from None
+    assert result is not None
+    return result
+
+
+def _overlap_guard(values: Sequence[Any]) -> list[Guard]:
+    sorts = [*map(sort_of, values)]
+    if sum(may_hold(sort, Part.ARRAY) or Part.GENERATOR in sort for sort in sorts) < 2:
+        return []
+    groups = overlap_groups(list(values), sorts)
+    subject = "the way that its arguments share memory"
+    return [Guard(subject, lambda given: overlap_groups(list(given), sorts) == groups)]

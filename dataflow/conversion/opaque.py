@@ -1,0 +1,198 @@
+"""Runs what has no form in a graph as one op: Python's own compiler makes a function of it."""
+
+import ast
+import copy
+import enum
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from types import CellType, FunctionType
+from typing import Any
+
+from dataflow.conversion import names
+from dataflow.conversion.activation import (
+    RESULT,
+    RETURNED,
+    SKIPS,
+    STOPS,
+    Activation,
+    Box,
+)
+from dataflow.conversion.items import NONE, TRUE, Fixed, Item, Ref, may_be_unbound
+from dataflow.conversion.purity import pure_result
+from dataflow.conversion.sources import compile_definition
+from dataflow.ops import syntax, table
+from dataflow.ops.base import Kernel, Result, Verbatim
+from dataflow.ops.stopping import check_stop
+
+
+class Ending(enum.Enum):
+    """How the statements ended, if not by `return`."""
+
+    FELL_THROUGH = enum.auto()
+    BROKE = enum.auto()
+    CONTINUED = enum.auto()
+
+
+_OURS = {
+    "_df_unbound": CellType(syntax.UNBOUND),
+    "_df_ending": CellType(Ending),
+    "_df_check": CellType(check_stop),
+    "_df_error": CellType(NameError),
+}
+_ENDINGS = """
+for _df_again in (False, True):
+    if _df_again:
+        return _df_ending.CONTINUED
+    ...
+    return _df_ending.FELL_THROUGH
+return _df_ending.BROKE
+"""
+_AWAITING = (ast.Await, ast.AsyncFor, ast.AsyncWith)
+
+
+def run_expression(node: ast.expr, activation: Activation) -> Item:
+    returning: list[ast.stmt] = [ast.copy_location(ast.Return(node), node)]
+    result = pure_result(node, activation)
+    if result is None:
+        return _run(returning, node, activation, table.UNKNOWN)
+    used = sorted(names.used_names(node))
+    items = [activation.load(name) for name in used]
+    function = _compiled(returning, node, used, {}, activation)
+    kernel = Kernel(f"python.{_label(node)}", function, result=result)
+    return activation.emit(kernel, *(Verbatim(x.value) if type(x) is Fixed else x for x in items))
+
+
+def make_function(node: ast.Lambda | ast.FunctionDef | ast.AsyncFunctionDef, at: Activation) -> Ref:
+    """The function object itself, for code that cannot inline it."""
+    if isinstance(node, ast.Lambda):
+        body: list[ast.stmt] = [ast.copy_location(ast.Return(node), node)]
+    else:
+        body = [node, *parse("return _df", node, node.name)]
+    return _run(body, node, at, {"result": Result.CLOSURE, "inert": True}, keeps_names=False)
+
+
+def run_statements(statements: Sequence[ast.stmt], activation: Activation) -> None:
+    first = statements[0]
+    loop, broke = parse(_ENDINGS, first)
+    vars(loop)["body"][1:2] = map(_with_stop_checks, statements)
+    ending = _run([loop, broke], first, activation, table.UNKNOWN, own=statements)
+
+    def leave(test: Ref, *flags: str) -> None:
+        def set_flags() -> None:
+            activation.variables.update(dict.fromkeys(flags, TRUE))
+            if RETURNED in flags:
+                activation.variables[RESULT] = ending
+
+        activation.branch(test, set_flags, lambda: NONE)
+
+    if names.can_leave(statements, (ast.Continue,)):
+        leave(activation.emit(syntax.IS, ending, Fixed(Ending.CONTINUED)), SKIPS)
+    if names.can_leave(statements, (ast.Break,)):
+        leave(activation.emit(syntax.IS, ending, Fixed(Ending.BROKE)), SKIPS, STOPS)
+    if names.can_leave(statements, (ast.Return,)):
+        kind = activation.emit(syntax.TYPE, ending)
+        leave(activation.emit(syntax.IS_NOT, kind, Verbatim(Ending)), SKIPS, STOPS, RETURNED)
+
+
+def _run(
+    body: list[ast.stmt],
+    node: ast.expr | ast.stmt,
+    activation: Activation,
+    traits: dict[str, Any],
+    *,
+    own: Sequence[ast.stmt] | None = None,
+    keeps_names: bool = True,
+) -> Ref:
+    """Emit the call, and take back the variables that it binds. `own` is the user's part."""
+    bound = names.bound_names(own or body) if keeps_names else []
+    used = set(bound).union(*map(names.used_names, own or body))
+    used -= set() if keeps_names else {getattr(node, "name", "")}
+    places = {name: place for name in sorted(used) if (place := activation.find(name)) is not None}
+    boxes = {name: place.cell for name, place in places.items() if isinstance(place, Box)}
+    given = {name: place for name, place in places.items() if not isinstance(place, Box)}
+    kept = [name for name in bound if name in given]
+
+    if kept:
+        (guard,) = parse("try: ...\nfinally: ...", node)
+        saves = [_save(name, index, node) for index, name in enumerate(kept)]
+        vars(guard).update(body=body, finalbody=saves)
+        body = [guard]
+    for name in (name for name, item in given.items() if may_be_unbound(item)):
+        body[:0] = parse("if _df is _df_unbound: del _df", node, name)
+    if shared := [name for name in bound if name in boxes]:
+        body.insert(0, ast.copy_location(ast.Nonlocal(shared), node))
+    if module_names := [name for name in bound if name not in places]:
+        body.insert(0, ast.copy_location(ast.Global(module_names), node))
+
+    parameters = [*given, *["_df_kept"] * bool(kept)]
+    function = _compiled(body, node, parameters, boxes, activation)
+    cells = [cell for cell in boxes.values() if isinstance(cell, Ref)]
+    saved = [activation.emit(syntax.DISPLAY, [syntax.UNBOUND] * len(kept))] if kept else []
+    label = _label(node) if keeps_names else "function"
+    kernel = Kernel(f"python.{label}", function, is_async=_awaits(body), **traits)
+    result = activation.emit(kernel, *cells, *given.values(), *saved)
+    for index, name in enumerate(kept):
+        value = activation.emit(table.OPERATORS["getitem"], *saved, index)
+        is_doubtful = may_be_unbound(given[name]) or name in activation.names.deleted
+        activation.variables[name] = replace(value, may_be_unbound=is_doubtful)
+    return result
+
+
+def _compiled(
+    body: list[ast.stmt],
+    node: ast.expr | ast.stmt,
+    parameters: list[str],
+    boxes: dict[str, Ref | CellType],
+    activation: Activation,
+) -> Callable[..., Any]:
+    """A function of the cells that the graph makes, and then of the parameters."""
+    (definition,) = parse(f"{'async ' * _awaits(body)}def opaque(): ...", node)
+    assert isinstance(definition, ast.FunctionDef | ast.AsyncFunctionDef)
+    definition.args.args = [ast.copy_location(ast.arg(name), node) for name in parameters]
+    definition.body = body
+    callee = activation.callee
+    code = compile_definition(definition, [*boxes, *_OURS], callee.code).replace(
+        co_name=callee.name
+    )
+    fixed = _OURS | {name: cell for name, cell in boxes.items() if not isinstance(cell, Ref)}
+    made, module = [name for name in boxes if name not in fixed], callee.globals
+
+    def with_cells(*cells: CellType) -> FunctionType:
+        every = fixed | dict(zip(made, cells, strict=True))
+        return FunctionType(code, module, closure=tuple(every[name] for name in code.co_freevars))
+
+    if not made:
+        return with_cells()
+    return lambda *args: with_cells(*args[: len(made)])(*args[len(made) :])
+
+
+def parse(template: str, place: ast.expr | ast.stmt, name: str = "_df") -> list[ast.stmt]:
+    """Our own statements, on the user's line, with `name` in place of `_df`."""
+    tree = ast.parse(template)
+    for node in ast.walk(tree):
+        ast.copy_location(node, place)
+        if isinstance(node, ast.Name) and node.id == "_df":
+            node.id = name
+    return tree.body
+
+
+def _save(name: str, index: int, place: ast.expr | ast.stmt) -> ast.stmt:
+    return parse(f"try: _df_kept[{index}] = _df\nexcept _df_error: pass", place, name)[0]
+
+
+def _with_stop_checks(statement: ast.stmt) -> ast.stmt:
+    """A loop inside an op is no frame, but it can still be cancelled."""
+    statement = copy.deepcopy(statement)
+    for node in list(names.walk([statement])):
+        if isinstance(node, ast.For | ast.While):
+            node.body[:0] = parse("_df_check()", node)
+    return statement
+
+
+def _awaits(body: list[ast.stmt]) -> bool:
+    nodes = names.walk(body)
+    return any(isinstance(node, _AWAITING) or getattr(node, "is_async", 0) for node in nodes)
+
+
+def _label(node: ast.AST) -> str:
+    return type(node).__name__.lower()

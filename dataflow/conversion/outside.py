@@ -1,0 +1,172 @@
+"""What converted code finds outside itself: arguments, globals, closures and their attributes.
+
+Data is read by an op, when the direct call would read it, so it is never stale. Functions and
+modules are fixed. What the graph assumes about either is a guard, which each run checks first.
+"""
+
+import enum
+import functools
+import gc
+import inspect
+import os
+import site
+import sysconfig
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from types import CellType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from dataflow.conversion.items import Builder, Fixed, Item, Origin, Ref
+from dataflow.graph.signature import Guard
+from dataflow.ops import known, nests, syntax
+from dataflow.ops.base import Verbatim
+from dataflow.ops.sorts import is_immutable, sort_of
+
+ABSENT = object()
+
+_LIBRARY_FOLDERS = tuple(
+    os.path.join(folder, "")
+    for folder in (
+        sysconfig.get_path("stdlib"),
+        site.getusersitepackages(),
+        *site.getsitepackages(),
+    )
+)
+
+
+class Namespace:
+    """A module's globals as attributes, which Python reads as fast as it does globals."""
+
+    def __init__(self, names: dict[str, Any]) -> None:
+        self.__dict__ = names
+
+
+def is_library_file(path: str) -> bool:
+    return path.startswith((*_LIBRARY_FOLDERS, "<frozen"))
+
+
+def is_code(value: Any) -> bool:
+    """Whether a value is fixed in the graph, and not read as data."""
+    kinds = ModuleType, type, FunctionType, MethodType, np.ufunc, functools.partial
+    return isinstance(value, kinds) or known.known_kernel(value) is not None
+
+
+def is_library_module(value: Any) -> bool:
+    return isinstance(value, ModuleType) and (
+        value.__name__.partition(".")[0] in ("dataflow", "numpy", "scipy")
+        or is_library_file(vars(value).get("__file__") or "<frozen")
+    )
+
+
+def stored_attribute(holder: Any, name: str) -> Any:
+    """What `holder.name` is, if getting it runs none of the user's code. Else `ABSENT`."""
+    if type(holder) in (ModuleType, Namespace):
+        return vars(holder).get(name, ABSENT)
+    if type(holder) is CellType:
+        return next(iter(gc.get_referents(holder)), ABSENT)
+    if isinstance(type(holder).__getattribute__, FunctionType):
+        return ABSENT
+    found = inspect.getattr_static(holder, name, ABSENT)
+    is_field = nests.is_nest(holder) and name in getattr(holder, "_fields", ())
+    is_member = isinstance(holder, enum.EnumType) and name in holder.__members__
+    if isinstance(found, MemberDescriptorType) or is_field or is_member:
+        return getattr(holder, name, ABSENT)
+    if isinstance(found, staticmethod):
+        return found.__func__
+    is_inherited = found is inspect.getattr_static(type(holder), name, ABSENT)
+    is_unbound = isinstance(holder, type) and type(found) is FunctionType and not is_inherited
+    is_descriptor = hasattr(type(found), "__get__") and (is_inherited or isinstance(holder, type))
+    return ABSENT if is_descriptor and not is_unbound else found
+
+
+class Outside:
+    def __init__(self, builder: Builder, values: Sequence[Any]) -> None:
+        self._builder = builder
+        self._values = values
+        self._namespaces: dict[int, Namespace] = {}
+        self._guards: dict[Any, Guard] = {}
+
+    @property
+    def guards(self) -> list[Guard]:
+        return list(self._guards.values())
+
+    def example(self, origin: Origin) -> Any:
+        return origin.get(self._values)
+
+    def assume(self, origin: Origin, describe: Callable[[Any], Any]) -> None:
+        """Have each run check that the description of this value is what it is now."""
+        get, expected = origin.get, describe(self.example(origin))
+        guard = Guard(origin.text, lambda values: describe(get(values)) == expected)
+        self._guards.setdefault((origin.text, describe, id(self.example(origin))), guard)
+
+    def namespace(self, names: dict[str, Any]) -> Namespace:
+        return self._namespaces.setdefault(id(names), Namespace(names))
+
+    def argument(self, ref: Ref, origin: Origin) -> Item:
+        """`None`, `True` and `False` are fixed too, so that an option that is off costs nothing."""
+        self.assume(origin, _as_argument)
+        value = self.example(origin)
+        return Fixed(value) if _is_flag(value) or is_code(value) else replace(ref, origin=origin)
+
+    def constant(self, value: Any, text: str) -> Item:
+        """An object that a function keeps, such as a default."""
+        if is_immutable(value) or is_code(value):
+            return Fixed(value)
+        origin = Origin(text, lambda _: value)
+        self.assume(origin, sort_of)
+        kernel = syntax.outside_kernel(None, sort_of(value))
+        return replace(self._builder.emit(kernel, Verbatim(value)), origin=origin)
+
+    def attribute(self, holder: Any, origin: Origin, name: str, text: str) -> Item | None:
+        """Read an attribute of what `origin` gives, unless that would run code.
+
+        `holder` is the same value, as an argument for the builder.
+        """
+        get = origin.get
+        origin = Origin(text, lambda values: stored_attribute(get(values), name))
+        self.assume(origin, _as_attribute)
+        value, builder = self.example(origin), self._builder
+        if value is ABSENT:
+            return None
+        if not is_code(value):
+            kernel = syntax.outside_kernel(name, sort_of(value), is_flag=_is_flag(value))
+            return replace(builder.emit(kernel, holder), origin=origin)
+        if not isinstance(value, ModuleType):
+            self.expect(builder.emit(syntax.outside_kernel(name, frozenset()), holder), value, text)
+        return Fixed(value)
+
+    def expect(self, actual: Ref, expected: Any, text: str) -> None:
+        """Check in the middle of a run, too, if anything there could have changed it."""
+        message = (
+            f"{self._builder.source}: {text} was replaced while the function was running, and the "
+            "graph holds the old one. Keep such a function in a local variable, or in a list."
+        )
+        failure = syntax.Failure("TraceError", message)
+        self._builder.emit(syntax.UNCHANGED, actual, Verbatim(expected), failure)
+
+
+class Same:
+    """Equal to another that holds the very same object, or the same method of it."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Same) and (
+            other.value is self.value
+            or (type(self.value) is type(other.value) is MethodType and other.value == self.value)
+        )
+
+
+def _is_flag(value: Any) -> bool:
+    return value is None or type(value) is bool
+
+
+def _as_argument(value: Any) -> Any:
+    return Same(value) if _is_flag(value) or is_code(value) else sort_of(value)
+
+
+def _as_attribute(value: Any) -> Any:
+    return Same(value) if value is ABSENT or is_code(value) else (sort_of(value), _is_flag(value))

@@ -1,0 +1,135 @@
+"""Finds a function's syntax tree, and makes sure that it is the code that would run."""
+
+import __future__
+
+import ast
+import copy
+import dis
+import functools
+import inspect
+import linecache
+import warnings
+from collections.abc import Iterator, Sequence
+from types import CodeType, FunctionType
+from typing import Any
+
+Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+
+# These depend on what else the file holds, such as which names it imports.
+_INCIDENTAL = {"NOP", "PUSH_NULL", "EXTENDED_ARG"}
+
+
+@functools.lru_cache(maxsize=1024)
+def _text(code: CodeType, file: str) -> str:
+    linecache.checkcache(file)
+    return "".join(linecache.getlines(file))
+
+
+def read_source(function: FunctionType) -> str:
+    """The text of the function's file. It is remembered, as the file may be edited later."""
+    code = function.__code__
+    linecache.lazycache(code.co_filename, function.__globals__)
+    return _text(code, code.co_filename)
+
+
+def find_definition(function: FunctionType) -> Definition | None:
+    """`None` if there is no source, or if it has changed since it was imported."""
+    return _definition(function.__code__, read_source(function))
+
+
+@functools.lru_cache(maxsize=1024)
+def _definition(code: CodeType, text: str) -> Definition | None:
+    for node, class_name in _definitions_by_line(text).get(code.co_firstlineno, ()):
+        if getattr(node, "name", "<lambda>") != code.co_name:
+            continue
+        node = copy.deepcopy(node)
+        for part in ast.iter_child_nodes(node) if class_name else ():
+            _mangle(part, class_name)
+        try:
+            compiled = compile_definition(node, code.co_freevars, code)
+        except SyntaxError:
+            continue
+        if _is_rewritten_by_pytest(code) or [*_essence(compiled)] == [*_essence(code)]:
+            _spell_out_super(node, code)
+            return node
+    return None
+
+
+@functools.lru_cache(maxsize=16)
+def _definitions_by_line(text: str) -> dict[int, list[tuple[Definition, str]]]:
+    """Each with the name of the class around it."""
+    try:
+        with warnings.catch_warnings(action="ignore"):  # Importing the file has shown them.
+            pending: list[tuple[ast.AST, str]] = [(ast.parse(text), "")]
+    except (SyntaxError, ValueError):
+        return {}
+    found: dict[int, list[tuple[Definition, str]]] = {}
+    for node, class_name in pending:
+        if isinstance(node, Definition):
+            first = min(part.lineno for part in [node, *getattr(node, "decorator_list", ())])
+            found.setdefault(first, []).append((node, class_name))
+        inner = node.name.lstrip("_") if isinstance(node, ast.ClassDef) else class_name
+        pending += ((child, inner) for child in ast.iter_child_nodes(node))
+    return found
+
+
+def compile_definition(node: Definition, free: Sequence[str], like: CodeType) -> CodeType:
+    """The code of a function that has these free variables, in the file of `like`."""
+    node = copy.copy(node)
+    node.args = copy.copy(node.args)
+    node.args.defaults, node.args.kw_defaults = [], [None] * len(node.args.kwonlyargs)
+    if not isinstance(node, ast.Lambda):
+        node.decorator_list, node.name = [], "<converted>"
+        vars(node)["type_params"] = []
+    outer: Any = ast.parse("def outer(): pass")
+    outer.body[0].args.args = [ast.arg(name) for name in free]
+    outer.body[0].body = [ast.Expr(node) if isinstance(node, ast.Lambda) else node]
+    flags = like.co_flags & __future__.annotations.compiler_flag
+    module = compile(ast.fix_missing_locations(outer), like.co_filename, "exec", flags, True)
+    return [*_inner_code(next(_inner_code(module)))][-1]
+
+
+def _inner_code(code: CodeType) -> Iterator[CodeType]:
+    return (constant for constant in code.co_consts if type(constant) is CodeType)
+
+
+def _is_rewritten_by_pytest(code: CodeType) -> bool:
+    return "@pytest_ar" in code.co_names or any(map(_is_rewritten_by_pytest, _inner_code(code)))
+
+
+def _essence(code: CodeType) -> Iterator[Any]:
+    yield code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    for instruction in dis.get_instructions(code):
+        name, value = instruction.opname.replace("LOAD_METHOD", "LOAD_ATTR"), instruction.argval
+        if type(value) is CodeType:
+            # A class's body holds its qualified name, which depends on where it was compiled.
+            yield from _essence(value) if value.co_flags & inspect.CO_OPTIMIZED else ()
+        elif name not in _INCIDENTAL:
+            is_jump = instruction.opcode in dis.hasjrel
+            yield name, None if is_jump else value if type(value) is frozenset else repr(value)
+
+
+def _mangle(node: ast.AST, class_name: str) -> None:
+    """Rename `__private` as the compiler does inside a class."""
+
+    def mangled(name: Any) -> Any:
+        is_private = name and name.startswith("__") and not name.endswith("__")
+        return f"_{class_name}{name}" if is_private else name
+
+    if isinstance(node, ast.Global | ast.Nonlocal):
+        node.names = [*map(mangled, node.names)]
+    for field in () if isinstance(node, ast.keyword) else ("id", "attr", "arg", "name"):
+        if type(getattr(node, field, None)) is str:
+            setattr(node, field, mangled(getattr(node, field)))
+    for child in () if isinstance(node, ast.ClassDef) else ast.iter_child_nodes(node):
+        _mangle(child, class_name)
+
+
+def _spell_out_super(node: Definition, code: CodeType) -> None:
+    """`super()` finds its arguments in its caller's frame, which a graph does not have."""
+    pending: list[ast.AST] = [node] if "__class__" in code.co_freevars and code.co_argcount else []
+    for part in pending:
+        if isinstance(part, ast.Call) and ast.unparse(part) == "super()":
+            names = "__class__", code.co_varnames[0]
+            part.args = [ast.copy_location(ast.Name(name, ast.Load()), part) for name in names]
+        pending += (c for c in ast.iter_child_nodes(part) if not isinstance(c, ast.ClassDef))

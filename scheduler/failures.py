@@ -1,0 +1,66 @@
+"""Decides which error a run ends with.
+
+A traced graph stops at its first. A converted function must raise what the direct call would, so an
+error stops only the work that comes after it in program order, and the earliest error wins.
+"""
+
+import threading
+
+from dataflow.graph.nodes import Node
+from dataflow.scheduler.frame_state import Firing, FrameState, Iteration
+from dataflow.scheduler.notes import annotate
+from dataflow.scheduler.plan import Plan
+
+Moment = tuple[int, ...]
+"""A place in program order: (position, iteration) for each frame around it, then its position."""
+
+
+class Failures:
+    def __init__(self) -> None:
+        self.plan: Plan | None = None
+        self.first: Moment | None = None
+        self.error: BaseException | None = None
+        self.frame: str | None = None
+        """The frame in which the kernel raised. The root's name is empty."""
+        self._deferred: list[BaseException] = []
+        self._lock = threading.Lock()
+
+    def add(
+        self, error: BaseException, task: Node, iteration: Iteration, loop: FrameState | None = None
+    ) -> None:
+        """Take the error of a task: an op, a chain, or a generated `loop`."""
+        assert self.plan is not None
+        node, frame = annotate(error, task, iteration)
+        is_deferred = self.plan.signature.in_order and isinstance(error, Exception)
+        position = _position(loop) if loop else self.plan.positions.get(node, 0)
+        moment = (*_moment(iteration), position)
+        with self._lock:
+            if self.frame is None or (self.first and is_deferred and moment < self.first):
+                self.frame = frame
+                self.first, self.error = (moment, error) if is_deferred else (None, None)
+            self._deferred += [error] * is_deferred
+
+    def is_deferred(self, error: BaseException) -> bool:
+        return any(error is other for other in self._deferred)
+
+    def is_later(self, task: Firing | FrameState) -> bool:
+        """Whether the direct call would have raised before it got to this task."""
+        assert self.plan is not None and self.first is not None
+        if isinstance(task, FrameState):
+            assert task.parent is not None
+            return (*_moment(task.parent), _position(task)) > self.first
+        start = task.step.chain[0] if task.step.chain else task.step.node
+        return (*_moment(task.iteration), self.plan.positions[start]) > self.first
+
+    def clear(self) -> None:
+        """Let go of the errors, whose tracebacks hold the run's values."""
+        self.error, self._deferred = None, []
+
+
+def _position(frame: FrameState) -> int:
+    return frame.plan.enters[0].position
+
+
+def _moment(iteration: Iteration) -> Moment:
+    parent = iteration.frame.parent
+    return (*_moment(parent), _position(iteration.frame), iteration.number) if parent else ()
