@@ -107,14 +107,9 @@ _OF_SCALARS_AND_TEXT = {name for kind in (int, float, complex, str, bytes) for n
 
 
 def known_kernel(function: Any) -> Kernel | None:
-    try:
-        return _known_kernel(function)
-    except TypeError:
-        return None  # It cannot be hashed.
-
-
-@functools.lru_cache(maxsize=4096)
-def _known_kernel(function: Any) -> Kernel | None:
+    """It keeps nothing of the user's alive, so it may be asked about any value."""
+    if not callable(function):
+        return None
     if isinstance(function, np.ufunc):
         kernel = table.ufunc_kernel(function, "__call__")
         parameters = ("",) * function.nin + ("out",)
@@ -129,12 +124,13 @@ def _known_kernel(function: Any) -> Kernel | None:
         parameters = ("", *table.positional_names(function)[1:]) if name != "at" else ()
         return None if kernel.unknown else replace(kernel, parameters=parameters)
     for module in _homes(function, name):
-        if (traits := _traits(module, name, function)) is not None:
-            names = (
-                table.positional_names(function) if module.startswith(("numpy", "scipy")) else ()
-            )
-            return Kernel(f"{module}.{name}", function, parameters=names, **traits)
-    if str(getattr(function, "__module__", "")).partition(".")[0] == "numpy":
+        if listed := _listed_kernel(module, name, function):
+            return listed
+    module = str(getattr(function, "__module__", ""))
+    if (
+        module.partition(".")[0] == "numpy"
+        and getattr(sys.modules.get(module), name, 0) is function
+    ):
         return None if table.function_kernel(function).unknown else table.function_kernel(function)
     return None
 
@@ -144,6 +140,14 @@ def _homes(function: Any, name: str) -> Iterator[str]:
         # Through `vars`: a module's `__getattr__` may warn about the name, or import.
         if module in sys.modules and vars(sys.modules[module]).get(name) is function:
             yield module
+
+
+@functools.lru_cache(maxsize=4096)
+def _listed_kernel(module: str, name: str, function: Callable[..., Any]) -> Kernel | None:
+    if (traits := _traits(module, name, function)) is None:
+        return None
+    names = table.positional_names(function) if module.startswith(("numpy", "scipy")) else ()
+    return Kernel(f"{module}.{name}", function, parameters=names, **traits)
 
 
 def _traits(module: str, name: str, function: Callable[..., Any]) -> dict[str, Any] | None:

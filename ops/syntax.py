@@ -33,7 +33,7 @@ UNBOUND = Missing.UNBOUND
 
 
 def _kernel(name: str, function: Callable[..., Any], result: Result, **traits: Any) -> Kernel:
-    return Kernel(f"python.{name}", function, result=result, **{"quick": True} | traits)
+    return Kernel(f"python.{name}", function, result=result, quick=True, **traits)
 
 
 def _test(name: str, function: Callable[..., Any], text: str, **traits: Any) -> Kernel:
@@ -76,10 +76,6 @@ def unbound(name: str, *, is_local: bool) -> Failure:
     return Failure("NameError", f"cannot access free {text} in enclosing scope")
 
 
-def _new_cell(value: Any) -> CellType:
-    return CellType() if value is UNBOUND else CellType(value)
-
-
 def _cell_value(cell: CellType, fail: Failure) -> Any:
     try:
         return cell.cell_contents
@@ -104,8 +100,9 @@ BOUND = _kernel(
 )
 UNKNOWN_GLOBAL = Kernel("python.global", _global_value, **UNKNOWN)
 UNKNOWN_CELL_VALUE = Kernel("python.nonlocal", _cell_value, **UNKNOWN)
-NEW_CELL = _kernel("cell", _new_cell, Result.HOLDER, inert=True)
+NEW_CELL = _kernel("cell", CellType, Result.HOLDER, inert=True)
 CELL_VALUE = _kernel("cell_value", _cell_value, Result.ITEM, inert=True)
+FILLED_CELL_VALUE = replace(attribute_kernel("cell_contents"), result=Result.ITEM, inert=True)
 SET_CELL = _kernel(
     "set_cell",
     lambda cell, value: setattr(cell, "cell_contents", value),

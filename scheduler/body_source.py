@@ -83,10 +83,12 @@ class BodyWriter(Writer):
 
     def _branch(self, node: Node, op: Cond) -> None:
         registers = self.registers
+        ports = [value.port for value in node.outputs if registers.uses[value]]
+        if len(ports) == 1 and self.conditional(node, op.graphs, ports[0]):
+            return
         taken, freed = self.condition(node, node.inputs[0])
         names = [self.find(value) for value in node.inputs[1:]]
         freed += registers.release(node.inputs[1:])
-        ports = [value.port for value in node.outputs if registers.uses[value]]
         outputs = [Value(node, port) for port in ports]
         given = {p: name for g in op.graphs for p, name in zip(g.parameters, names, strict=True)}
         targets = self.choose_targets(

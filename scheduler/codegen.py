@@ -1,5 +1,6 @@
 """Writes straight runs of calls as Python source."""
 
+import builtins
 import functools
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -7,7 +8,8 @@ from dataclasses import dataclass
 from types import CodeType, FunctionType
 from typing import Any, NoReturn
 
-from dataflow.graph.nodes import Node, Value
+from dataflow.graph.nodes import Graph, Node, Value
+from dataflow.graph.traversal import use_counts
 from dataflow.ops.base import Call, Constant, Token
 from dataflow.ops.stopping import Stopped
 from dataflow.scheduler.registers import Registers
@@ -79,14 +81,14 @@ class Writer:
         return "".join(f"{self.find(value)}, " for value in values)
 
     def clear(self, names: Iterable[str]) -> None:
-        free = (name for name in names if not self.registers.holders[name])
+        free = (name for name in names if name != "None" and not self.registers.holders[name])
         dead = (name for name in free if name not in self.light and name not in self.kept)
         if targets := " = ".join(dict.fromkeys(dead)):
             self.statement(f"{targets} = None")
 
     def move(self, targets: Sequence[str], sources: Sequence[str]) -> None:
         """Assign as if all at once."""
-        moves = {a: b for a, b in zip(targets, sources, strict=True) if a != b}
+        moves = {a: b for a, b in zip(targets, sources, strict=True) if a not in (b, "None")}
         while ready := [target for target in moves if target not in moves.values()]:
             for target in ready:
                 self.statement(f"{target} = {moves.pop(target)}")
@@ -95,7 +97,7 @@ class Writer:
         self.light.difference_update(targets)
 
     def call(self, node: Node) -> None:
-        op, value = node.op, Value(node)
+        op = node.op
         if isinstance(op, Constant | Token):
             return
         assert isinstance(op, Call)
@@ -106,9 +108,7 @@ class Writer:
             self.assign(node, expression, [], self.speller.spell(op, operands))
         else:
             expression.text = self.located(node, self.speller.spell(op, operands))
-            self._pending.append(expression)
-            if self.registers.uses[value] != 1 or expression.size >= _MAX_INLINED:
-                self.flush()
+            self._add(expression)
 
     def unpack(self, node: Node, items: list[Value]) -> None:
         """Write `a, b = ...` in place of the call that unpacks and those that take its items."""
@@ -124,6 +124,47 @@ class Writer:
         self.statement(self._mark(node))
         self.statement(f"[{', '.join(targets)}] = {text}" if items else text)
         self.clear(freed + targets)
+
+    def conditional(self, node: Node, sides: Sequence[Graph], port: int) -> bool:
+        """Write a branch as `a if p else b`, if each of its sides is one expression."""
+        if any(pending.value in node.inputs[1:] for pending in self._pending):
+            self.flush()
+        names = [f"({self.find(value)})" for value in node.inputs[1:]]
+        false, true = (self._one_expression(side, names, port) for side in sides)
+        if false is None or true is None:
+            return False
+        predicate, value = node.inputs[0], Value(node, port)
+        first = self._pending.pop() if self._is_next(predicate) else None
+        if any(pending.value == predicate for pending in self._pending):
+            self.flush()
+        text = f"{true.text} if {first.text if first else self.find(predicate)} else {false.text}"
+        reads = [*(first.reads if first else [predicate]), *node.inputs[1:]]
+        parts = [false, true, *filter(None, [first])]
+        size, is_light = sum(x.size for x in parts), all(x.is_light for x in parts)
+        is_due = bool(first and first.follows_check)
+        self._add(_Expression(value, self.located(node, text), reads, size, is_light, is_due))
+        self.unchecked = self.unchecked if is_light else _MAX_UNCHECKED
+        return True
+
+    def _one_expression(self, body: Graph, names: list[str], port: int) -> _Expression | None:
+        if not all(isinstance(node.op, Call | Constant | Token) for node in body.body):
+            return None
+        trial, result = Writer(), body.results[port]
+        trial.speller, trial.name_of, trial._nodes = self.speller, self.name_of, self._nodes
+        trial.registers.places.update(zip(map(Value, body.parameters), names, strict=True))
+        trial.registers.uses = use_counts(body.body, [result])
+        for node in body.body:
+            trial.call(node)
+        if trial.lines or [pending.value for pending in trial._pending] not in ([], [result]):
+            return None
+        return next(
+            iter(trial._pending), _Expression(result, trial.find(result), [], 1, True, False)
+        )
+
+    def _add(self, expression: _Expression) -> None:
+        self._pending.append(expression)
+        if self.registers.uses[expression.value] != 1 or expression.size >= _MAX_INLINED:
+            self.flush()
 
     def condition(self, node: Node, predicate: Value) -> tuple[str, list[str]]:
         """The text to branch on, and the registers that are free once it has been evaluated."""
@@ -146,8 +187,9 @@ class Writer:
     def compile(self, header: str) -> Callable[..., Any]:
         code, marks = _compile("\n".join([f"def generated({header}):", *self.lines]))
         namespace = self.speller.namespace
+        namespace["__builtins__"] = builtins  # C code that imports looks for it in its caller.
         namespace |= {"halt": _halt, NODE_AT_LINE: {line: self._nodes[i] for line, i in marks}}
-        return FunctionType(self.speller.with_attributes(code), namespace)
+        return FunctionType(self.speller.with_real_names(code), namespace)
 
     def _mark(self, node: Node) -> str:
         self._nodes.append(node)

@@ -11,7 +11,7 @@ for the entries that nobody samples.
 
 import itertools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,7 +19,7 @@ import numpy as np
 
 from dataflow.graph.nodes import Node, Value, While
 from dataflow.ops import syntax
-from dataflow.ops.base import Call, Constant
+from dataflow.ops.base import Call, Constant, Token
 from dataflow.scheduler.body_source import BodyWriter
 from dataflow.scheduler.steps import FramePlan, Fusion
 
@@ -80,30 +80,31 @@ class _LoopWriter(BodyWriter):
         calls = [n.op for graph in op.graphs for n in graph.nodes if isinstance(n.op, Call)]
         if calls and all(call.errstate == calls[0].errstate for call in calls):
             self.speller.errstate = calls[0].errstate
-        state = [self.registers.new() for _ in op.test.parameters]
+        state = _without_tokens(op, [self.registers.new() for _ in op.test.parameters])
         loop = self._loop = self._begin(FRAME_PLAN, self._fusion, state, "i")
         self.registers.holders.update(state[len(op.variables) :])
         paused = f"return {_suspend(loop, 'instance')}"
         if op.loop.kind == "for":
             self.enter(op.test, state, [])
-            items = f"chain([None], it) if at else () if {self._stop_flag(loop)} else it"
+            self.line(f"i_items = {self._cursor(loop)}[0]")
+            items = f"chain([None], i_items) if at else () if {self._stop_flag(loop)} else i_items"
             report = self._for(loop, f"islice({items}, limit - i)", "break")
             self.line(f"if (pause or i == limit) and not {self._stop_flag(loop)}: {paused}")
-            self._prologue.append(f"it = {self._cursor(loop)}[0]")
         else:
             report = self._while(loop, "range(i, limit)", paused)
             self.line("else:")
             self.line(f"    i = limit; {paused}")
+        self.line(f"tally = instance or task.tallies[{FRAME_PLAN}]")
         self.line(f"if instance: instance.finish(i, {loop.counts()}, {report})")
-        self._count_unseen(loop, report, f"task.tallies[{FRAME_PLAN}]", "elif")
+        self._count_unseen(loop, report, "tally", "elif")
         self.line(f"return ({_listed(loop.variables)})")
 
         body, self.lines = self.lines, []
-        self.line("stop = task.stop; pause = task.pause")
+        self.line("stop = task.stop; pause = task.pause; fewest = task.fewest_to_inline")
         self.line("probing = instance and instance.probing")
-        self.line(f"if not at: [{_listed(state)}] = saved")
+        self.line(f"if not at: [{_targets(state)}] = saved")
         for site, names in enumerate(self._resumed, start=1):
-            self.line(f"elif at == {site}: {' = '.join(state)} = None; [{_listed(names)}] = saved")
+            self.line(f"elif at == {site}: [{_listed(names)}] = saved")
         for text in ["saved.clear()", *self._prologue, *(f"{name} = 0" for name in loop.sides)]:
             self.line(text)
         self.lines += body
@@ -142,17 +143,29 @@ class _LoopWriter(BodyWriter):
     def _for(self, loop: _Loop, items: str, paused: str) -> str:
         """The same for a loop whose test only takes the next item from its cursor."""
         report = f"({_listed(loop.variables)}{self.listing(loop.fusion.probed)})"
+        # A range's iterator knows how far it is, so the counter is worked out only when needed.
+        is_range, left = _is_over_range(loop.fusion), f"{loop.counter}_items.__length_hint__()"
+        if is_range:
+            self.line(f"left = {left}")
+        count = f"{loop.counter} += left - {left}"
         header = len(self.lines)
         self.line("")
         self.depth += 1
         self.unchecked = 0
         item = self._step(loop, report, [])
         self.lines[header] += f"for {item} in {items}:"
-        self.line(f"{loop.counter} += 1")
+        if not is_range:
+            self.line(f"{loop.counter} += 1")
         if (flag := self._stop_flag(loop)) != "False":
             self.line(f"if {flag}: break")
-        self.line(f"if pause: {paused}")
+        self.line(
+            f"if pause: {count}; {paused}"
+            if is_range and paused != "break"
+            else f"if pause: {paused}"
+        )
         self.depth -= 1
+        if is_range:
+            self.line(count)
         return report
 
     def _step(self, loop: _Loop, report: str, freed: list[str]) -> str:
@@ -177,8 +190,7 @@ class _LoopWriter(BodyWriter):
 
     def _advanced(self, loop: _Loop) -> list[str]:
         """Where a `for` loop's cursor is, and its flag for `break` if it has one."""
-        advance = loop.op.test.results[0].node.inputs[0].node
-        return [self.find(value) for value in advance.inputs]
+        return [self.find(value) for value in _advance(loop.op).inputs]
 
     def _cursor(self, loop: _Loop) -> str:
         return self._advanced(loop)[0]
@@ -193,16 +205,18 @@ class _LoopWriter(BodyWriter):
             self.line(
                 f"    task.finish_unseen({loop.plan}, {loop.counter}, {loop.counts()}, {report})"
             )
-        self.line("else:" if doubt or keyword == "elif" else "if True:")
-        self.line(f"    tally = {tally}; tally.left -= 1; tally.trips += {loop.counter}")
+        indent = "    " if doubt or keyword == "elif" else ""
+        if indent:
+            self.line("else:")
+        self.line(f"{indent}{tally}.left -= 1; {tally}.trips += {loop.counter}")
         for index, name in enumerate(loop.sides):
-            self.line(f"    if {name}: tally.sides[{index}] += {name}")
+            self.line(f"{indent}if {name}: {tally}.sides[{index}] += {name}")
 
     def _doubt(self, loop: _Loop) -> str:
         """A quick test that holds whenever the loop may have ended on a NaN or at its cap."""
         if loop.op.loop.capped:
             return "True"
-        probed = [] if loop.op.loop.is_bounded else loop.fusion.probed
+        probed = [] if loop.op.loop.is_bounded else loop.fusion.operands
         names = {self.find(v): None for v in probed if not isinstance(v.node.op, Constant)}
         test = "type({0}) is not int and (type({0}) not in floats or {0} != {0})"
         return " or ".join(map(test.format, names))
@@ -218,7 +232,9 @@ class _LoopWriter(BodyWriter):
         self._resumed.append(live)
         self.sites_written += 1
         site, name = self.sites_written, self.name_of(plan)
-        targets = self.choose_targets(node.outputs, [[name] for name in inputs[:count]])
+        targets = _without_tokens(
+            op, self.choose_targets(node.outputs, [[x] for x in inputs[:count]])
+        )
         self._prologue.append(f"t{site} = task.tallies[{name}]")
         paused = "return " + _suspend(self._loop, "instance", site, live, "{}")
 
@@ -226,13 +242,13 @@ class _LoopWriter(BodyWriter):
         self.depth += 1
         self.is_inside_site = True
         is_inlined = not plan.fusion.inner
-        self.line(f"if at or t{site}.left <= 0 or task.is_budgeted:" if is_inlined else "if True:")
+        self.line(f"if at or t{site}.left <= fewest:" if is_inlined else "if True:")
         function = self.name_of(loop_function(plan))
         limit = f"task.quiet_limit if t{site}.left > 0 else 0"
         self.line("    if at: at = False; out = instance.resume_child()")
         self.line(f"    else: out = {function}(task, None, 0, {limit}, False, [{_listed(inputs)}])")
         self.line(f"    if type(out) is not tuple: {paused.format('out')}")
-        self.line(f"    [{_listed(targets)}] = out; out = None")
+        self.line(f"    [{_targets(targets)}] = out; out = None")
         if is_inlined:
             self.line("else:")
             self.depth += 1
@@ -252,10 +268,12 @@ class _LoopWriter(BodyWriter):
         nodes = [loop.fusion.node, *(node for graph in loop.op.graphs for node in graph.nodes)]
         self._inlined.update(dict.fromkeys(nodes, plan))
         paused = parent_paused.format(_suspend(loop, "None"))
-        self.line(" = ".join(["j", *loop.sides, "0"]))
+        for name in loop.sides:
+            self.line(f"{name} = 0")
         if loop.op.loop.kind == "for":
             self.enter(loop.op.test, loop.state, [])
-            report = self._for(loop, f"{self._cursor(loop)}[0]", paused)
+            self.line(f"j = 0; j_items = {self._cursor(loop)}[0]")
+            report = self._for(loop, "j_items", paused)
         else:
             report = self._while(loop, "forever", paused)
         self._count_unseen(loop, report, f"t{self.sites_written}", "if")
@@ -267,6 +285,40 @@ def _suspend(
     names = _listed(loop.state if saved is None else saved)
     place = f"{loop.plan}, {loop.counter}, {site or False}"
     return f"task.suspend({instance}, {place}, [{names}], {loop.counts()}, {child})"
+
+
+def _advance(op: While) -> Node:
+    """The call that is a `for` loop's whole test."""
+    return op.test.results[0].node.inputs[0].node
+
+
+def _is_over_range(fusion: Fusion) -> bool:
+    """Only a loop with no other inside it counts, as the local `left` serves one at a time."""
+    op = fusion.node.op
+    if not isinstance(op, While) or op.loop.kind != "for" or fusion.inner:
+        return False
+    cursor = _advance(op).inputs[0].node
+    made = fusion.node.inputs[op.test.parameters.index(cursor)].node
+    return bool(made.inputs) and made.inputs[0].node.op.kind == "builtins.range"
+
+
+def iteration_in(variables: Mapping[str, Any], plan: FramePlan, counter: str) -> int:
+    """The iteration that a running loop is in, given the locals of its generated function."""
+    assert plan.fusion is not None
+    iteration: int = variables[counter]
+    if _is_over_range(plan.fusion) and "left" in variables:
+        iteration += max(0, variables["left"] - variables[f"{counter}_items"].__length_hint__() - 1)
+    return iteration
+
+
+def _without_tokens(op: While, names: list[str]) -> list[str]:
+    """A variable that only carries order is always `None`, and needs no register."""
+    tokens = {i for i, value in enumerate(op.step.results) if isinstance(value.node.op, Token)}
+    return ["None" if index in tokens else name for index, name in enumerate(names)]
+
+
+def _targets(names: list[str]) -> str:
+    return _listed(["_" if name == "None" else name for name in names])
 
 
 def _listed(names: list[str]) -> str:

@@ -8,7 +8,7 @@ from dataflow.errors import GraphError
 from dataflow.graph.nodes import Node
 from dataflow.scheduler.codegen import NODE_AT_LINE
 from dataflow.scheduler.frame_state import Iteration
-from dataflow.scheduler.loop_source import FRAME_PLAN, INLINED
+from dataflow.scheduler.loop_source import FRAME_PLAN, INLINED, iteration_in
 from dataflow.scheduler.steps import MISSING, FramePlan
 
 Place = tuple[str, int]
@@ -24,9 +24,9 @@ def annotate(error: BaseException, node: Node, iteration: Iteration) -> tuple[No
     for frame, line in traceback.walk_tb(error.__traceback__):
         node = frame.f_globals.get(NODE_AT_LINE, {}).get(line, node)
         if plan := frame.f_globals.get(FRAME_PLAN):
-            places.insert(0, (plan.name, frame.f_locals["i"]))
+            places.insert(0, (plan.name, iteration_in(frame.f_locals, plan, "i")))
             if inner := frame.f_globals[INLINED].get(node):
-                places.insert(0, (inner.name, frame.f_locals["j"]))
+                places.insert(0, (inner.name, iteration_in(frame.f_locals, inner, "j")))
     for name in node.moved_from:  # It was hoisted, and stands for that loop's first iteration.
         places.insert(0, (f"{places[0][0]}/{name}" if places else name, 0))
     code = linecache.getline(*node.source).strip()
@@ -51,7 +51,7 @@ def record_progress(error: BaseException) -> None:
     """Bring the generated loops that an error unwound up to the iteration that they were in."""
     for frame, _ in traceback.walk_tb(error.__traceback__):
         if FRAME_PLAN in frame.f_globals and (instance := frame.f_locals["instance"]):
-            instance.advance(frame.f_locals["i"])
+            instance.advance(iteration_in(frame.f_locals, instance.plan, "i"))
 
 
 def stall_error(start: Iteration) -> GraphError:

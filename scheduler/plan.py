@@ -73,7 +73,7 @@ class Plan:
         steps = _make_steps(nodes, chains)
         for frame, plan in reversed(frames.items()):
             _describe_frame(plan, steps, [frames[child] for child in frame.children.values()])
-            if plan.condition and plan.condition.depends_on_writes and not plan.condition.effects:
+            if plan.condition and _is_proven_from_writes(plan.condition, frame):
                 _hold_for_probe(steps[plan.condition.node], steps[probes[plan.condition.node]])
             if fuse and not plan.is_async:
                 plan.fusion = _fusion(frame, frames, lowered)
@@ -95,6 +95,11 @@ def _probe(condition: Condition) -> Node:
     state = map(Value, condition.variables + condition.written_invariants)
     inputs = (*state, *probed_values(condition), Value(condition.node))
     return Node(Probe(), inputs, f"{condition.node.name}_probe", condition.node.source)
+
+
+def _is_proven_from_writes(condition: Condition, frame: Frame) -> bool:
+    is_bounded = frame.loop is not None and frame.loop.is_bounded
+    return condition.depends_on_writes and not (condition.effects or is_bounded)
 
 
 def _hold_for_probe(condition: Step, probe: Step) -> None:
@@ -171,6 +176,7 @@ def _fusion(frame: Frame, plans: dict[Frame, FramePlan], lowered: Lowered) -> Fu
     return Fusion(
         node=node,
         probed=[in_test[value] for value in probed],
+        operands=[in_test[value] for value in probed_values(condition)],
         inner=inner,
         can_overlap=(
             node.op.loop.kind == "map"

@@ -26,6 +26,8 @@ NOTICED_AFTER = 0.1
 """An entry that sampling passed over is reported once it has lasted this many seconds."""
 
 _SHARE_OF_TIME = 0.01
+_NEVER = 1 << 29
+"""Large, and yet a number that Python counts down quickly."""
 
 # Digests may read this much at once, and then at a rate that keeps them near 2% of the time.
 _FREE_DIGEST_BYTES = 1 << 20
@@ -56,7 +58,9 @@ class RunSampler:
             sampler = LoopSampler(self, plan, entry, parent, at, counts)
             self.live[sampler] = None
             if entry >= self._next_reported[plan]:
-                self._next_reported[plan] = entry + 1 if entry + 1 < DENSE else 2 * entry
+                # If nobody reads the events, later entries matter only if they last or end oddly.
+                later = entry + 1 if entry + 1 < DENSE else 2 * entry
+                self._next_reported[plan] = later if self.detailed else entry + _NEVER
                 sampler.announce()
         return sampler
 
@@ -121,7 +125,7 @@ class LoopSampler:
         self._started = self._sampled_at = self._heard_at = time.perf_counter()
         self._sampled = -1
         self._requested: int | None = None
-        self._digested_bytes = 0
+        self._digested_bytes = 0.0
         self._spent = 0.0
 
     def announce(self) -> None:
@@ -273,7 +277,9 @@ def _comparisons(
         sides = fill(node.op.args[-2:], operands)
         if node.op.kernel is syntax.NOTES["count"]:
             sides = iteration, length(sides[1])
-        left, right = (summarize(side, find_nan=is_last) for side in sides)
+        left, right = (
+            summarize(None if x is syntax.UNBOUND else x, find_nan=is_last) for x in sides
+        )
         operands = operands[len(node.inputs) :]
         reports.append(
             {

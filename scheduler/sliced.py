@@ -103,7 +103,8 @@ class SlicedLoop:
         self.pause = Flag()
         self.run: RunSampler = sampler.run
         self.quiet_limit = self.run.budget
-        self.is_budgeted = self.quiet_limit < sys.maxsize
+        self.fewest_to_inline = 0 if self.quiet_limit == sys.maxsize else sys.maxsize
+        """An inlined loop cannot stop at a budget, so under one there are never enough entries."""
         self.tallies: dict[FramePlan, Tally] = {}
         self.top = Instance(self, sampler.plan, iteration)
         self.top.saved, self.top.sampler, self.top.counts = state, sampler, sampler.counts

@@ -1,7 +1,7 @@
 """How a call is spelled in generated source.
 
 The source holds only our own names: `r3` is a register, `g3` an object passed in as a global, and
-`.a3` stands for an attribute, whose real name is put into the compiled code.
+`a3` stands for an attribute or a keyword, whose real name is put into the compiled code.
 """
 
 from collections.abc import Mapping, Sequence
@@ -16,20 +16,30 @@ _IN_PLACE = {OPERATORS[f"i{name}"]: f"{symbol}=" for name, symbol in BINARY_SYMB
 _SET_ITEM = OPERATORS["setitem"]
 
 
+def _literal(value: Any) -> str | None:
+    """Python loads a literal faster than a global."""
+    return f"({value!r})" if type(value) in (int, float) and abs(value) < 1e300 else None
+
+
 class Speller:
     def __init__(self) -> None:
         self.namespace: dict[str, Any] = {}
         self.errstate: Mapping[str, Any] | None = None
         """The `np.errstate` settings that the whole function runs under."""
-        self._attributes: dict[str, str] = {}
+        self._real_names: dict[str, str] = {}
 
     def name_of(self, value: Any) -> str:
         name = f"g{len(self.namespace)}"
         self.namespace[name] = value
         return name
 
-    def with_attributes(self, code: CodeType) -> CodeType:
-        return code.replace(co_names=tuple(self._attributes.get(n, n) for n in code.co_names))
+    def with_real_names(self, code: CodeType) -> CodeType:
+        def real(item: Any) -> Any:
+            if type(item) is tuple:
+                return tuple(map(real, item))
+            return self._real_names.get(item, item) if type(item) is str else item
+
+        return code.replace(co_names=real(code.co_names), co_consts=real(code.co_consts))
 
     def in_place_symbol(self, call: Call) -> str | None:
         return _IN_PLACE.get(call.kernel) if self._has_syntax(call) else None
@@ -54,14 +64,15 @@ class Speller:
         """An expression or, for an assignment, a statement."""
         kernel = call.kernel
         args = [self.argument(arg, operands) for arg in call.args]
-        if call.kwargs:
-            args.append(f"**{self.argument(dict(call.kwargs), operands)}")
+        args += [f"{self._alias(k)}={self.argument(x, operands)}" for k, x in call.kwargs.items()]
         if not self._has_syntax(call):
             return f"{self.name_of(call.function)}({', '.join(args)})"
         if kernel in (OPERATORS["getitem"], _SET_ITEM):
             target = f"{args[0]}[{self._subscript(call.args[1], operands)}]"
             return " = ".join([target, *args[2:]])
         if kernel.operator:
+            if kernel.name.startswith("operator."):
+                args = [_literal(arg) or text for arg, text in zip(call.args, args, strict=True)]
             return kernel.operator.format(*args)
         if kernel.attribute:
             return " = ".join([self._attribute(args[0], kernel.attribute), *args[1:]])
@@ -91,10 +102,13 @@ class Speller:
     def _has_syntax(self, call: Call) -> bool:
         return call.errstate == self.errstate or call.kernel.inert
 
+    def _alias(self, name: str) -> str:
+        alias = f"a{len(self._real_names)}"
+        self._real_names[alias] = name
+        return alias
+
     def _attribute(self, holder: str, name: str) -> str:
-        placeholder = f"a{len(self._attributes)}"
-        self._attributes[placeholder] = name
-        return f"({holder}).{placeholder}"
+        return f"({holder}).{self._alias(name)}"
 
     def _subscript(self, key: Any, operands: Sequence[str]) -> str:
         def spell(part: Any) -> str:

@@ -72,6 +72,8 @@ class Fusion:
     """The While node that the frame was lowered from."""
     probed: list[Value]
     """The values of that node's test that a sample reports."""
+    operands: list[Value]
+    """Those of them that are compared."""
     inner: dict[Node, FramePlan]
     """The loops directly inside, by their While nodes."""
     can_overlap: bool

@@ -12,6 +12,7 @@ from typing import Any
 from dataflow.conversion.items import (
     FALSE,
     NONE,
+    TRUE,
     UNBOUND,
     UNREACHED,
     Builder,
@@ -35,6 +36,7 @@ STOPS = ".stops"
 """The loop ends after this iteration."""
 RETURNED = ".returned"
 RESULT = ".result"
+_FILLED = ".filled"
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,8 @@ class Box:
     """A variable that lives in a cell: one of the graph's, or one of a real closure."""
 
     cell: Ref | CellType
+    is_filled: Callable[[], bool] = lambda: False
+    """Whether it certainly holds a value at this point of the program."""
 
 
 @dataclass(frozen=True)
@@ -79,7 +83,8 @@ class Activation:
         self.noted: dict[tuple[ast.Compare, int], str] = {}
         """The operands of comparisons that samples show, and the variables that keep them."""
         self.boxes = {
-            name: Box(self.emit(syntax.NEW_CELL, UNBOUND)) for name in sorted(self.names.boxed)
+            name: Box(self.emit(syntax.NEW_CELL), functools.partial(self._is_filled, name))
+            for name in sorted(self.names.boxed)
         }
 
     @contextlib.contextmanager
@@ -126,7 +131,7 @@ class Activation:
             return self._load_global(name)
         failure = syntax.unbound(name, is_local=name in self.names.locals)
         if isinstance(place, Box):
-            return self._load_cell(place.cell, name, failure)
+            return self._load_cell(place, name, failure)
         if not may_be_unbound(place):
             return place
         checked = self.emit(syntax.BOUND, self.builder.ref(place), UNBOUND, failure)
@@ -143,6 +148,7 @@ class Activation:
             self.variables[name] = item
         elif isinstance(place.cell, Ref):
             self.emit(syntax.SET_CELL, place.cell, item)
+            self.variables[_FILLED, name] = TRUE
         else:
             self.emit(syntax.set_attribute_kernel("cell_contents"), Verbatim(place.cell), item)
 
@@ -174,7 +180,13 @@ class Activation:
         self.variables = before if self.has_raised else joined
         return joined.pop(0, NONE)
 
-    def _load_cell(self, cell: Ref | CellType, name: str, failure: syntax.Failure) -> Item:
+    def _is_filled(self, name: str) -> bool:
+        return self.variables.get((_FILLED, name)) is TRUE and name not in self.names.deleted
+
+    def _load_cell(self, box: Box, name: str, failure: syntax.Failure) -> Item:
+        cell = box.cell
+        if isinstance(cell, Ref) and box.is_filled():
+            return self.emit(syntax.FILLED_CELL_VALUE, cell)
         if isinstance(cell, Ref):
             return self.emit(syntax.CELL_VALUE, cell, failure)
         origin = Origin(name, lambda _: cell)

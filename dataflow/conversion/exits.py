@@ -80,7 +80,9 @@ class Exits:
             for node, path in self._statements
             if not isinstance(node, ast.If) and name in names.bound_names([node])
         ]
-        values = [node.value for node, _ in setting if _assigns_one_name(node)]  # type: ignore[attr-defined]
+        values = [
+            node.value for node, _ in setting if isinstance(node, ast.Assign) and _is_single(node)
+        ]
         if not values or len(values) < len(setting):
             return None
         literals = {bool(value.value) for value in values if isinstance(value, ast.Constant)}
@@ -90,8 +92,8 @@ class Exits:
         return self._logic(values[0], depth) if len(values) == 1 else None
 
 
-def _assigns_one_name(node: ast.stmt) -> bool:
-    return isinstance(node, ast.Assign) and [*map(type, node.targets)] == [ast.Name]
+def _is_single(node: ast.Assign) -> bool:
+    return [*map(type, node.targets)] == [ast.Name]
 
 
 def _paths(block: Sequence[ast.stmt], path: Path) -> Iterator[tuple[ast.stmt, Path]]:

@@ -10,21 +10,48 @@ import numpy as np
 
 from dataflow.conversion import opaque
 from dataflow.conversion.activation import Activation, expression
-from dataflow.conversion.items import FALSE, NONE, TRUE, Fixed, Item, Origin, Ref, active_scope
+from dataflow.conversion.items import (
+    FALSE,
+    NONE,
+    TRUE,
+    Fixed,
+    Item,
+    Origin,
+    Ref,
+    active_scope,
+    is_fixed,
+)
 from dataflow.conversion.outside import ABSENT, Same, is_code, is_library_module
 from dataflow.ops import known, syntax, table
 from dataflow.ops.base import Kernel, Verbatim
 from dataflow.ops.sorts import Part, is_immutable, sort_of
 
-MAX_DEPTH = 48
+MAX_DEPTH = 40
 """Code that is nested deeper than this many loops and branches runs as one op."""
 
 OPERATORS: dict[type, str] = {
-    ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.Mod: "mod",
-    ast.FloorDiv: "floordiv", ast.Pow: "pow", ast.MatMult: "matmul", ast.BitAnd: "and",
-    ast.BitOr: "or", ast.BitXor: "xor", ast.LShift: "lshift", ast.RShift: "rshift",
-    ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert", ast.Lt: "lt", ast.LtE: "le",
-    ast.Gt: "gt", ast.GtE: "ge", ast.Eq: "eq", ast.NotEq: "ne",
+    ast.Add: "add",
+    ast.Sub: "sub",
+    ast.Mult: "mul",
+    ast.Div: "truediv",
+    ast.Mod: "mod",
+    ast.FloorDiv: "floordiv",
+    ast.Pow: "pow",
+    ast.MatMult: "matmul",
+    ast.BitAnd: "and",
+    ast.BitOr: "or",
+    ast.BitXor: "xor",
+    ast.LShift: "lshift",
+    ast.RShift: "rshift",
+    ast.USub: "neg",
+    ast.UAdd: "pos",
+    ast.Invert: "invert",
+    ast.Lt: "lt",
+    ast.LtE: "le",
+    ast.Gt: "gt",
+    ast.GtE: "ge",
+    ast.Eq: "eq",
+    ast.NotEq: "ne",
 }
 _TESTS = {ast.Is: syntax.IS, ast.IsNot: syntax.IS_NOT, ast.In: syntax.IN, ast.NotIn: syntax.NOT_IN}
 
@@ -158,8 +185,10 @@ def _comparison(node: ast.Compare, activation: Activation) -> Item:
 
 def _compare(op: ast.cmpop, left: Item, right: Item, activation: Activation) -> Item:
     if type(op) not in _TESTS:
-        return activation.emit(table.OPERATORS[OPERATORS[type(op)]], left, right)
+        return apply(table.OPERATORS[OPERATORS[type(op)]], activation, left, right)
     kernel = _TESTS[type(op)]
+    if kernel.inert and is_fixed(right, None) and isinstance(left, Ref) and left.is_argument:
+        return Fixed(kernel is syntax.IS_NOT)  # An argument that is `None` is fixed.
     if kernel.inert and not isinstance(left, Ref) and not isinstance(right, Ref):
         return Fixed(kernel.function(getattr(left, "value", left), getattr(right, "value", right)))
     return activation.emit(kernel, left, right)

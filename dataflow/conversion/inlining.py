@@ -63,8 +63,7 @@ def obstacle(definition: Definition) -> tuple[int, str] | None:
 def callee_of(function: FunctionType, conversion: Conversion) -> Callee | None:
     """`None` if its source cannot be found."""
     outside, name = conversion.outside, function.__name__
-    for part in ("__code__", "__defaults__", "__kwdefaults__"):
-        outside.assume(Origin(f"{name}.{part}", lambda _, p=part: getattr(function, p)), Same)  # type: ignore[misc]
+    outside.assume(Origin(f"the code of {name}", lambda _: function), _code_and_defaults)
     if (definition := find_definition(function)) is None:
         return None
     code = function.__code__
@@ -79,6 +78,12 @@ def callee_of(function: FunctionType, conversion: Conversion) -> Callee | None:
         dict(zip(code.co_freevars, map(Box, function.__closure__ or ()), strict=True)),
         lambda key: outside.constant(defaults[key], key) if key in defaults else None,
     )
+
+
+def _code_and_defaults(function: FunctionType) -> list[Same]:
+    """Reloading a module in a notebook replaces these in the function that is already there."""
+    keywords = (function.__kwdefaults__ or {}).values()
+    return [*map(Same, [function.__code__, function.__defaults__, *keywords])]
 
 
 def inline(
@@ -117,9 +122,12 @@ def enter(
     except TypeError:
         return None
     for name, parameter in signature.parameters.items():
-        empty = {_Parameter.VAR_POSITIONAL: (), _Parameter.VAR_KEYWORD: {}}.get(parameter.kind)
-        if name not in given:
-            given[name] = callee.defaults(name) if empty is None else empty
+        if parameter.kind is _Parameter.VAR_POSITIONAL:
+            given.setdefault(name, ())
+        elif parameter.kind is _Parameter.VAR_KEYWORD:
+            given.setdefault(name, {})
+        elif name not in given:
+            given[name] = callee.defaults(name)
     if any(item is None for item in given.values()):
         return None
     conversion.stack.append(callee.definition)
@@ -133,10 +141,16 @@ def enter(
 
 def _signature(definition: Definition) -> inspect.Signature:
     given = definition.args
-    groups = given.posonlyargs, given.args, [given.vararg], given.kwonlyargs, [given.kwarg]
-    kinds = type(_Parameter.VAR_KEYWORD)
-    pairs = zip(groups, kinds, strict=True)
-    return inspect.Signature([_Parameter(p.arg, kind) for group, kind in pairs for p in group if p])
+    groups: dict[Any, Sequence[ast.arg | None]] = {
+        _Parameter.POSITIONAL_ONLY: given.posonlyargs,
+        _Parameter.POSITIONAL_OR_KEYWORD: given.args,
+        _Parameter.VAR_POSITIONAL: [given.vararg],
+        _Parameter.KEYWORD_ONLY: given.kwonlyargs,
+        _Parameter.VAR_KEYWORD: [given.kwarg],
+    }
+    return inspect.Signature(
+        [_Parameter(p.arg, kind) for kind in groups for p in groups[kind] if p]
+    )
 
 
 def _keywords(name: str, items: dict[str, Item], activation: Activation) -> Ref:

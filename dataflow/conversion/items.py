@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from dataflow.graph.nodes import Cond, Value
 from dataflow.ops import known, syntax
-from dataflow.ops.base import Call, Constant, Kernel, Slot, Source, Verbatim
+from dataflow.ops.base import Call, Constant, Kernel, Parameter, Slot, Source, Verbatim
 from dataflow.tracing.scope import Scope, close_bodies, current_scope
 
 
@@ -39,6 +39,10 @@ class Ref:
     """For `enumerate(xs)` and the like: `xs`."""
     keywords: "Mapping[str, Item] | None" = None
     """For a `**kwargs` that is only passed on: its items."""
+
+    @property
+    def is_argument(self) -> bool:
+        return self.origin is not None and isinstance(self.value.node.op, Parameter)
 
 
 Item = Fixed | Ref | tuple[Any, ...]

@@ -113,10 +113,13 @@ class _Frame:
         name = outer.unique_frame_name(activation.callee.name)
         loop = Loop(name, source, "for" if counted else "while", is_plain=True)
         carried, tested = self._note_operands()
-        initial = {key: before.get(key, UNBOUND) for key in self._assigned}
+        # A frame needs at least one variable. If the loop has none, pruning keeps the first.
+        initial: dict[str, Item] = {".iterates": NONE}
+        initial |= {key: before.get(key, UNBOUND) for key in self._assigned}
+        initial |= {key: before[key] for key in self._changed() if key not in initial}
         initial |= dict.fromkeys(carried, NONE)
         initial |= {RETURNED: FALSE, RESULT: NONE} if self._returns else {}
-        if self._breaks or self._returns or not initial:  # A frame needs at least one variable.
+        if self._breaks or self._returns:
             initial[STOPS] = FALSE
         deleted = activation.names.deleted
         doubtful = {key for key, item in initial.items() if may_be_unbound(item) or key in deleted}
@@ -152,6 +155,16 @@ class _Frame:
         activation.has_raised = False
         activation.variables = before | {key: last[key] for key in self._assigned}
         self._leave(last)
+
+    def _changed(self) -> Iterator[str]:
+        """What `x[i] = v` and `x.append(v)` change in place counts as a variable, for reports."""
+        for node in names.walk(self._node.body):
+            is_set = isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store)
+            is_grown = isinstance(node, ast.Attribute) and node.attr in ("append", "pop")
+            name = getattr(vars(node).get("value"), "id", None) if is_set or is_grown else None
+            item = self._activation.variables.get(name)
+            if name and isinstance(item, Ref) and (item.is_argument or not item.origin):
+                yield name
 
     def _leave(self, last: dict[str, Ref]) -> None:
         """Go on after the loop: with its `else`, or by returning."""

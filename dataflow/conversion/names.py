@@ -110,11 +110,9 @@ class Names:
         shared = self.globals | declared(nodes, ast.Nonlocal)
         self.locals = {*parameters_of(definition), *bound_names(body)} - shared
         self.rebound = shared.intersection(bound_names(body))
-        self.deleted = {
-            name
-            for name, node in _bindings(body)
-            if isinstance(node, ast.ExceptHandler) or isinstance(vars(node).get("ctx"), ast.Del)
-        }
+        inside = list(ast.walk(definition))
+        self.deleted = {node.name for node in inside if isinstance(node, ast.ExceptHandler)}
+        self.deleted |= {n.id for n in inside if isinstance(n, ast.Name) and type(n.ctx) is ast.Del}
         self._is_builtin = is_builtin
         self.boxed = self._find_boxed(body, nodes)
         """Those that may change after a closure has captured them. They live in real cells."""

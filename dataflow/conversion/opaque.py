@@ -1,7 +1,6 @@
 """Runs what has no form in a graph as one op: Python's own compiler makes a function of it."""
 
 import ast
-import copy
 import enum
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -19,7 +18,7 @@ from dataflow.conversion.activation import (
 )
 from dataflow.conversion.items import NONE, TRUE, Fixed, Item, Ref, may_be_unbound
 from dataflow.conversion.purity import pure_result
-from dataflow.conversion.sources import compile_definition
+from dataflow.conversion.sources import clone, compile_definition
 from dataflow.ops import syntax, table
 from dataflow.ops.base import Kernel, Result, Verbatim
 from dataflow.ops.stopping import check_stop
@@ -182,7 +181,7 @@ def _save(name: str, index: int, place: ast.expr | ast.stmt) -> ast.stmt:
 
 def _with_stop_checks(statement: ast.stmt) -> ast.stmt:
     """A loop inside an op is no frame, but it can still be cancelled."""
-    statement = copy.deepcopy(statement)
+    statement = clone(statement)
     for node in list(names.walk([statement])):
         if isinstance(node, ast.For | ast.While):
             node.body[:0] = parse("_df_check()", node)

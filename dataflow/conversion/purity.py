@@ -4,7 +4,7 @@ import ast
 
 from dataflow.conversion import names
 from dataflow.conversion.activation import Activation, Box
-from dataflow.conversion.items import may_be_unbound
+from dataflow.conversion.items import Ref, may_be_unbound
 from dataflow.conversion.outside import ABSENT, is_library_module
 from dataflow.ops import known
 from dataflow.ops.base import Call, Kernel, Result, Slot
@@ -41,8 +41,8 @@ def _is_bound(name: ast.Name) -> bool:
 def _is_at_hand(name: str, place: ast.expr, activation: Activation) -> bool:
     """Whether reading the name ahead of the expression is the same as reading it inside."""
     found = activation.find(name)
-    if isinstance(found, Box) and name in activation.names.boxed:
-        return False  # It may be empty.
+    if isinstance(found, Box) and isinstance(found.cell, Ref):
+        return found.is_filled()
     if found is not None and not isinstance(found, Box) and may_be_unbound(found):
         return False
     value = activation.peek(ast.copy_location(ast.Name(name, ast.Load()), place))

@@ -11,9 +11,10 @@ import linecache
 import warnings
 from collections.abc import Iterator, Sequence
 from types import CodeType, FunctionType
-from typing import Any
+from typing import Any, TypeVar, cast
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+Tree = TypeVar("Tree", bound=ast.AST)
 
 # These depend on what else the file holds, such as which names it imports.
 _INCIDENTAL = {"NOP", "PUSH_NULL", "EXTENDED_ARG"}
@@ -42,7 +43,7 @@ def _definition(code: CodeType, text: str) -> Definition | None:
     for node, class_name in _definitions_by_line(text).get(code.co_firstlineno, ()):
         if getattr(node, "name", "<lambda>") != code.co_name:
             continue
-        node = copy.deepcopy(node)
+        node = clone(node)
         for part in ast.iter_child_nodes(node) if class_name else ():
             _mangle(part, class_name)
         try:
@@ -71,6 +72,22 @@ def _definitions_by_line(text: str) -> dict[int, list[tuple[Definition, str]]]:
         inner = node.name.lstrip("_") if isinstance(node, ast.ClassDef) else class_name
         pending += ((child, inner) for child in ast.iter_child_nodes(node))
     return found
+
+
+def clone(tree: Tree) -> Tree:
+    """A deep copy that needs no stack: a long sum is a deep tree."""
+    copies: list[Any] = [copy.copy(tree)]
+
+    def copied(value: Any) -> Any:
+        if type(value) is list:
+            return [*map(copied, value)]
+        if isinstance(value, ast.AST):
+            copies.append(value := copy.copy(value))
+        return value
+
+    for node in copies:
+        vars(node).update({field: copied(value) for field, value in ast.iter_fields(node)})
+    return cast(Tree, copies[0])
 
 
 def compile_definition(node: Definition, free: Sequence[str], like: CodeType) -> CodeType:

@@ -75,7 +75,7 @@ class Heap:
 
     def _described(self, sort: Sort, array: Site) -> Sites:
         sites = set()
-        for part in sort:
+        for part in sorted(sort, key=_spelled):  # Sites get the same numbers in every process.
             if part is Part.ARRAY:
                 sites |= {array, self.bulk}
             elif part is Part.OBJECT:
@@ -131,6 +131,10 @@ class Heap:
             found |= new
             pending += new
         return found
+
+
+def _spelled(part: Part | Sort) -> str:
+    return part.name if isinstance(part, Part) else str(sorted(map(_spelled, part)))
 
 
 def overlap_groups(values: list[Any], sorts: list[Sort]) -> list[int]:

@@ -159,5 +159,8 @@ class Cond(Compound):
     `graphs` holds the false body first, as a Switch does its outputs.
     """
 
+    tested: frozenset[int] = frozenset()
+    """The resources that the truth of its predicate depends on."""
+
     def captures(self, inputs: Sequence[Value]) -> dict[int, Value]:
         return dict(enumerate(inputs[1:]))

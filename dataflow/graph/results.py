@@ -1,13 +1,17 @@
 """The sites of a call's result, by the traits of its kernel."""
 
+from collections.abc import Iterable
+from typing import Any
+
 from dataflow.graph.heap import Heap, Sites
 from dataflow.graph.nodes import Node
 from dataflow.ops import nests
-from dataflow.ops.base import Call, Result, Slot, Verbatim, slots
+from dataflow.ops.base import Call, Result, Verbatim, slots
 from dataflow.ops.sorts import Part
 
 _JOINING = {"add", "sub", "mul", "and", "or", "xor"}
 """The operators that make a container out of containers."""
+_ALWAYS_LIGHT = {"advance", "cursor", "enumerate", "len", "reversed", "zip"}
 _REDUCING = {"all", "any", "argmax", "argmin", "det", "item", "max", "mean", "min", "norm", "sum"}
 
 
@@ -22,16 +26,16 @@ class Application:
         self.all = self.first | self.others
         self.reached = heap.reach(self.all)
 
-    def sites_at(self, indexes: "tuple[int, ...] | list[int]") -> Sites:
+    def sites_at(self, indexes: Iterable[int]) -> Sites:
         return set().union(*(self._heap.of[self._node.inputs[index]] for index in indexes))
 
     def sites_of(self, template: object) -> Sites:
-        return self.sites_at(list(slots(template)))
+        return self.sites_at(slots(template))
 
     @property
     def is_light(self) -> bool:
         kernel = self._call.kernel
-        if kernel.inert or kernel.attribute or self.name == "len":
+        if kernel.inert or kernel.attribute or self.name in _ALWAYS_LIGHT:
             return True
         if self._call.kind in ("operator.getitem", "operator.setitem"):
             return self._heap.bulk not in self.others and not self._has_slice()
@@ -101,8 +105,13 @@ class Application:
         return {own}
 
     def _computed(self, held: Sites) -> Sites:
-        array = {self._heap.site(self._node, Part.ARRAY)} | self.all & {self._heap.bulk}
-        return array | self._container(array | held, nested=True)
+        array = {self._heap.site(self._node, Part.ARRAY)} | self._bulk_unless_python()
+        return array | self._container((array | held) - {self._heap.bulk}, nested=True)
+
+    def _bulk_unless_python(self) -> Sites:
+        """A comprehension or a `tolist` gives Python's own numbers and lists, as a rule."""
+        is_python = self._call.kind.startswith("python.") or self.name == "tolist"
+        return set() if is_python else self.all & {self._heap.bulk}
 
     def _fresh(self) -> Sites:
         if not self._call.kernel.quick:
@@ -138,8 +147,6 @@ class Application:
         return self._array() | {site for site in viewed if site.part is Part.ARRAY}
 
 
-def _holds_nest(template: object) -> bool:
-    if type(template) is Slot or not nests.is_nest(template):
-        return False
-    items = (template[key] for key in nests.keys(template))  # type: ignore[index]
-    return any(map(nests.is_nest, items))
+def _holds_nest(template: Any) -> bool:
+    keys = nests.keys(template) if nests.is_nest(template) else ()
+    return any(nests.is_nest(template[key]) for key in keys)

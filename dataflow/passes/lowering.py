@@ -33,7 +33,7 @@ class _Region:
     """Nodes that fire together: the top level, a loop's test or step, or one side of a branch.
 
     Invariant: each node of a region has an input that is live exactly when the region runs.
-    A node with no such input of its own gets the region's pivot as a control input.
+    A node with no such input, or control input, gets the region's pivot as a control input.
     """
 
     prefix: str
@@ -85,7 +85,7 @@ class _Lowering:
         check_stop()
         node = Node(op, tuple(inputs), name, origin.source, tuple(after))
         if region and (region.pivot or region.predicate) and not isinstance(op, Constant):
-            if region.gated.isdisjoint(inputs):
+            if region.gated.isdisjoint(node.dependencies):
                 node.after += (self._pivot(region),)
             region.gated.update(node.outputs)
         self.nodes.append(node)
@@ -146,7 +146,7 @@ class _Lowering:
         after = after + self._anchors(inputs, outer)
         truth = Call(glue.TRUTH, (Slot(0),))
         decision = self._add(truth, inputs[:1], node, f"{prefix}predicate", outer, after)
-        decision.reads = node.reads
+        decision.reads = op.tested
         switches = [
             self._add(control.Switch(), [value, Value(decision)], node, f"{prefix}switch_{i}")
             for i, value in enumerate(inputs[1:])

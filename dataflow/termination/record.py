@@ -112,6 +112,8 @@ class LoopRecord:
         )
         if not forecast or forecast.is_upper_bound or forecast.misfit > 1e-4:
             return None
+        if forecast.method == "counter" and len(self.samples[-1]["comparisons"]) > 1:
+            return None  # It is the other comparison's job to end the loop before its count.
         if forecast.earliest < _EARLY_FACTOR * self.iteration:
             return None
         detail = (

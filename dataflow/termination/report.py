@@ -115,7 +115,7 @@ def show(value: Any) -> str:
     if "value" in value:
         return f"{show(value['value'])} ({value['dtype']})"
     if "shape" not in value:
-        return f"a {value['type']}"
+        return f"a {value['type']}" + (f" of {value['length']:,}" if "length" in value else "")
     text = f"{value['dtype']} array of shape {tuple(value['shape'])}"
     if "values" in value:
         kind = value["dtype"] if len(value["shape"]) == 1 else text

@@ -9,6 +9,8 @@ from dataflow.termination.variables import pattern, series_of
 from dataflow.termination.verdicts import ADVICE, Verdict
 
 _CONTEXT = ("depth", "parent", "parent_iteration", "children", "siblings", "references")
+_NOT_YET = {"type": "NoneType"}
+"""A side of a comparison that the loop has not come to."""
 
 
 def make_report(
@@ -46,9 +48,9 @@ def history(loop: LoopRecord) -> dict[str, list[tuple[int, Any, Any]]]:
         test = tests[index] if tests else {"left": "left", "op": latest["op"], "right": "right"}
         text = f"{test['left']} {test['op']} {test['right']}"
         comparisons = ((sample["iteration"], sample["comparisons"][index]) for sample in samples)
-        found[f"{text} ({index + 1})" if text in found else text] = [
-            (i, *_shown_sides(comparison)) for i, comparison in comparisons
-        ]
+        made = [(i, *_shown_sides(x)) for i, x in comparisons if _NOT_YET not in x.values()]
+        if made:
+            found[f"{text} ({index + 1})" if text in found else text] = made
     return found
 
 

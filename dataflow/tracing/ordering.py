@@ -120,6 +120,8 @@ class _Ordering:
             node.reads = self._resources(node.inputs) | shared
             visible = node.reads | self._resources(node.outputs) | self._memory.shared
             node.writes = visible.intersection(r for child in inside for r in child.writes)
+            if isinstance(op, Cond):
+                op.tested = self._resources(node.inputs[:1])
             if isinstance(op, While):
                 starts += self._order_loop(node, op)
             elif _is_ordered(node) or any(map(_is_ordered, inside)):

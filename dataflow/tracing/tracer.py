@@ -26,8 +26,8 @@ from dataflow.tracing.scope import Scope, current_scope
 
 _BRANCH = (
     "branch on",
-    "Use df.cond(pred, if_true, if_false) or df.while_loop(cond, body, init), and write "
-    "&, |, ~ and np.maximum in place of and, or, not and max.",
+    "Put @df.function on the function. Or use df.cond(pred, if_true, if_false) or "
+    "df.while_loop(cond, body, init), and write &, |, ~ and np.maximum for and, or, not and max.",
 )
 _NUMBER = (
     "make a plain number of",

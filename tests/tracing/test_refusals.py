@@ -88,7 +88,7 @@ async def coroutine(x):
         (leak, "Return it"),
         (store, "@df.op"),
         (recurse, "nested more than 64"),
-        (coroutine, "async @df.op"),
+        (coroutine, "@df.function"),
     ],
 )
 def test_refusal(function, way_out):
