@@ -15,8 +15,9 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/.runtime
+bench: .venv/.dev
 	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/functions.py
 	$(BIN)/python benchmarks/optimizer.py
 	$(BIN)/python benchmarks/monitor.py
 	$(BIN)/python benchmarks/analyzer.py $(wildcard ../shared/loops/corpus.py)

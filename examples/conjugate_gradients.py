@@ -18,25 +18,25 @@ import dataflow as df
 TOLERANCE = 1e-10
 
 
+@df.function
 def cg(a: Any, b: Any) -> Any:
     """Returns the solution, the number of steps, and whether it converged."""
     goal = (TOLERANCE * np.linalg.norm(b)) ** 2
-
-    def step(state: Any) -> Any:
-        x, r, p, rr, k = state
+    x, r, p, rr = np.zeros_like(b), b.copy(), b.copy(), b @ b
+    for k in range(50 * len(b)):
+        if rr <= goal:
+            return x, k, True
         ap = a @ p
         alpha = rr / (p @ ap)
-        r = r - alpha * ap
-        rr_next = r @ r
-        return x + alpha * p, r, r + rr_next / rr * p, rr_next, k + 1
-
-    start = np.zeros_like(b), b, b, b @ b, 0
-    x, _, _, rr, k = df.while_loop(lambda s: s[3] > goal, step, start, max_iterations=50 * len(b))
-    return x, k, rr <= goal
+        x += alpha * p
+        r -= alpha * ap
+        rr, previous = r @ r, rr
+        p = r + rr / previous * p
+    return x, k + 1, rr <= goal
 
 
 def solve_all(systems: list[tuple[Any, Any]]) -> list[Any]:
-    """The loops share no value, so they are parallel frames."""
+    """Undecorated, this list is unrolled. Its loops share no value, so they run in parallel."""
     return [cg(a, b) for a, b in systems]
 
 

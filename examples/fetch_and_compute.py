@@ -20,13 +20,13 @@ BLOCKS = 24
 LATENCY = 0.02
 
 
+@df.function
 def singular_values(fetch: Callable[[Any], Any]) -> Any:
-    def add_block(gram: Any, index: Any) -> Any:
+    gram = 0.0
+    for index in range(BLOCKS):
+        # A fetch waits only for the fetch before it, and not for that block's product.
         block = fetch(index)
-        return gram + block.T @ block, None
-
-    # A fetch waits only for the fetch before it, and not for that block's product.
-    gram, _ = df.scan(add_block, 0.0, range(BLOCKS))
+        gram = gram + block.T @ block
     return np.sqrt(np.linalg.eigvalsh(gram)[::-1][:3])
 
 

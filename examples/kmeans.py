@@ -18,22 +18,21 @@ def distances(points: Any, centres: Any) -> Any:
     return (centres * centres).sum(axis=1) - 2 * points @ centres.T
 
 
-def lloyd(points: Any, start: Any, clusters: int) -> Any:
-    def step(state: Any) -> Any:
-        centres, _ = state
-        members = distances(points, centres).argmin(axis=1) == np.arange(clusters)[:, None]
+def lloyd(points: Any, centres: Any) -> Any:
+    shift = np.inf
+    while shift > 1e-9:
+        members = distances(points, centres).argmin(axis=1) == np.arange(len(centres))[:, None]
         sizes = members.sum(axis=1, keepdims=True)
         means = members.astype(float) @ points / np.maximum(sizes, 1)
         moved = np.where(sizes > 0, means, centres)
-        return moved, np.abs(moved - centres).max()
-
-    centres, _ = df.while_loop(lambda state: state[1] > 1e-9, step, (start, np.inf))
+        centres, shift = moved, np.abs(moved - centres).max()
     return centres, distances(points, centres).min(axis=1).sum() + (points * points).sum()
 
 
+@df.function
 def best_of(points: Any, starts: Any) -> Any:
     """The restarts are the iterations of a map, so they overlap."""
-    centres, inertias = df.map(lambda start: lloyd(points, start, starts.shape[1]), starts)
+    centres, inertias = df.map(lambda start: lloyd(points, start), starts)
     return centres[inertias.argmin()], inertias
 
 

@@ -16,17 +16,16 @@ import dataflow as df
 DAMPING = 0.85
 
 
+@df.function
 def pagerank(transitions: Any) -> Any:
     n = transitions.shape[0]
-
-    def step(state: Any) -> Any:
-        rank, _ = state
+    rank = np.full(n, 1 / n)
+    while True:
         followed = DAMPING * (transitions @ rank)
         # What no link carried, from pages without links too, is spread evenly.
-        new = followed + (1 - followed.sum()) / n
-        return new, np.abs(new - rank).sum()
-
-    return df.while_loop(lambda state: state[1] > 1e-12, step, (np.full(n, 1 / n), np.inf))[0]
+        rank, previous = followed + (1 - followed.sum()) / n, rank
+        if np.abs(rank - previous).sum() < 1e-12:
+            return rank
 
 
 def read_links(path: str) -> tuple[Any, Any]:
