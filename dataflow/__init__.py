@@ -3,7 +3,7 @@
 from dataflow import primitives
 from dataflow.blocking import run
 from dataflow.conversion.function import function, trace
-from dataflow.errors import GraphError, RunawayLoopError, TraceError
+from dataflow.errors import CheckpointError, FormatError, GraphError, RunawayLoopError, TraceError
 from dataflow.frames.analysis import analyze_frames
 from dataflow.frames.parallel import find_parallelizable_frames
 from dataflow.graph.nodes import Graph
@@ -20,7 +20,9 @@ from dataflow.views.recorder import Recorder
 
 __all__ = [
     "PASSES",
+    "CheckpointError",
     "ControlFlowCounter",
+    "FormatError",
     "Graph",
     "GraphError",
     "Listener",

@@ -14,6 +14,28 @@ class GraphError(ValueError):
     """A graph is malformed, has stalled, or was given arguments that it was not traced for."""
 
 
+class FormatError(ValueError):
+    """A file is damaged, too large or of another kind, or a value cannot be put into one."""
+
+
+class TooNewError(FormatError):
+    """A file was written by a later release."""
+
+
+class CheckpointError(Exception):
+    """A run cannot be saved or resumed.
+
+    `cause` is `"unsavable"`, `"mismatch"`, `"blas"`, `"newer"` or `"disk"`.
+    """
+
+    def __init__(self, message: str, cause: str) -> None:
+        super().__init__(message, cause)
+        self.cause = cause
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
 class _Reported(Exception):
     """An error whose message is its `report`, a `dataflow.Report`."""
 

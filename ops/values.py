@@ -94,20 +94,28 @@ def _with_copies(value: Any, copies: dict[int, Any]) -> Any:
     return copies.get(id(value), value)
 
 
-def _copy_views(views: Sequence[Any]) -> list[Any]:
-    """Copy the stretch of memory that the views span, and lay the same views over it."""
-    bounds = [byte_bounds(view) for view in views if view.size]
-    if not bounds or any(view.dtype.hasobject for view in views):
-        return copy.deepcopy(list(views))
+def shared_memory(views: Sequence[Any]) -> tuple[Any, list[int]]:
+    """A copy of the stretch of memory that the views span, as bytes, and where each one starts."""
+    bounds = [byte_bounds(view) for view in views if view.size] or [(0, 0)]
     start, end = min(low for low, _ in bounds), max(high for _, high in bounds)
     memory = np.zeros(end - start, np.uint8)
+    offsets = [view.ctypes.data - start if view.size else 0 for view in views]
+    for view, offset in zip(views, offsets, strict=True):
+        if view.size:
+            np.ndarray(view.shape, view.dtype, memory, offset, view.strides)[...] = np.asarray(view)
+    return memory, offsets
+
+
+def _copy_views(views: Sequence[Any]) -> list[Any]:
+    """Lay the same views over a copy of their memory."""
+    if not any(view.size for view in views) or any(view.dtype.hasobject for view in views):
+        return copy.deepcopy(list(views))
+    memory, offsets = shared_memory(views)
     masked = [view for view in views if getattr(view, "mask", np.False_) is not np.False_]
     masks = dict(zip(map(id, masked), private_copies(*(v.mask for v in masked)), strict=True))
     copies = []
-    for view in views:
-        offset = view.ctypes.data - start if view.size else 0
+    for view, offset in zip(views, offsets, strict=True):
         duplicate: Any = np.ndarray(view.shape, view.dtype, memory, offset, view.strides)
-        duplicate[...] = np.asarray(view)
         if id(view) in masks:
             duplicate = np.ma.array(duplicate, mask=masks[id(view)], fill_value=view.fill_value)
         copies.append(duplicate if type(duplicate) is type(view) else duplicate.view(type(view)))

@@ -1,0 +1,111 @@
+import collections
+import io
+import random
+import zipfile
+from fractions import Fraction
+
+import numpy as np
+import pytest
+import scipy.sparse
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import assert_identical
+
+import dataflow as df
+from dataflow.formats.values import Decoder, Encoder, dumps, loads
+
+Point = collections.namedtuple("Point", "x y")
+GRID = np.arange(12.0).reshape(3, 4)
+SPARSE = scipy.sparse.csr_array(GRID)
+
+VALUES = [
+    *(None, True, 0, -(10**5000), 1.0, -0.0, float("inf"), -float("nan"), 1 - 2j),
+    *("", "\ud800 é", b"", b"\x00\xff", range(1, 9, 2), slice(None, 2), ..., Fraction(1, 3)),
+    *((), [1, [2.0, (3,)]], {1: 2, (3, "a"): [4]}, {1, 2}, frozenset("a"), Point(1, GRID)),
+    collections.deque([1, 2], maxlen=3),
+    *(np.float32(0.1), np.int8(-3), np.True_, np.str_(""), np.datetime64("2020-01-01")),
+    *(np.dtype(">f4"), np.dtype([("a", "i2"), ("b", "f8", (2,))]), float, np.uint8),
+    *(GRID, GRID.T, GRID[::-2, 1], np.empty((0, 3)), np.array(5), np.array(["a", "bc"])),
+    *(np.broadcast_to(GRID[0], (2, 4)), np.zeros(2, "i2,f8"), np.ma.masked_less(GRID, 3)),
+    *(SPARSE.asformat(form) for form in ("csr", "csc", "coo", "dia", "bsr", "lil", "dok")),
+    scipy.sparse.csr_matrix(GRID),
+]
+
+
+@pytest.mark.parametrize("value", VALUES, ids=lambda value: type(value).__name__)
+def test_a_value_comes_back(value):
+    back = loads(dumps(value))
+    assert_identical(back, value)
+    if isinstance(value, np.ndarray) and value.size:
+        assert (back.strides, back.flags.writeable) == (value.strides, value.flags.writeable)
+
+
+@pytest.mark.parametrize(
+    "generator",
+    [np.random.default_rng(1), np.random.Generator(np.random.Philox(2)), np.random.RandomState(3)],
+)
+def test_a_generator_goes_on_where_it_was(generator):
+    generator.standard_normal()
+    assert loads(dumps(generator)).standard_normal() == generator.standard_normal()
+    python = random.Random(4)
+    assert loads(dumps(python)).random() == python.random()
+
+
+def test_aliases_and_cycles_hold():
+    grid, ring = GRID.copy(), []
+    ring.append((ring, grid))
+    ring, same, column, row = loads(dumps([ring, grid, grid[:, 1], grid[2]]))
+    assert ring[0][0] is ring and ring[0][1] is same
+    column[2] = -1
+    assert row[1] == same[2, 1] == -1
+
+
+def test_a_deep_value_needs_no_stack():
+    link = None
+    for item in range(20_000):
+        link = link, item
+    assert loads(dumps(link))[0][1] == 19_998
+
+
+def test_an_iterator_goes_on_where_it_was_but_only_in_a_checkpoint():
+    table, items = {"a": 1, "b": 2}, [1, 2, 3]
+    iterator = enumerate(zip(items, GRID, table.items(), "xyz", reversed(range(9)), strict=False))
+    next(iterator)
+    encoder = Encoder({"grid": GRID})
+    root = encoder.add((iterator, items, table))
+    rows, arrays = encoder.finish()
+    iterator, items, table = Decoder(rows, arrays, {"grid": GRID}).get(root)
+    items[1], table["b"] = 20, 30
+    assert_identical([*iterator], [(1, (20, GRID[1], ("b", 30), "y", 7))])
+    assert not arrays
+    with pytest.raises(df.FormatError, match="enumerate cannot be saved"):
+        dumps(iterator)
+
+
+@pytest.mark.parametrize("value", [object(), len, lambda: 0, (x for x in ()), np.array([object()])])
+def test_other_objects_are_refused(value):
+    with pytest.raises(df.FormatError, match="cannot be saved"):
+        dumps([value])
+
+
+WHOLE = dumps({"grid": GRID[1:], "sparse": SPARSE, "rng": np.random.default_rng(0)})
+
+
+@settings(derandomize=True, max_examples=300, deadline=None)
+@given(st.integers(0, len(WHOLE) - 1), st.integers(1, 255), st.booleans())
+def test_damage_is_noticed_or_harmless(position, mask, is_cut):
+    damaged = bytearray(WHOLE[: position + 1] if is_cut else WHOLE)
+    damaged[position] ^= mask
+    try:
+        back = loads(bytes(damaged))
+    except df.FormatError:
+        return
+    assert dumps(back) == WHOLE
+
+
+def test_a_later_version_says_to_upgrade():
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w") as archive:
+        archive.writestr("content.json", '{"format": "dataflow value", "version": 2}')
+    with pytest.raises(df.FormatError, match="Upgrade"):
+        loads(file.getvalue())
