@@ -4,11 +4,18 @@ from typing import Any
 
 from anyio.from_thread import start_blocking_portal
 
-from dataflow.handle import Run, Target
+from dataflow.handle import FolderPath, Run, Target
 from dataflow.session import Session
 
 
-def run(fn_or_graph: Target, /, *args: Any, timeout: float | None = None, **options: Any) -> Any:
+def run(
+    fn_or_graph: Target,
+    /,
+    *args: Any,
+    timeout: float | None = None,
+    checkpoint: FolderPath | None = None,
+    **options: Any,
+) -> Any:
     """Run a function or a graph in a session of its own, and return its result.
 
     `options` are those of `Session`. Ctrl-C stops the computation.
@@ -17,7 +24,7 @@ def run(fn_or_graph: Target, /, *args: Any, timeout: float | None = None, **opti
 
     async def main() -> Run:
         async with session:
-            handle = session._start(fn_or_graph, args, timeout, keep_events=False)
+            handle = session._start(fn_or_graph, args, timeout, checkpoint, keep_events=False)
             await handle._wait()
             return handle
 

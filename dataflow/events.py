@@ -16,6 +16,9 @@ LOOP_FORECAST = "loop.forecast"
 LOOP_RUNAWAY = "loop.runaway"
 LOOP_RECOVERED = "loop.recovered"
 LOOP_WARNING = "loop.warning"
+CHECKPOINT_SAVED = "checkpoint.saved"
+CHECKPOINT_RESUMED = "checkpoint.resumed"
+CHECKPOINT_WARNING = "checkpoint.warning"
 
 HEARTBEAT = 0.5
 """The most seconds between two events of a live loop."""

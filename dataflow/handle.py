@@ -6,6 +6,7 @@ import secrets
 import socket
 import time
 from collections.abc import AsyncIterator, Callable, Generator, Sequence
+from concurrent import futures
 from dataclasses import dataclass
 from traceback import format_exception_only
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from typing import Any, NamedTuple
 import anyio
 
 from dataflow import events
+from dataflow.checkpointing.checkpointer import Checkpointer
 from dataflow.conversion.function import graph_for
 from dataflow.errors import RunawayLoopError, RunTimeoutError
 from dataflow.events import Event
@@ -29,6 +31,7 @@ from dataflow.termination.watch import Watch
 from dataflow.tracing.trace import name_of
 
 Target = Callable[..., Any] | Graph
+FolderPath = str | os.PathLike[str]
 
 _STATUSES = {"error": "failed", "out_of_memory": "failed", "budget": "runaway"}
 
@@ -65,6 +68,7 @@ class Run:
         target: Target,
         args: Sequence[Any],
         timeout: float | None,
+        checkpoint: FolderPath | None,
         *,
         keep_events: bool,
         on_done: Callable[["Run"], None],
@@ -89,12 +93,16 @@ class Run:
         # With little grace, trends are judged before the clock has paid for enough samples.
         detailed = is_read or services.watch.grace < 1
         self._sampler = RunSampler(self._emitter, services.watch.budget, detailed=detailed)
+        self._checkpointer = (
+            None if checkpoint is None else Checkpointer(checkpoint, self._emitter.emit)
+        )
         self._executor = Executor(
             lambda: self._prepare(target, args),
             self._finish,
             services.pool,
             self._sampler,
             services.listeners,
+            self._checkpointer,
         )
         self._timer = None
         if timeout is not None:
@@ -112,6 +120,18 @@ class Run:
     def cancel(self) -> None:
         """Stop the computation after the kernels in flight. A finished run keeps its result."""
         self._executor.stop(asyncio.CancelledError())
+
+    async def save(self) -> bool:
+        """Write a checkpoint once the kernels in flight have ended. False if the run ends first."""
+        standstill = self._executor.standstill
+        if standstill is None:
+            raise ValueError("This run has no checkpoints. Start it with checkpoint=folder.")
+        if self.done():
+            return False
+        outcome: futures.Future[bool] = futures.Future()
+        outcome.set_running_or_notify_cancel()  # A caller that gives up must not cancel it.
+        standstill.request(outcome.set_result)
+        return await asyncio.wrap_future(outcome)
 
     def __await__(self) -> Generator[Any, None, Any]:
         return self._wait_for_result().__await__()
@@ -195,6 +215,8 @@ class Run:
             self._result, info = result, self._info
             reason, culprit = self._reason(error)
             self._sampler.close_all(reason, culprit)
+            if self._checkpointer:
+                self._checkpointer.end(is_done=error is None)
             info.error, info.duration = error, time.perf_counter() - self._started_at
             info.status = _STATUSES.get(reason, reason)
             for node, count in self._sampler.counts.items():
@@ -224,5 +246,7 @@ class Run:
         if self._timer:
             self._timer.cancel()
         self._done.set()
+        if self._executor.standstill:
+            self._executor.standstill.close()
         self._emitter.close()
         self._on_done(self)

@@ -2,18 +2,20 @@
 
 import math
 import os
-from collections.abc import Iterable
+from collections.abc import AsyncGenerator, AsyncIterable, Iterable
 from typing import Any, Self
 
 import anyio
 
-from dataflow.handle import Run, Services, Target
+from dataflow.handle import FolderPath, Run, Services, Target
 from dataflow.scheduler.emission import Log
 from dataflow.scheduler.listeners import Listener, Listeners
 from dataflow.scheduler.pool import Pool
+from dataflow.streaming import stream
 from dataflow.termination.watch import Watch
 
 MAX_THREADS = 1024
+MAX_CONCURRENCY = 100_000
 
 
 class Session:
@@ -77,19 +79,64 @@ class Session:
         if interruption:
             raise interruption
 
-    async def run(self, fn_or_graph: Target, /, *args: Any, timeout: float | None = None) -> Any:
+    async def run(
+        self,
+        fn_or_graph: Target,
+        /,
+        *args: Any,
+        timeout: float | None = None,
+        checkpoint: FolderPath | None = None,
+    ) -> Any:
         """Run a function or a graph on these arguments, and return its result.
 
-        After `timeout` seconds the run is stopped with a `TimeoutError` that has a `report`.
+        After `timeout` seconds the run is stopped with a `TimeoutError` that has a `report`. With
+        a `checkpoint` folder it is saved as it goes, and the same call resumes it.
         """
-        return await self._start(fn_or_graph, args, timeout, keep_events=False)
+        return await self._start(fn_or_graph, args, timeout, checkpoint, keep_events=False)
 
-    def start(self, fn_or_graph: Target, /, *args: Any, timeout: float | None = None) -> Run:
+    def start(
+        self,
+        fn_or_graph: Target,
+        /,
+        *args: Any,
+        timeout: float | None = None,
+        checkpoint: FolderPath | None = None,
+    ) -> Run:
         """Like `run`, but return a handle at once: await it, cancel it, or read its events."""
-        return self._start(fn_or_graph, args, timeout, keep_events=True)
+        return self._start(fn_or_graph, args, timeout, checkpoint, keep_events=True)
+
+    def stream(
+        self,
+        fn_or_graph: Target,
+        items: AsyncIterable[Any] | Iterable[Any],
+        /,
+        *,
+        concurrency: int | None = None,
+        timeout: float | None = None,
+    ) -> AsyncGenerator[Any, None]:
+        """Run a function on each item, and yield the results in the order of the items.
+
+        At most `concurrency` items, by default one for each thread, are taken ahead of the reader.
+        """
+        limit = self._threads if concurrency is None else concurrency
+        if not (isinstance(limit, int) and 1 <= limit <= MAX_CONCURRENCY):
+            raise ValueError(f"concurrency must be from 1 to {MAX_CONCURRENCY:,}, not {limit!r}.")
+        if not isinstance(items, AsyncIterable | Iterable):
+            raise TypeError(f"stream takes an iterable of items, not a {type(items).__name__}.")
+
+        def start(item: Any) -> Run:
+            return self._start(fn_or_graph, (item,), timeout, None, keep_events=False)
+
+        return stream(start, items, limit)
 
     def _start(
-        self, target: Target, args: tuple[Any, ...], timeout: float | None, *, keep_events: bool
+        self,
+        target: Target,
+        args: tuple[Any, ...],
+        timeout: float | None,
+        checkpoint: FolderPath | None,
+        *,
+        keep_events: bool,
     ) -> Run:
         if self._services is None:
             raise RuntimeError(
@@ -102,6 +149,7 @@ class Session:
             target,
             args,
             timeout,
+            checkpoint,
             keep_events=keep_events,
             on_done=self._runs.remove,
         )

@@ -29,6 +29,8 @@ from dataflow.scheduler.pool import Pool
 from dataflow.scheduler.propagator import Propagator
 from dataflow.scheduler.sampling import RunSampler
 from dataflow.scheduler.sliced import SlicedLoop
+from dataflow.scheduler.snapshots import Capture, Keeper, Restoration
+from dataflow.scheduler.standstill import Standstill
 from dataflow.scheduler.steps import FramePlan
 from dataflow.scheduler.turns import Turns
 
@@ -42,6 +44,7 @@ class Executor:
     """Executes one run. Create it on the event loop; `stop` may be called from any thread.
 
     `prepare` gives the plan and its arguments, and `on_finish` gets the result and the error.
+    With a `keeper`, the run stands still now and then, to be saved.
     """
 
     def __init__(
@@ -51,6 +54,7 @@ class Executor:
         pool: Pool,
         sampler: RunSampler,
         listeners: Listeners,
+        keeper: Keeper | None = None,
     ) -> None:
         self._prepare: Callable[[], tuple[Plan, list[Any]]] | None = prepare
         self._on_finish = on_finish
@@ -72,8 +76,11 @@ class Executor:
         """The pause flags of the generated loops that are running, by thread."""
         self._running: dict[Firing, None] = {}
         self.failures = Failures()
+        self._keeper = keeper
+        self.standstill = Standstill() if keeper else None
+        self._awaited: dict[Firing, None] = {}
         self._ticks = 0
-        self._has_progressed = False
+        self._has_begun = self._has_progressed = False
         self._plan: Plan
         self._propagator: Propagator
 
@@ -98,12 +105,13 @@ class Executor:
     def ready(self, firing: Firing) -> None:
         heappush(self._ready, (firing.iteration.rank + firing.step.position, firing))
 
-    def drained(self, frame: FrameState, state: list[Any]) -> None:
+    def drained(self, frame: FrameState, state: list[Any]) -> SlicedLoop:
         assert frame.sampler is not None
         overlap = self._pacer.can_overlap(frame)
         loop = SlicedLoop(frame.sampler, frame.next_number, state, self._stop, overlap)
         self._loops.append((frame, loop))
         self._pacer.has_news = True
+        return loop
 
     # The pool's threads.
 
@@ -123,16 +131,24 @@ class Executor:
     def _begin(self, prepare: Callable[[], tuple[Plan, list[Any]]]) -> None:
         self._prepare = None
         self._plan, arguments = prepare()
+        snapshot = self._keeper.begin(self._plan, arguments) if self._keeper else None
         self.failures.plan = self._plan
         self._propagator = Propagator(self._plan, self, self._pacer)
         with self._lock:
-            self._propagator.start(arguments)
+            if snapshot is None:
+                self._propagator.start(arguments)
+            else:
+                restoration = Restoration(
+                    self._plan, snapshot, self._pacer, self.ready, self.drained
+                )
+                restoration.fill(self._propagator)
+            self._has_begun = True
 
     def _run_tasks(self) -> bool:
         """Returns true if it gave up its thread to other work while tasks were ready."""
         ticks, ready, done = self._ticks, self._ready, 0
         stop, lock, complete = self._stop, self._lock, self._propagator.complete
-        firing, value, failures = None, None, self.failures
+        firing, value, failures, standstill = None, None, self.failures, self.standstill
         while not stop:
             with lock:
                 if firing is not None:  # One hold of the lock ends a task and picks the next.
@@ -145,7 +161,7 @@ class Executor:
                     done = 1
                 if self._pacer.has_news:
                     self._pacer.claim_cores()
-                if not (ready or self._loops):
+                if (standstill and not self._may_go_on(standstill)) or not (ready or self._loops):
                     return False
                 if ticks != self._ticks:
                     if self._pool.has_waiting:
@@ -155,6 +171,8 @@ class Executor:
                     firing = heappop(ready)[1]
                 else:
                     loop = self._loops.popleft()
+                if standstill:
+                    standstill.busy.add(threading.get_ident())
             done += 1
             self._has_progressed = True
             if failures.first and failures.is_later(firing or loop[0]):
@@ -164,6 +182,7 @@ class Executor:
                 del loop
             elif firing.step.role == "Await":
                 self._before_op(firing)
+                self._awaited[firing] = None
                 self._turns.count_awaiting(1)
                 self._async.start(firing)
                 firing = None
@@ -172,6 +191,26 @@ class Executor:
             else:
                 value = self._run_firing(firing)
         return False
+
+    def _may_go_on(self, standstill: Standstill) -> bool:
+        """If a checkpoint is due, the last thread to end its task saves the run."""
+        standstill.busy.discard(threading.get_ident())
+        if not standstill.is_wanted or self.failures.first or self._propagator.is_done:
+            return True
+        if standstill.busy:
+            standstill.wait()
+            return False
+        standstill.hold(self._save)
+        return True
+
+    def _save(self) -> None:
+        """An async op that is in flight is saved as one that is yet to start."""
+        assert self._keeper is not None
+        while self._outcomes:
+            self._take_outcome()
+        firings = [*(firing for _, firing in self._ready), *self._awaited]
+        if not self._propagator.is_done:
+            self._keeper.save(Capture(firings, dict(self._loops)).take(self._propagator))
 
     def _run_firing(self, firing: Firing) -> Any:
         step = firing.step
@@ -250,6 +289,7 @@ class Executor:
 
     def _take_outcome(self) -> None:
         firing, value, _ = self._outcomes.popleft()
+        del self._awaited[firing]
         self._after_op(firing, value)
         firing.inputs.clear()
         self._propagator.complete(firing, value)
@@ -282,6 +322,8 @@ class Executor:
         if not self._has_progressed:
             self._share_work()  # A task that used to be quick is taking its time.
         self._has_progressed = False
+        if self.standstill and self._has_begun and self.standstill.tick():
+            self._turns.recruit(yielded=True)
         self._sampler.tick(self.in_flight)
         self._pause_slices()
 
@@ -296,6 +338,7 @@ class Executor:
         self._loops.clear()
         self._reported.clear()
         self._outcomes.clear()
+        self._awaited.clear()
         result, error = None, self._turns.error or self.failures.error
         self.failures.clear()
         if error is None:

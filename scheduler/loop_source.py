@@ -70,6 +70,8 @@ class _LoopWriter(BodyWriter):
         self._fusion = fusion
         self._inlined: dict[Node, FramePlan] = {}
         self._resumed: list[list[str]] = []
+        self._sites: list[list[Value]] = []
+        self._invariants: dict[str, Value] = {}
         self._prologue: list[str] = []
         self._loop: _Loop
         self.speller.namespace |= {FRAME_PLAN: plan, INLINED: self._inlined, **_GLOBALS}
@@ -82,7 +84,9 @@ class _LoopWriter(BodyWriter):
             self.speller.errstate = calls[0].errstate
         state = _without_tokens(op, [self.registers.new() for _ in op.test.parameters])
         loop = self._loop = self._begin(FRAME_PLAN, self._fusion, state, "i")
-        self.registers.holders.update(state[len(op.variables) :])
+        places = list(zip(state, map(Value, op.test.parameters), strict=True))
+        self._invariants = dict(places[len(op.variables) :])
+        self.registers.holders.update(self._invariants.keys())
         paused = f"return {_suspend(loop, 'instance')}"
         if op.loop.kind == "for":
             self.enter(op.test, state, [])
@@ -109,7 +113,7 @@ class _LoopWriter(BodyWriter):
             self.line(text)
         self.lines += body
         function = self.compile("task, instance, i, limit, at, saved")
-        errstate = self.speller.errstate
+        self._fusion.sites, errstate = self._sites, self.speller.errstate
         return np.errstate(**errstate)(function) if errstate else function
 
     def _begin(self, plan: str, fusion: Fusion, state: list[str], counter: str) -> _Loop:
@@ -230,6 +234,10 @@ class _LoopWriter(BodyWriter):
         freed = registers.release(node.inputs[:count])
         live = registers.live
         self._resumed.append(live)
+        held = {
+            name: value for value, name in registers.places.items() if registers.uses[value] > 0
+        }
+        self._sites.append([held.get(name) or self._invariants[name] for name in live])
         self.sites_written += 1
         site, name = self.sites_written, self.name_of(plan)
         targets = _without_tokens(

@@ -1,5 +1,6 @@
 """Prepares a graph for running: lowers it, fuses what can be fused, and wires up the steps."""
 
+import functools
 import itertools
 import weakref
 from collections.abc import Sequence
@@ -81,8 +82,27 @@ class Plan:
         self.root = frames[structure.root]
         self.size = len(nodes)
         self.positions = {node: position for position, node in enumerate(nodes)}
+        self.steps = {step.position: step for step in steps.values()}
+        self.frames = {frame.name: plan for frame, plan in frames.items()}
         self.parameters = [steps[node] for node in graph.parameters]
         self.initial = [s for s in steps.values() if not s.arity and s.role != "Parameter"]
+
+    @functools.cached_property
+    def is_sequential(self) -> bool:
+        """Whether it never has two loops computing at once."""
+        return not any(map(_may_overlap, self.frames.values()))
+
+
+def _may_overlap(plan: FramePlan) -> bool:
+    loop, children = plan.frame.loop, list(plan.frame.children.values())
+    if plan.fusion or (loop and loop.kind == "map"):
+        return plan.fusion is None or plan.fusion.can_overlap
+    return any(
+        reachable(second.enters, lambda node: (v.node for v in node.dependencies)).isdisjoint(
+            first.enters
+        )
+        for first, second in itertools.pairwise(children)
+    )
 
 
 def probed_values(condition: Condition) -> list[Value]:

@@ -29,7 +29,7 @@ class Driver(Protocol):
     def ready(self, firing: Firing) -> None:
         """Run this firing's kernel, then call `complete`."""
 
-    def drained(self, frame: FrameState, state: list[Any]) -> None:
+    def drained(self, frame: FrameState, state: list[Any]) -> object:
         """Take over a frame that reached its limit, then call `resume` or `leave`."""
 
 
@@ -68,7 +68,7 @@ class Propagator:
         self.is_done = False
 
     def start(self, arguments: Sequence[Any]) -> None:
-        iteration = self._open(self.root)
+        iteration = self.open(self.root)
         for step in self._plan.initial:
             iteration.outstanding += 1
             (self._ready if step.is_task else self._due.append)(Firing(step, iteration))
@@ -207,7 +207,7 @@ class Propagator:
             parent.outstanding += 1
             self._observer.created(frame)
             if frame.limit:
-                self._open(frame)
+                self.open(frame)
         value = DEAD if firing.is_dead else firing.inputs[0]
         if firing.is_dead:
             frame.is_dead = True
@@ -255,11 +255,11 @@ class Propagator:
     def _admit(self, frame: FrameState) -> None:
         if frame.held and len(frame.live) < frame.window and frame.next_number < frame.limit:
             held, frame.held = frame.held, {}
-            iteration = self._open(frame)
+            iteration = self.open(frame)
             for step, value in (frame.invariants | held).items():
                 self._send(step.edges[0], value, iteration)
 
-    def _open(self, frame: FrameState) -> Iteration:
+    def open(self, frame: FrameState) -> Iteration:
         iteration = Iteration(frame, frame.next_number, next(self._ranks))
         frame.live[iteration.number] = iteration
         frame.next_number += 1

@@ -108,6 +108,7 @@ class SlicedLoop:
         self.tallies: dict[FramePlan, Tally] = {}
         self.top = Instance(self, sampler.plan, iteration)
         self.top.saved, self.top.sampler, self.top.counts = state, sampler, sampler.counts
+        sampler.iteration = max(sampler.iteration, iteration - 1)
         self._can_overlap = can_overlap
         self._limit = sys.maxsize
         self._window = 0.0, iteration

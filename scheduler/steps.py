@@ -82,4 +82,6 @@ class Fusion:
     """The Cond nodes that hold others, and the side of each whose runs are counted."""
     firings: list[Counter[Node]]
     """How often each control node fires for an entry, a test, a trip, and each counted side."""
+    sites: list[list[Value]] = field(default_factory=list)
+    """Once it is generated: the values that it keeps while it is paused at each inner loop."""
     function: Callable[..., Any] | None = None

@@ -1,0 +1,374 @@
+import asyncio
+import collections
+import errno
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+import zipfile
+
+import numpy as np
+import pytest
+import threadpoolctl
+from support import PATIENCE, assert_identical, first_event, named, read_log
+from textbook import CASES
+
+import dataflow as df
+from dataflow.checkpointing.checkpointer import Checkpointer
+from dataflow.primitives import enter, exit, loop_cond, merge, next_iteration, switch
+from dataflow.scheduler import pool, sliced, standstill
+
+
+class Crash(BaseException):
+    pass
+
+
+@pytest.fixture
+def crashes(monkeypatch):
+    """Each run is saved after a few steps, and then dies. Returns the layouts that were saved."""
+    saved, save = [], Checkpointer.save
+    run_slice, may_go_on = sliced.SlicedLoop.run_slice, df.handle.Executor._may_go_on
+
+    class SoonUp(list):
+        left = 0
+
+        def __bool__(self):
+            self.left -= 1
+            return self.left < 0
+
+        def set(self):
+            pass
+
+    def short_slice(loop):
+        loop.pause = SoonUp()
+        loop.pause.left = 5 + 3 * len(saved)
+        return run_slice(loop)
+
+    def due_soon(executor, still):
+        vars(still)["asked"] = asked = vars(still).get("asked", 0) + 1
+        still.is_wanted |= asked > 3 + 4 * len(saved) * (not executor._loops)
+        return may_go_on(executor, still)
+
+    def save_and_die(checkpointer, snapshot):
+        save(checkpointer, snapshot)
+        saved.append(snapshot.layout)
+        raise Crash
+
+    monkeypatch.setattr(sliced.SlicedLoop, "run_slice", short_slice)
+    monkeypatch.setattr(df.handle.Executor, "_may_go_on", due_soon)
+    monkeypatch.setattr(Checkpointer, "save", save_and_die)
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
+    return saved
+
+
+def through_crashes(function, arguments, folder, **options):
+    for _ in range(500):
+        try:
+            return df.run(function, *arguments(), checkpoint=folder, timeout=PATIENCE, **options)
+        except Crash:
+            pass
+    raise AssertionError("The run makes no progress.")
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+def test_a_textbook_algorithm_survives_many_crashes(case, crashes, tmp_path):
+    result = through_crashes(case.function, lambda: case.arguments(large=False), tmp_path)
+    assert_identical(result, case.function(*case.arguments(large=False)))
+    assert crashes and not os.listdir(tmp_path)
+
+
+@df.op
+async def fetch(key):
+    await asyncio.sleep(0)
+    return 2 * key
+
+
+def traced(x, rng):
+    def walk(state):
+        inner = df.while_loop(lambda y: y.sum() < 9, lambda y: y + rng.random(3), state[0] * 0)
+        return df.cond(state[1] % 2, lambda: inner, lambda: state[0] - inner), state[1] + 1
+
+    view = x[1:]
+
+    def bump(k):
+        x[2] += view[0]
+        view[0] += 1
+        return k + 1
+
+    df.while_loop(lambda k: k < 20, bump, 0)
+    sums = df.scan(lambda total, k: (total + fetch(k), total), 0, range(12))
+    rows = df.map(lambda k: df.while_loop(lambda i: i < k, lambda i: i + 2, 0), range(12))
+    return df.while_loop(lambda s: s[1] < 6, walk, (np.ones(3), 0)), x, sums, rows
+
+
+def wired(limit):
+    i = merge(enter(0, "count"))
+    if_false, if_true = switch(i, loop_cond(i < enter(limit, "count", invariant=True)))
+    next_iteration(if_true + 1, i)
+    return exit(if_false)
+
+
+def test_parallel_nested_and_async_frames_resume(crashes, tmp_path, fuse):
+    def arguments():
+        return np.arange(3.0), np.random.default_rng(0)
+
+    assert_identical(through_crashes(traced, arguments, tmp_path, fuse=fuse), traced(*arguments()))
+    assert max(len(layout["live"][0]["children"]) for layout in crashes) > 1
+    assert through_crashes(wired, lambda: [30], tmp_path, fuse=fuse) == 30
+
+
+RNG = np.random.default_rng(5)
+HIDDEN = np.random.default_rng(6)
+STEPS = 0
+Pair = collections.namedtuple("Pair", "low high")
+
+
+@df.op
+def noise():
+    return HIDDEN.normal()
+
+
+class Chain:
+    def __init__(self):
+        self.x, self.seen = np.zeros(2), []
+
+    @df.function
+    def run(self, order):
+        global STEPS
+        best = Pair(0, 0)
+        for name, weight in order.items():
+            for _ in range(8):
+                self.x += weight * RNG.normal(size=2) + np.random.rand() + noise()
+                self.seen.append(sorted(self.x, key=lambda v: -v * weight))
+                STEPS += 1
+                best = Pair(best.high, name)
+        return self.x.copy(), self.seen, STEPS, best, RNG.random()
+
+
+def test_what_the_run_changes_around_it_is_put_back(crashes, tmp_path, fuse):
+    def fresh_process():
+        globals().update(RNG=np.random.default_rng(5), HIDDEN=np.random.default_rng(6), STEPS=0)
+        np.random.seed(7)
+        df.checkpointing.checkpointer._left_changed.clear()
+        return Chain(), {"a": 1.0, "b": -2.0}
+
+    result = through_crashes(Chain.run, fresh_process, tmp_path, fuse=fuse)
+    assert_identical(result, Chain.run(*fresh_process()))
+    assert len(crashes) > 2
+
+
+@df.function
+def wander(x, rng, steps):
+    for _ in range(steps):
+        x = x @ x / np.linalg.norm(x) + rng.normal(size=x.shape)
+    return x
+
+
+def test_a_generator_that_this_process_advanced_may_be_given_again(crashes, tmp_path):
+    rng, expected = np.random.default_rng(0), np.random.default_rng(0)
+    result = through_crashes(wander, lambda: (np.eye(2), rng, 60), tmp_path)
+    assert_identical(result, wander(np.eye(2), expected, 60))
+    assert crashes and rng.random() == expected.random()
+
+
+def start(seed=0, size=2, steps=400):
+    return np.eye(size), np.random.default_rng(seed), steps
+
+
+@pytest.fixture
+def folder(crashes, tmp_path):
+    """It holds two checkpoints of `wander`."""
+    for _ in range(3):
+        with pytest.raises(Crash):
+            df.run(wander, *start(), checkpoint=tmp_path / "saved")
+    return tmp_path / "saved"
+
+
+@pytest.mark.parametrize(
+    ("call", "options", "words"),
+    [
+        ((wander, *start(seed=1)), {}, "other inputs: the argument rng of wander differs"),
+        ((wander, *start(size=3)), {}, "the argument x of wander differs"),
+        ((wander, *start(steps=9)), {}, "the argument steps of wander differs"),
+        ((wired, 5), {}, "another graph: wander, and not of wired"),
+        ((wander, *start()), {"fuse": False}, "with other code, arguments or options"),
+    ],
+)
+def test_the_checkpoint_of_another_call_is_refused_and_kept(folder, call, options, words):
+    before = sorted(os.listdir(folder))
+    with pytest.raises(df.CheckpointError, match=words) as caught:
+        df.run(*call, checkpoint=folder, **options)
+    assert caught.value.cause == "mismatch" and sorted(os.listdir(folder)) == before
+
+
+def test_another_constant_is_refused(crashes, tmp_path):
+    def count(step):
+        return lambda: df.while_loop(lambda i: i < 999, lambda i: i + step, 0)
+
+    with pytest.raises(Crash):
+        df.run(count(1), checkpoint=tmp_path)
+    with pytest.raises(df.CheckpointError, match=r"a value used at .*test_resuming.py:\d+"):
+        df.run(count(2), checkpoint=tmp_path)
+
+
+@pytest.mark.parametrize("damaged", [1, 2])
+def test_a_damaged_checkpoint_gives_way_to_the_one_before(folder, damaged, tmp_path):
+    files = sorted(folder.iterdir(), reverse=True)
+    assert len(files) == 2
+    for path in files[:damaged]:
+        data = bytearray(path.read_bytes())
+        data[len(data) // 2] ^= 1
+        path.write_bytes(data)
+    result = through_crashes(wander, start, folder, log=tmp_path / "log")
+    assert_identical(result, wander(*start()))
+    log = read_log(tmp_path / "log")
+    first_run = [event for event in log if event["run_id"] == log[0]["run_id"]]
+    assert len(named(first_run, "checkpoint.warning")) == damaged
+    resumed = [event["path"] for event in named(first_run, "checkpoint.resumed")]
+    assert resumed == [str(path) for path in files[damaged:]]
+
+
+def test_a_later_release_is_named(folder):
+    with zipfile.ZipFile(folder / "checkpoint-000009.zip", "w") as archive:
+        archive.writestr(
+            "content.json", json.dumps({"format": "dataflow checkpoint", "version": 9})
+        )
+    with pytest.raises(df.CheckpointError, match="Upgrade"):
+        df.run(wander, *start(), checkpoint=folder)
+
+
+def test_a_full_disk_spares_the_earlier_checkpoints(folder, monkeypatch):
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    before = sorted(os.listdir(folder))
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(df.CheckpointError, match=r"Cannot write a checkpoint in .*No space left"):
+        df.run(wander, *start(), checkpoint=folder)
+    assert sorted(os.listdir(folder)) == before
+
+
+@df.function
+def holds_a_lock(n):
+    guard = threading.Lock()
+    for _ in range(n):
+        n += guard.locked()
+
+
+def test_a_value_that_cannot_be_saved_is_named(crashes, tmp_path, fuse):
+    with pytest.raises(df.CheckpointError, match=r"(?i)lock\S* \(.*py:\d+\).* holds a lock"):
+        through_crashes(holds_a_lock, lambda: [99], tmp_path, fuse=fuse)
+
+
+def blas_threads():
+    return min(i["num_threads"] for i in threadpoolctl.threadpool_info() if i["user_api"] == "blas")
+
+
+def test_the_blas_thread_count_is_that_of_the_first_run(crashes, tmp_path):
+    look = df.op(blas_threads)
+
+    def counts():
+        return df.scan(lambda carry, _: (carry, look()), 0, range(30))[1]
+
+    before = blas_threads()
+    with threadpoolctl.threadpool_limits(1), pytest.raises(Crash):
+        df.run(counts, checkpoint=tmp_path)
+    assert set(through_crashes(counts, tuple, tmp_path)) == {1}
+    assert blas_threads() == before
+
+
+async def test_a_run_is_saved_on_request_even_while_it_awaits(tmp_path):
+    waiting, opened = asyncio.Event(), asyncio.Event()
+
+    @df.op
+    async def gate(k):
+        if k == 3:
+            waiting.set()
+            await opened.wait()
+        return k + 1
+
+    def count():
+        return df.while_loop(lambda k: k < 5, gate, 0)
+
+    async with df.Session() as session:
+        run = session.start(count, checkpoint=tmp_path)
+        await waiting.wait()
+        assert await run.save()
+        run.cancel()
+        assert not await run.save()
+        opened.set()
+        run = session.start(count, checkpoint=tmp_path)
+        assert (await first_event(run, "checkpoint.resumed"))["iterations"]["count"] >= 3
+        assert await run == 5
+
+
+def test_loops_that_wait_for_each_other_are_not_held_up_for_ever(monkeypatch, tmp_path):
+    monkeypatch.setattr(standstill, "INTERVAL", 0)
+    monkeypatch.setattr(standstill, "_FIRST_PATIENCE", 1e-3)
+    monkeypatch.setattr(pool, "TICK", 1e-3)
+    barrier = threading.Barrier(2, timeout=PATIENCE)
+    meet = df.op(lambda k: k + 1 + 0 * barrier.wait())
+
+    def both():
+        return [df.while_loop(lambda k: k < 200, meet, 0) for _ in range(2)]
+
+    assert df.run(both, checkpoint=tmp_path) == [200, 200]
+
+
+def test_saving_takes_at_most_its_share_of_the_time(monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr(standstill, "perf_counter", lambda: now[0])
+    still, starts = standstill.Standstill(), []
+    for cost in (0.01, 0.5, 0.01):
+        while not still.tick():
+            now[0] += 0.01
+        starts.append(now[0])
+        still.hold(lambda cost=cost: now.__setitem__(0, now[0] + cost))
+    assert np.diff([0, *starts]) == pytest.approx([1, 1.01, 10.5], abs=0.02)
+
+
+PROGRAM = """
+import sys, numpy as np, dataflow as df
+from dataflow.scheduler import standstill
+
+standstill.INTERVAL = 0.02
+names = {"a", "b", "c"}
+
+def relax(x, rng):
+    for _ in range(300):
+        for i in range(len(x)):
+            x[i] = np.tanh(x[i - 1] + rng.normal())
+    return x
+
+@df.function
+def both(xs, first, second):
+    return relax(xs[0].copy(), first), relax(xs[1].copy(), second), len(names)
+
+class Announce:
+    def bind(self): ...
+    def debug(self, event, **fields):
+        if event.startswith("checkpoint."):
+            print(event, flush=True)
+    info = warning = debug
+
+args = [np.ones(400), np.ones(400)], np.random.default_rng(0), np.random.default_rng(1)
+run = (lambda *a: df.run(both, *a, checkpoint=sys.argv[1], log=Announce())) if sys.argv[1] else both
+print(np.concatenate(run(*args)[:2]).tobytes().hex())
+"""
+
+
+def test_the_same_call_resumes_after_kill_9(tmp_path):
+    (tmp_path / "program.py").write_text(PROGRAM)
+
+    def launch(folder, seed):
+        command, env = [sys.executable, "program.py", folder], os.environ | {"PYTHONHASHSEED": seed}
+        return subprocess.Popen(command, cwd=tmp_path, env=env, stdout=subprocess.PIPE, text=True)
+
+    for seed in "12":
+        with launch("saved", seed) as process:
+            assert "checkpoint.saved\n" in process.stdout
+            process.send_signal(signal.SIGKILL)
+    resumed, direct = (launch(folder, "3").communicate()[0].split() for folder in ("saved", ""))
+    assert resumed[0] == "checkpoint.resumed" and resumed[-1] == direct[-1]
