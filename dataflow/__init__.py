@@ -4,6 +4,7 @@ from dataflow import primitives
 from dataflow.blocking import run
 from dataflow.conversion.function import function, trace
 from dataflow.errors import CheckpointError, FormatError, GraphError, RunawayLoopError, TraceError
+from dataflow.formats.loading import load
 from dataflow.frames.analysis import analyze_frames
 from dataflow.frames.parallel import find_parallelizable_frames
 from dataflow.graph.nodes import Graph
@@ -37,6 +38,7 @@ __all__ = [
     "cond",
     "find_parallelizable_frames",
     "function",
+    "load",
     "map",
     "op",
     "optimize",

@@ -1,0 +1,1 @@
+"""ONNX models, with their control flow as frames."""

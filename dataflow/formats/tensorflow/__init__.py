@@ -1,0 +1,1 @@
+"""Frozen TensorFlow graphs, with their control-flow primitives as they are."""
