@@ -8,10 +8,11 @@ from typing import Any
 from dataflow.conversion import inlining, loops  # noqa: F401 (it registers the last syntax)
 from dataflow.conversion.activation import Conversion
 from dataflow.conversion.combinators import to_traced
-from dataflow.conversion.items import Builder, Fixed, Item, Origin, Ref, active_scope
+from dataflow.conversion.items import Builder, Fixed, Item, Ref, active_scope
 from dataflow.conversion.outside import Outside
 from dataflow.errors import TraceError
 from dataflow.graph.effects import Effects
+from dataflow.graph.guards import Overlaps
 from dataflow.graph.heap import overlap_groups
 from dataflow.graph.nodes import Graph, Value
 from dataflow.graph.signature import Guard, Signature
@@ -38,8 +39,7 @@ def convert(function: FunctionType, args: Sequence[Any], kwargs: Mapping[str, An
 
     def declare(index: int) -> Item:
         ref = Ref(scope.add_parameter(labels[index], source), scope)
-        origin = Origin(f"the argument {labels[index]}", lambda given: given[index])
-        return conversion.outside.argument(ref, origin)
+        return conversion.outside.argument(ref, index, labels[index])
 
     def template(item: Item) -> Any:
         if isinstance(item, tuple):
@@ -145,4 +145,4 @@ def _overlap_guard(values: Sequence[Any]) -> list[Guard]:
         return []
     groups = overlap_groups(list(values), sorts)
     subject = "the way that its arguments share memory"
-    return [Guard(subject, lambda given: overlap_groups(list(given), sorts) == groups)]
+    return [Guard(subject, Overlaps(sorts, groups))]

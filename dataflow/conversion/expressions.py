@@ -24,7 +24,7 @@ from dataflow.conversion.items import (
 from dataflow.conversion.outside import ABSENT, Same, is_code, is_library_module
 from dataflow.ops import known, syntax, table
 from dataflow.ops.base import Kernel, Verbatim
-from dataflow.ops.sorts import Part, is_immutable, sort_of
+from dataflow.ops.sorts import is_immutable
 
 MAX_DEPTH = 40
 """Code that is nested deeper than this many loops and branches runs as one op."""
@@ -266,8 +266,8 @@ def stored(holder: Item, node: ast.Attribute, activation: Activation) -> Item | 
     """An attribute of a module, a class or an object from outside, unless code computes it."""
     name, text, outside = node.attr, ast.unparse(node), activation.outside
     if isinstance(holder, Ref) and holder.origin:
-        is_data = sort_of(outside.example(holder.origin)) <= {Part.ARRAY, Part.GENERATOR}
-        return None if is_data else outside.attribute(holder, holder.origin, name, text)
+        is_known = outside.has_attributes(holder.origin)
+        return outside.attribute(holder, holder.origin, name, text) if is_known else None
     if not isinstance(holder, Fixed) or is_immutable(value := holder.value):
         return None
     if is_library_module(value) or isinstance(value, np.ufunc):
@@ -282,7 +282,11 @@ def stored(holder: Item, node: ast.Attribute, activation: Activation) -> Item | 
 
 def special_method(holder: Item, name: str, activation: Activation) -> Any:
     """What the class of an object from outside defines under this name, or else `ABSENT`."""
-    if not (isinstance(holder, Ref) and holder.origin):
+    if not (
+        isinstance(holder, Ref)
+        and holder.origin
+        and activation.outside.has_attributes(holder.origin)
+    ):
         return ABSENT
     outside, get = activation.outside, holder.origin.get
     if isinstance(type(outside.example(holder.origin)).__getattribute__, FunctionType):

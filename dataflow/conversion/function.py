@@ -11,7 +11,7 @@ from typing import Any, TypeVar, cast
 from dataflow.conversion.convert import convert, convert_into_trace
 from dataflow.conversion.inlining import ORIGINAL, decorated
 from dataflow.conversion.sources import read_source
-from dataflow.errors import GraphError
+from dataflow.graph.guards import Completion
 from dataflow.graph.nodes import Graph
 from dataflow.tracing import trace as tracing
 from dataflow.tracing.scope import current_scope
@@ -57,18 +57,9 @@ def trace(fn: Callable[..., Any], *args: Any) -> Graph:
     graphs, first, keywords = _unwrap(fn)
     if graphs is None:
         return tracing.trace(fn, *args)
-    graph, count = graphs.find([*first, *args], keywords), len(args)
+    graph = graphs.find([*first, *args], keywords)
     assert graph.signature is not None
-    name = graph.signature.name
-
-    def complete(given: Sequence[Any]) -> list[Any]:
-        if len(given) != count:
-            raise GraphError(
-                f"The graph of {name} was traced with {count} arguments, but this run gives "
-                f"{len(given)}. Trace it again with these arguments, or run the function itself."
-            )
-        return [*first, *given, *keywords.values()]
-
+    complete = Completion(graph.signature.name, len(args), (*first,), (*keywords.values(),))
     return replace(graph, signature=replace(graph.signature, complete=complete))
 
 

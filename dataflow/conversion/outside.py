@@ -8,6 +8,7 @@ import enum
 import functools
 import gc
 import inspect
+import operator
 import os
 import site
 import sysconfig
@@ -19,10 +20,11 @@ from typing import Any
 import numpy as np
 
 from dataflow.conversion.items import Builder, Fixed, Item, Origin, Ref
+from dataflow.graph.guards import HasSort, IsFixed, is_flag, is_same
 from dataflow.graph.signature import Guard
 from dataflow.ops import known, nests, syntax
 from dataflow.ops.base import Verbatim
-from dataflow.ops.sorts import is_immutable, sort_of
+from dataflow.ops.sorts import Part, is_immutable, sort_of
 
 ABSENT = object()
 
@@ -104,11 +106,21 @@ class Outside:
     def namespace(self, names: dict[str, Any]) -> Namespace:
         return self._namespaces.setdefault(id(names), Namespace(names))
 
-    def argument(self, ref: Ref, origin: Origin) -> Item:
+    def argument(self, ref: Ref, index: int, name: str) -> Item:
         """`None`, `True` and `False` are fixed too, so that an option that is off costs nothing."""
-        self.assume(origin, _as_argument)
+        value, text = self._values[index], f"the argument {name}"
+        if is_flag(value) or is_code(value):
+            self._guards[index] = Guard(text, IsFixed(index, value))
+            return Fixed(value)
+        self._guards[index] = Guard(text, HasSort(index, sort_of(value)))
+        return replace(ref, origin=Origin(text, operator.itemgetter(index)))
+
+    def has_attributes(self, origin: Origin) -> bool:
+        """Whether a value's attributes are worth knowing: those of plain data are plain ops."""
         value = self.example(origin)
-        return Fixed(value) if _is_flag(value) or is_code(value) else replace(ref, origin=origin)
+        return Part.OBJECT in sort_of(value) or (
+            isinstance(value, tuple) and type(value) is not tuple
+        )
 
     def constant(self, value: Any, text: str) -> Item:
         """An object that a function keeps, such as a default."""
@@ -131,7 +143,7 @@ class Outside:
         if value is ABSENT:
             return None
         if not is_code(value):
-            kernel = syntax.outside_kernel(name, sort_of(value), is_flag=_is_flag(value))
+            kernel = syntax.outside_kernel(name, sort_of(value), is_flag=is_flag(value))
             return replace(builder.emit(kernel, holder), origin=origin)
         if not isinstance(value, ModuleType):
             self.expect(builder.emit(syntax.outside_kernel(name, frozenset()), holder), value, text)
@@ -154,19 +166,8 @@ class Same:
         self.value = value
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Same) and (
-            other.value is self.value
-            or (type(self.value) is type(other.value) is MethodType and other.value == self.value)
-        )
-
-
-def _is_flag(value: Any) -> bool:
-    return value is None or type(value) is bool
-
-
-def _as_argument(value: Any) -> Any:
-    return Same(value) if _is_flag(value) or is_code(value) else sort_of(value)
+        return isinstance(other, Same) and is_same(other.value, self.value)
 
 
 def _as_attribute(value: Any) -> Any:
-    return Same(value) if value is ABSENT or is_code(value) else (sort_of(value), _is_flag(value))
+    return Same(value) if value is ABSENT or is_code(value) else (sort_of(value), is_flag(value))

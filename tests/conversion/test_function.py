@@ -110,7 +110,7 @@ async def test_a_flag_that_another_thread_sets_ends_the_loop(fuse):
 def test_one_graph_serves_all_sizes_and_the_cache_is_bounded(conversions):
     @df.function
     def apply(f, x):
-        return f(x)
+        return f(np.add.reduce([x]))
 
     for size in range(1, 5):
         df.run(apply, abs, np.ones(size, "fi"[size % 2]))
