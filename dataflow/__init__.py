@@ -4,6 +4,7 @@ from dataflow import primitives
 from dataflow.blocking import run
 from dataflow.conversion.function import function, trace
 from dataflow.errors import CheckpointError, FormatError, GraphError, RunawayLoopError, TraceError
+from dataflow.formats.graphs.writer import save
 from dataflow.formats.loading import load
 from dataflow.frames.analysis import analyze_frames
 from dataflow.frames.parallel import find_parallelizable_frames
@@ -44,6 +45,7 @@ __all__ = [
     "optimize",
     "primitives",
     "run",
+    "save",
     "scan",
     "trace",
     "while_loop",

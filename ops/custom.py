@@ -103,3 +103,9 @@ class CustomOp:
             return loan.take_back(
                 await self.call_async(*map(loan.lend, args), **loan.lend_each(kwargs))
             )
+
+
+def users_function(kernel: Kernel) -> Callable[..., Any]:
+    """The function that `@op` was put on, or for any other kernel its own."""
+    owner = getattr(getattr(kernel.function, "func", None), "__self__", None)
+    return owner.function if isinstance(owner, CustomOp) else kernel.function

@@ -227,3 +227,19 @@ def test_every_way_of_running_equals_the_direct_call(program, kept, seed):
     ):
         compare(fuse=True, threads=2)
     assert all(other == counts[0] for other in counts)
+
+
+@settings(max_examples=60, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
+@given(blocks(3), st.integers(1, SLOTS), st.booleans())
+def test_a_program_survives_save_and_load(tmp_path, program, kept, fuse):
+    (expected, notes, _), _ = outcome(program, kept, lambda function, *args: function(*args))
+    journal = []  # The file has its own copy of the program's.
+    ops = {name: value for name, value in globals().items() if callable(value)}
+    ops["note"] = df.op(ordered=True)(lambda _, x: note(journal, x))
+
+    def through_a_file(function, *args):
+        df.save(df.trace(function, *args), tmp_path / "program.dfg")
+        return df.run(df.load(tmp_path / "program.dfg", ops=ops), *args, fuse=fuse)
+
+    (actual, _, _), _ = outcome(program, kept, through_a_file)
+    assert_identical((actual, journal), (expected, notes))

@@ -55,7 +55,7 @@ class Checkpointer:
 
     def save(self, snapshot: Snapshot) -> None:
         started, surroundings = time.perf_counter(), self._surroundings()
-        encoder, changes = Encoder(surroundings.known), surroundings.changes()
+        encoder, changes = Encoder(surroundings.known, is_running=True), surroundings.changes()
         labels = snapshot.labels + [partial(surroundings.labels.get, x, x) for x in changes]
         references = []
         for value, label in zip([*snapshot.values, *changes.values()], labels, strict=True):
@@ -116,7 +116,7 @@ class Checkpointer:
             document, arrays = self._folder.read(path)
             self._check(document, path)
             with archive.reading(str(path), FORMAT.name):
-                decoder = Decoder(document["values"], arrays, surroundings.known)
+                decoder = Decoder(document["values"], arrays, surroundings.known, is_running=True)
         except TooNewError as error:
             raise CheckpointError(str(error), "newer") from None
         except FormatError as error:

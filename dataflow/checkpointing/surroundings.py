@@ -29,7 +29,7 @@ from dataflow.conversion.opaque import Ending
 from dataflow.graph.nodes import Node
 from dataflow.ops import nests, syntax
 from dataflow.ops.base import Call, Constant, Result, Slot, Verbatim
-from dataflow.ops.custom import CustomOp
+from dataflow.ops.custom import users_function
 from dataflow.ops.sorts import is_immutable
 from dataflow.ops.values import is_dense
 from dataflow.scheduler.plan import Plan
@@ -128,7 +128,7 @@ class Surroundings:
             self._add(literal, f"{name} literal {index}", label, is_spared=False)
         if kernel.custom or kernel.name.startswith(("python.", "call.")):
             label = f"the code of {node.name} ({node.source})"
-            self._add(_users_function(kernel.function), f"{name} code", label, is_spared=False)
+            self._add(users_function(kernel), f"{name} code", label, is_spared=False)
 
     def _add_place(self, holder: Any, attribute: str) -> None:
         place = Place(holder, attribute)
@@ -155,8 +155,3 @@ class Surroundings:
             return digest_of(value)
         items = [x if is_immutable(x) else [self._names.get(id(x), x)] for x in contents(value)]
         return digest_of(sorted(map(digest_of, items)) if type(value) is set else items)
-
-
-def _users_function(function: Any) -> Any:
-    owner = getattr(getattr(function, "func", None), "__self__", None)
-    return owner.function if isinstance(owner, CustomOp) else function

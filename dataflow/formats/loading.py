@@ -1,38 +1,35 @@
 """`load`: from a file's suffix to its reader."""
 
-import importlib
 import os
 from collections.abc import Sequence
 from pathlib import Path
 
 from dataflow.errors import FormatError
+from dataflow.formats.extras import import_reader
+from dataflow.formats.graphs import reader
+from dataflow.formats.graphs.kernels import Ops
 from dataflow.graph.nodes import Graph
+from dataflow.passes.optimizer import with_outputs
 
-SUFFIXES = {".dfg": "graphs", ".onnx": "onnx", ".pb": "tensorflow"}
-"""Each module has `read(path, outputs)`. The last two are named after the extras that they need."""
-
-_EXTRAS_PACKAGES = ("google", "ml_dtypes", "onnx", "tensorboardX")
+IMPORTED = {".onnx": "onnx", ".pb": "tensorflow"}
+SUFFIXES = (".dfg", *IMPORTED)
 
 
-def load(path: str | os.PathLike[str], outputs: Sequence[str] | None = None) -> Graph:
+def load(
+    path: str | os.PathLike[str], outputs: Sequence[str] | None = None, *, ops: Ops = ()
+) -> Graph:
     """The graph in a `.dfg` file, an ONNX model, or a frozen TensorFlow GraphDef (`.pb`).
 
-    An imported graph takes one dict of inputs, and gives one dict of these `outputs`. No code from
-    the file runs. One that is damaged or not supported raises `FormatError`.
+    `outputs` are the parts of the result to keep. `ops` are the custom ops that a saved graph uses,
+    in a list or by name. No code from the file runs. One that is damaged or not supported raises
+    `FormatError`.
     """
-    path = Path(path)
-    module = SUFFIXES.get(path.suffix.lower())
-    if module is None:
+    path, wanted = Path(path), [outputs] if isinstance(outputs, str) else outputs
+    suffix = path.suffix.lower()
+    if suffix in IMPORTED:
+        imported: Graph = import_reader(IMPORTED[suffix], path.name).read(path, wanted)
+        return imported
+    if suffix != ".dfg":
         raise FormatError(f"Cannot tell the format of {path}. End it in {', '.join(SUFFIXES)}.")
-    try:
-        reader = importlib.import_module(f"dataflow.formats.{module}.reader")
-    except ModuleNotFoundError as error:
-        if str(error.name).partition(".")[0] not in _EXTRAS_PACKAGES:
-            raise
-        raise ModuleNotFoundError(
-            f"Reading {path.name} needs the {module} extra: "
-            f"pip install 'dataflow-frames[{module}]'",
-            name=error.name,
-        ) from error
-    graph: Graph = reader.read(path, [outputs] if isinstance(outputs, str) else outputs)
-    return graph
+    graph = reader.read(path, ops)
+    return graph if wanted is None else with_outputs(graph, wanted)

@@ -21,6 +21,7 @@ from dataflow.ops.values import owner, shared_memory
 FORMAT = archive.Format("dataflow value", 1)
 
 _SAFE_INTEGER = 1 << 200
+_NOTHING: Mapping[str, Any] = {}
 
 
 class Unsavable(FormatError):
@@ -63,13 +64,13 @@ def _is_plain_array(value: Any) -> bool:
 class Encoder:
     """`known` objects are at hand when the value is read, so only their names are saved.
 
-    Having any also allows what only a run in progress holds, such as iterators.
+    `is_running` allows what only a run in progress holds, such as iterators.
     """
 
-    def __init__(self, known: Mapping[str, Any] | None = None) -> None:
-        self._is_running = known is not None
-        self._names = {id(value): name for name, value in [*(known or {}).items()][::-1]}
-        wholes = (value for value in (known or {}).values() if _is_plain_array(value))
+    def __init__(self, known: Mapping[str, Any] = _NOTHING, *, is_running: bool = False) -> None:
+        self._is_running = is_running
+        self._names = {id(value): name for name, value in [*known.items()][::-1]}
+        wholes = (value for value in known.values() if _is_plain_array(value))
         self._wholes = {id(owner(array)): array for array in wholes if array.flags.forc}
         self._rows: list[list[Any]] = []
         self._seen: dict[int, tuple[Any, list[int]]] = {}
@@ -145,11 +146,19 @@ class Decoder:
     """Raises whatever a damaged table makes it raise."""
 
     def __init__(
-        self, rows: list[list[Any]], arrays: Sequence[Any], known: Mapping[str, Any] | None = None
+        self,
+        rows: list[list[Any]],
+        arrays: Sequence[Any],
+        known: Mapping[str, Any] = _NOTHING,
+        *,
+        is_running: bool = False,
     ) -> None:
-        makers = parts.DATA | {"array": lambda index, *layout: _view(arrays[index], *layout)}
-        if known is not None:
-            makers |= parts.RUNNING | {"known": known.__getitem__, "view": _view}
+        makers: dict[str, Any] = parts.DATA | {
+            "array": lambda index, *layout: _view(arrays[index], *layout)
+        }
+        makers |= {"known": known.__getitem__, "view": _view} | (
+            parts.RUNNING if is_running else {}
+        )
         empty = ((i, row) for i, row in enumerate(rows) if row[0] in parts.EMPTY)
         self._values = {index: parts.EMPTY[row[0]](row[1:]) for index, row in empty}
         for index, (tag, *row) in enumerate(rows):

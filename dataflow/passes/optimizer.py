@@ -80,7 +80,7 @@ def optimize(
     if not isinstance(graph, Graph) or graph.signature is None:
         raise TypeError(f"Expected a graph from df.trace(fn, *args), not {type(graph).__name__}.")
     rules = PASSES if passes is None else [_find_rule(rule) for rule in passes]
-    general = graph if outputs is None else _with_outputs(graph, _listed(outputs))
+    general = graph if outputs is None else with_outputs(graph, _listed(outputs))
     assert general.signature is not None
     fired: Counter[str] = Counter()
     if any(isinstance(node.op, Primitive) for node in graph.body):
@@ -110,7 +110,7 @@ def _find_rule(rule: Rule | str) -> Rule:
     raise ValueError(f"There is no rule {rule!r}. Pass a function, or one of: {', '.join(known)}.")
 
 
-def _with_outputs(graph: Graph, outputs: Sequence[Any]) -> Graph:
+def with_outputs(graph: Graph, outputs: Sequence[Any]) -> Graph:
     assert graph.signature is not None
     whole = graph.signature.result
     whole = whole if nests.is_nest(whole) else (whole,)
@@ -131,7 +131,7 @@ def _with_outputs(graph: Graph, outputs: Sequence[Any]) -> Graph:
     parts = [nests.map_leaves(renumber, by_key[key]) for key in outputs]
     template = dict(zip(outputs, parts, strict=True)) if type(whole) is dict else tuple(parts)
     signature = replace(graph.signature, result=template)
-    general = graph.general and _with_outputs(graph.general, outputs)
+    general = graph.general and with_outputs(graph.general, outputs)
     return replace(
         graph,
         body=needed(graph.body, results),

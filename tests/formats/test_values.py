@@ -71,10 +71,10 @@ def test_an_iterator_goes_on_where_it_was_but_only_in_a_checkpoint():
     table, items = {"a": 1, "b": 2}, [1, 2, 3]
     iterator = enumerate(zip(items, GRID, table.items(), "xyz", reversed(range(9)), strict=False))
     next(iterator)
-    encoder = Encoder({"grid": GRID})
+    encoder = Encoder({"grid": GRID}, is_running=True)
     root = encoder.add((iterator, items, table))
     rows, arrays = encoder.finish()
-    iterator, items, table = Decoder(rows, arrays, {"grid": GRID}).get(root)
+    iterator, items, table = Decoder(rows, arrays, {"grid": GRID}, is_running=True).get(root)
     items[1], table["b"] = 20, 30
     assert_identical([*iterator], [(1, (20, GRID[1], ("b", 30), "y", 7))])
     assert not arrays

@@ -1,0 +1,78 @@
+"""The kernels that a file may name. None touches a file or a process, or calls what it is given.
+
+Some do call an argument, as `max` does its `key`. So no loadable kernel gives a callable.
+"""
+
+import functools
+import importlib
+import operator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from dataflow.errors import GraphError
+from dataflow.ops import glue, known, numpy_names, syntax, table
+from dataflow.ops.base import Kernel
+from dataflow.ops.sorts import Part
+
+_GLUE = (
+    *(glue.IDENTITY, glue.TRUTH, glue.LEN, glue.SHALLOW_COPY, glue.DEEP_COPY, glue.UNPACK),
+    *(glue.EXPECT, glue.PRIVATE_COPIES, glue.UNDER_CAP, glue.COMMON_LENGTH, glue.LINK),
+    glue.STACK_LINKED,
+)
+_SYNTAX = (
+    *(syntax.TRUTH, syntax.NOT, syntax.IS, syntax.IS_NOT, syntax.IN, syntax.NOT_IN, syntax.DISPLAY),
+    *(syntax.DELETE_ITEM, syntax.BOUND, syntax.NEW_CELL, syntax.CELL_VALUE, syntax.SET_CELL),
+    *(syntax.RAISE, syntax.SCANNED, syntax.CURSOR, syntax.ADVANCE, syntax.CURRENT),
+    *(syntax.CONTINUES, *syntax.NOTES.values()),
+)
+TYPE_TESTS = (glue.TYPE, syntax.TYPE)
+"""They give a class, so a file may pass their results only to `glue.EXPECT`."""
+
+_OWN = {k.name: k for k in (*table.OPERATORS.values(), *_GLUE, *_SYNTAX, *TYPE_TESTS)}
+_NUMPY = numpy_names.FRESH_FUNCTIONS | numpy_names.VIEW_FUNCTIONS | numpy_names.WRITING_FUNCTIONS
+_MODULES = frozenset(
+    "bisect builtins cmath collections fractions heapq itertools math numpy numpy.fft numpy.random "  # noqa: SIM905
+    "numpy.strings scipy.linalg scipy.sparse scipy.special".split()
+)
+_UFUNC_METHODS = ("accumulate", "at", "outer", "reduce", "reduceat")
+_UNSAFE_METHODS = ("format", "format_map", "setflags")
+_UNSAFE_ATTRIBUTES = ("base", "ctypes", "flags")
+
+
+def loadable_kernel(name: str, *, is_pure: bool) -> Kernel | None:
+    """`is_pure` tells an array's method from a random generator's of the same name."""
+    if name in _OWN:
+        return _OWN[name]
+    module, _, last = name.rpartition(".")
+    if last.startswith("_") or not last.isidentifier():
+        return None
+    if module == "attribute":
+        return None if last in _UNSAFE_ATTRIBUTES else _data_attribute(last)
+    if module == "method":
+        is_safe = known.method_kernels(last, {None, *Part}) and last not in _UNSAFE_METHODS
+        return table.method_kernel(last, maybe_random=not is_pure) if is_safe else None
+    if name.startswith("numpy.") and name.removeprefix("numpy.") in _NUMPY:
+        return table.function_kernel(getattr(importlib.import_module(module), last))
+    method = "__call__"
+    if last in _UFUNC_METHODS and module not in _MODULES:
+        method, (module, _, last) = last, module.rpartition(".")
+    found = vars(importlib.import_module(module)).get(last) if module in _MODULES else None
+    if isinstance(found, np.ufunc):
+        kernel: Kernel | None = table.ufunc_kernel(found, method)
+    else:
+        kernel = known.known_kernel(found)
+    return kernel if kernel and kernel.name == name and not kernel.ordered else None
+
+
+@functools.lru_cache(maxsize=1024)
+def _data_attribute(name: str) -> Kernel:
+    def get(holder: Any) -> Any:
+        if callable(value := operator.attrgetter(name)(holder)):
+            raise GraphError(
+                f"A loaded graph may read only data, and the attribute {name} is none."
+            )
+        return value
+
+    return replace(table.attribute_kernel(name), function=get, attribute=None)
