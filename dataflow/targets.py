@@ -2,46 +2,153 @@
 
 import importlib
 import json
-import operator
 import os
 import runpy
 import sys
-from typing import Any
+import zipfile
+from collections.abc import Callable
+from typing import Any, Protocol
 
 import numpy as np
+
+FILE_MODULE = "<file>"
+"""The `__name__` under which the file of a `file.py:function` runs."""
 
 
 class TargetError(Exception):
     """The message says what could not be found or read, and what to write."""
 
 
-def load_target(text: str) -> Any:
-    """Import `module:name` or `file.py:name`, looking in the working directory first."""
+class Guard(Protocol):
+    """Refuses a target by raising `TargetError`."""
+
+    def check_source(self, where: str) -> None:
+        """Called before a module or a file is run."""
+
+    def check_attribute(self, holder: Any, name: str, value: Any) -> None:
+        """Called for each part of the name. The first one's holder is the module's globals."""
+
+
+def is_file(where: str) -> bool:
+    return where.endswith(".py")
+
+
+def split_target(text: str) -> tuple[str, str]:
     where, _, name = text.rpartition(":")
-    if not where or not name:
+    is_module = all(part and "/" not in part for part in where.split("."))
+    is_name = all(map(str.isidentifier, name.split(".")))
+    if not (is_name and (is_module or is_file(where)) and text.isprintable()):
         raise TargetError(f"Expected module:function or file.py:function, and got {text!r}.")
-    is_file = where.endswith(".py")
-    sys.path.insert(0, os.path.dirname(os.path.abspath(where)) if is_file else os.getcwd())
+    return where, name
+
+
+def portable_name(target: str | Callable[..., Any]) -> str:
+    """A name by which a process in another folder finds a target. Nothing is imported."""
+    if isinstance(target, str):
+        where, name = split_target(target)
+        return f"{os.path.abspath(where) if is_file(where) else where}:{name}"
+    where, name = getattr(target, "__module__", ""), getattr(target, "__qualname__", "")
+    found: Any = sys.modules.get(where)
+    for part in name.split("."):
+        found = getattr(found, part, None)
+    if where == "__main__" or found is None or found != target:
+        raise TargetError(
+            f"A worker could not import {name or type(target).__name__}. Define it at the top of "
+            "a module other than the main script, or name it as 'module:function'."
+        )
+    return f"{where}:{name}"
+
+
+def load_target(text: str, guard: Guard | None = None) -> Any:
+    """Import `module:name` or `file.py:name`, looking in the working directory first."""
+    where, name = split_target(text)
+    if not is_file(where):
+        _look_in(os.getcwd())
+    if guard:
+        guard.check_source(where)
+    found: Any = _run(where)
+    for depth, part in enumerate(name.split(".")):
+        try:
+            holder, found = found, getattr(found, part) if depth else found[part]
+        except (KeyError, AttributeError):
+            raise TargetError(f"{where} has no {name}. Check the name after the colon.") from None
+        if guard:
+            guard.check_attribute(holder, part, found)
+    return found
+
+
+def _run(where: str) -> dict[str, Any]:
     try:
-        names = runpy.run_path(where) if is_file else vars(importlib.import_module(where))
-    except Exception as error:
+        if not is_file(where):
+            return vars(importlib.import_module(where))
+        _look_in(os.path.dirname(os.path.abspath(where)))
+        return runpy.run_path(where, run_name=FILE_MODULE)
+    except (Exception, SystemExit) as error:
         raise TargetError(f"Cannot import {where}: {type(error).__name__}: {error}") from error
-    first, _, rest = name.partition(".")
-    try:
-        return operator.attrgetter(rest)(names[first]) if rest else names[first]
-    except (KeyError, AttributeError):
-        raise TargetError(f"{where} has no {name}. Check the name after the colon.") from None
+
+
+def _look_in(folder: str) -> None:
+    if folder not in sys.path:
+        sys.path.insert(0, folder)
 
 
 def load_argument(text: str) -> Any:
-    """A `.npy` file, or a JSON value. A JSON list becomes an array."""
+    """A JSON value, or a `.npy`, `.npz` or `.mtx` file. Nothing is ever unpickled."""
     try:
-        if text.endswith(".npy"):
-            return np.load(text)
-        value = json.loads(text)
-        return np.array(value) if isinstance(value, list) else value
-    except (OSError, ValueError, EOFError, RecursionError) as error:
+        if text.lower().endswith((".npy", ".npz")):
+            return _read_numpy(text)
+        if text.lower().endswith((".mtx", ".mtx.gz")):
+            return _read_matrix_market(text)
+        return _with_arrays(json.loads(text))
+    except ImportError as error:
+        raise TargetError(f"Reading {text} needs SciPy: pip install scipy.") from error
+    except Exception as error:  # Each reader has errors of its own for a damaged file.
+        shown = text if len(text) <= 200 else f"{text[:100]}...{text[-100:]}"
         raise TargetError(
-            f"Cannot read the argument {text!r}: {error}. Give a .npy file or a JSON value, "
-            "such as 1e-6, '[1.0, 2.0]' or '\"text\"'."
+            f"Cannot read the argument {shown!r}: {str(error).rstrip('.')}. Give a .npy, .npz or "
+            ".mtx file, or a JSON value such as 1e-6, '[1.0, 2.0]' or '\"text\"'."
         ) from error
+
+
+def _with_arrays(value: Any) -> Any:
+    """Lists of numbers become arrays, if they are rectangular."""
+    if isinstance(value, dict):
+        return {key: _with_arrays(item) for key, item in value.items()}
+    if not isinstance(value, list):
+        return value
+    try:
+        if (array := np.array(value)).dtype.kind in "biuf":
+            return array
+    except ValueError:
+        pass
+    return [_with_arrays(item) for item in value]
+
+
+def _read_numpy(path: str) -> Any:
+    """An array, a dict of them, or the matrix that `scipy.sparse.save_npz` wrote."""
+    with open(path, "rb") as file:
+        if file.peek(2).startswith(b"PK"):
+            with zipfile.ZipFile(file) as archive:
+                arrays = {
+                    name.removesuffix(".npy"): _read_array(archive.open(name))
+                    for name in archive.namelist()
+                }
+        else:
+            return _read_array(file)
+    if {"format", "shape", "data"} <= arrays.keys() and arrays["format"].dtype.kind == "S":
+        import scipy.sparse
+
+        return scipy.sparse.load_npz(path)
+    return arrays
+
+
+def _read_array(file: Any) -> Any:
+    return np.lib.format.read_array(file, allow_pickle=False)
+
+
+def _read_matrix_market(path: str) -> Any:
+    import scipy.io
+    import scipy.sparse
+
+    matrix = scipy.io.mmread(path)
+    return scipy.sparse.csr_array(matrix) if scipy.sparse.issparse(matrix) else matrix
