@@ -1,4 +1,4 @@
-"""The `dataflow` command."""
+"""The commands that show logs and graphs."""
 
 import contextlib
 import os
@@ -13,6 +13,7 @@ import typer
 from rich.console import Console
 
 from dataflow.blocking import run
+from dataflow.cli.common import Arguments, Target, say
 from dataflow.errors import RunawayLoopError
 from dataflow.logs import LogError, opened
 from dataflow.targets import TargetError, load_argument, load_target
@@ -22,26 +23,17 @@ from dataflow.views.demo import show_demo
 from dataflow.views.recorder import Recorder
 from dataflow.views.survey import MALFORMED, Survey
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-
 Logs = Annotated[
     list[str],
     typer.Argument(metavar="LOG...", help="Event logs, plain or gzipped, or - for standard input."),
 ]
 
 
-@app.callback()
-def main() -> None:
-    """Run NumPy loops as async dataflow graphs, and see why they do not end."""
-
-
-@app.command()
 def demo() -> None:
     """Run several solvers side by side, and catch one that would never end."""
     anyio.run(show_demo, Console())
 
 
-@app.command()
 def monitor(
     logs: Logs,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Stay live until Ctrl-C.")] = False,
@@ -58,7 +50,6 @@ def monitor(
     raise typer.Exit(int(found_runaway))
 
 
-@app.command()
 def report(
     logs: Logs,
     output: Annotated[Path, typer.Option("--output", "-o", help="The page.")] = Path("report.html"),
@@ -77,10 +68,9 @@ def report(
     typer.echo("\n".join([*survey.notes(), f"Wrote {output}."]))
 
 
-@app.command(context_settings={"ignore_unknown_options": True})  # So that -1 is an argument.
 def inspect(
-    target: Annotated[str, typer.Argument(help="module:function, or file.py:function.")],
-    args: Annotated[list[str] | None, typer.Argument(help="JSON values or .npy files.")] = None,
+    target: Target,
+    args: Arguments = None,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="A picture: .html, .svg, .mmd or .dot.")
     ] = None,
@@ -95,7 +85,7 @@ def inspect(
         values = [load_argument(text) for text in args or ()]
         graph = inspection.graph_of(load_target(target), values)
         notes = inspection.describe(graph, log)
-        _say(notes)
+        say(notes)
         if output:
             inspection.write_picture(graph, output, notes)
         if trace or steps or frame:
@@ -105,15 +95,11 @@ def inspect(
                 if trace:
                     recorder.save_chrome_trace(trace)
                 if steps or frame:
-                    _say(recorder.steps(frame))
+                    say(recorder.steps(frame))
     except Exception as error:
         is_ours = isinstance(error, TargetError | LogError)
         typer.echo(error if is_ours else "".join(format_exception_only(error)).strip(), err=True)
         raise typer.Exit(1 if isinstance(error, RunawayLoopError) else 2) from error
-
-
-def _say(text: str) -> None:
-    typer.echo(monitoring.plain(text).plain)
 
 
 @contextlib.contextmanager

@@ -1,0 +1,23 @@
+"""The `dataflow` command."""
+
+import typer
+
+from dataflow.cli import jobs, running, views
+
+app = typer.Typer(
+    help="Run NumPy loops as async dataflow graphs, and see why they do not end.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+_TAKES_ARGUMENTS = {"ignore_unknown_options": True}  # So that -1 is an argument.
+
+app.command()(views.demo)
+app.command()(views.monitor)
+app.command()(views.report)
+app.command(context_settings=_TAKES_ARGUMENTS)(views.inspect)
+app.command(context_settings=_TAKES_ARGUMENTS)(running.run)
+app.command(context_settings=_TAKES_ARGUMENTS, rich_help_panel="Durable jobs")(jobs.submit)
+for _command in (running.worker, jobs.jobs, jobs.result, jobs.cancel, jobs.retry, jobs.prune):
+    app.command(rich_help_panel="Durable jobs")(_command)

@@ -1,0 +1,222 @@
+"""The commands that compute: a worker, and one job in the foreground."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+
+from dataflow.cli.common import (
+    DEFAULT_DB,
+    Arguments,
+    Db,
+    Output,
+    Target,
+    Timeout,
+    deliver,
+    explaining,
+    load_arguments,
+    say,
+)
+from dataflow.cli.listing import forecast_text, progress_text
+from dataflow.events import CHECKPOINT_RESUMED, Event
+from dataflow.handle import Run
+from dataflow.session import Session
+from dataflow.targets import TargetError, load_target
+from dataflow.termination.watch import Watch
+from dataflow.views.monitor import plain
+from dataflow.worker import JobQueue, export
+from dataflow.worker.attempt import describe
+from dataflow.worker.calls import Callee, save_soon
+from dataflow.worker.journal import logger
+from dataflow.worker.progress import Progress
+from dataflow.worker.settings import Settings
+
+Log = Annotated[Path | None, typer.Option(help="Append JSON events here, for dataflow monitor.")]
+Cluster = Annotated[str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler to use.")]
+StopOn = Annotated[str, typer.Option(help="When to stop a runaway: proven, suspected or never.")]
+Budget = Annotated[int | None, typer.Option(min=0, help="Stop a loop after so many iterations.")]
+
+_EXIT_TIMEOUT = 1.0
+_LINE_INTERVAL = 2.0
+
+
+def worker(
+    db: Db = DEFAULT_DB,
+    until_empty: Annotated[
+        bool, typer.Option("--until-empty", help="Exit when no job is queued or running.")
+    ] = False,
+    concurrency: Annotated[
+        int | None, typer.Option(help="Jobs at once. By default the cores, and at least 4.")
+    ] = None,
+    allow: Annotated[
+        list[str] | None,
+        typer.Option(help="A module or a path to run, not the working directory. Repeatable."),
+    ] = None,
+    log: Log = None,
+    metrics_port: Annotated[
+        int | None, typer.Option(min=0, max=65535, help="Serve /health and /metrics here.")
+    ] = None,
+    metrics_host: Annotated[str, typer.Option(help="The address to serve them on.")] = "127.0.0.1",
+    cluster: Cluster = None,
+    stop_on: StopOn = "proven",
+    budget: Budget = None,
+    verbose: Annotated[
+        bool, typer.Option("--verbose", "-v", help="Name every job, as on a terminal.")
+    ] = False,
+) -> None:
+    """Run the jobs of a database. SIGTERM or Ctrl-C checkpoints them and exits."""
+    with explaining(), _speaking(verbose or sys.stderr.isatty()):
+        options: dict[str, Any] = {} if concurrency is None else {"concurrency": concurrency}
+        settings = Settings(
+            until_empty=until_empty,
+            allow=allow or (),
+            watch=_watch(stop_on, budget),
+            log=log,
+            cluster=cluster,
+            metrics_port=metrics_port,
+            metrics_host=metrics_host,
+            **options,
+        )
+        asyncio.run(_work(db, settings))
+
+
+async def _work(db: Path, settings: Settings) -> None:
+    async with JobQueue(db) as queue, queue._worker(settings) as worker:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, worker.stop)
+        await worker.run(on_stuck=_abandon_kernels)
+
+
+def _abandon_kernels(failure: BaseException | None) -> None:
+    """Nothing can interrupt a kernel, and its job has been handed back, so leave it behind."""
+
+    def leave() -> None:
+        say(str(failure or "Exiting with a kernel still in flight."), err=True)
+        os._exit(2 if failure else 0)
+
+    timer = threading.Timer(_EXIT_TIMEOUT, leave)
+    timer.daemon = True
+    timer.start()
+
+
+class _Speaker(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        with contextlib.suppress(OSError):  # Its disk may be full too.
+            say(self.format(record).rstrip(), err=True)
+
+
+@contextlib.contextmanager
+def _speaking(verbose: bool) -> Iterator[None]:
+    speaker, library = _Speaker(), logging.getLogger("dataflow")
+    library.addHandler(speaker)
+    logger.setLevel(logging.DEBUG if verbose else logging.INFO)
+    try:
+        yield
+    finally:
+        library.removeHandler(speaker)
+        logger.setLevel(logging.NOTSET)
+
+
+def run(
+    target: Target,
+    args: Arguments = None,
+    output: Output = None,
+    checkpoint: Annotated[
+        Path | None, typer.Option(help="A folder to save its loops in, and to resume from.")
+    ] = None,
+    timeout: Timeout = None,
+    log: Log = None,
+    cluster: Cluster = None,
+    stop_on: StopOn = "proven",
+    budget: Budget = None,
+) -> None:
+    """Run one job in the foreground, with its progress. Exits with 1 if it fails."""
+    with explaining():
+        if output:
+            export.check_path(output)
+        values, callee = load_arguments(args), Callee(target, load_target(target))
+        options: dict[str, Any] = {} if cluster is None else {"cluster": cluster}
+        session = Session(watch=_watch(stop_on, budget), log=log, **options)
+        try:
+            with _showing(target) as show:
+                result = asyncio.run(_run(session, callee, values, show, timeout, checkpoint))
+        except TargetError:
+            raise
+        except asyncio.CancelledError:
+            say("Stopped.", err=True)
+            raise typer.Exit(130) from None
+        except Exception as error:
+            say(describe(error), err=True)
+            raise typer.Exit(1) from error
+        deliver(result, output)
+
+
+async def _run(
+    session: Session,
+    callee: Callee,
+    values: list[Any],
+    show: Callable[[Event], None],
+    timeout: float | None,
+    checkpoint: Path | None,
+) -> Any:
+    loop, runs = asyncio.get_running_loop(), list[Run]()
+    signalled = asyncio.Event()
+
+    async def stop_when_signalled() -> None:
+        await signalled.wait()
+        for number in (signal.SIGTERM, signal.SIGINT):  # A second signal ends the process.
+            loop.remove_signal_handler(number)
+            signal.signal(number, signal.SIG_DFL)
+        if checkpoint and await save_soon(runs[-1]):
+            say(f"Saved in {checkpoint}. The same command resumes from there.", err=True)
+        runs[-1].cancel()
+
+    async with session:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            loop.add_signal_handler(number, signalled.set)
+        stopper = asyncio.create_task(stop_when_signalled())
+        try:
+            return await callee.call(
+                session, values, runs.append, show, timeout=timeout, checkpoint=checkpoint
+            )
+        finally:
+            stopper.cancel()
+
+
+@contextlib.contextmanager
+def _showing(target: str) -> Iterator[Callable[[Event], None]]:
+    """Progress on standard error: one live line on a terminal, or a line now and then."""
+    console, progress, printed = Console(stderr=True), Progress(), time.monotonic()
+
+    def show(event: Event) -> None:
+        nonlocal printed
+        progress.read(event)
+        if event["event"] == CHECKPOINT_RESUMED:
+            console.print("Resumed from the checkpoint.")
+        if fields := progress.fields():
+            parts = progress_text(fields["progress"]), forecast_text(fields["forecast"])
+            line = ": ".join(filter(None, parts))
+            if console.is_terminal:
+                status.update(plain(line))
+            elif time.monotonic() - printed > _LINE_INTERVAL:
+                printed = time.monotonic()
+                say(line, err=True)
+
+    with console.status(plain(target)) as status:
+        yield show
+    if not console.is_terminal and (fields := progress.fields()):
+        say(progress_text(fields["progress"]), err=True)
+
+
+def _watch(stop_on: Any, budget: int | None) -> Watch:
+    return Watch(stop_on=stop_on, budget=budget)

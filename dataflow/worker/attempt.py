@@ -1,0 +1,129 @@
+"""One attempt at a job, from its claim to what becomes of it."""
+
+import asyncio
+import dataclasses
+import json
+import shutil
+from pathlib import Path
+from traceback import format_exception_only
+from typing import Any
+
+from dataflow import events
+from dataflow.errors import (
+    CheckpointError,
+    FormatError,
+    RunawayLoopError,
+    RunTimeoutError,
+    TraceError,
+)
+from dataflow.events import Event
+from dataflow.handle import Run
+from dataflow.session import Session
+from dataflow.targets import TargetError
+from dataflow.worker import journal, leases
+from dataflow.worker.calls import Callee, save_soon
+from dataflow.worker.leases import Setback
+from dataflow.worker.progress import Progress
+
+MAX_ERROR = 20_000
+POSTPONEMENT = 5.0
+
+_HOPELESS = (TargetError, TraceError, FormatError)
+"""Errors that another attempt would only repeat."""
+
+
+class Attempt:
+    def __init__(self, lease: leases.Lease, log: journal.Journal) -> None:
+        self.lease = lease
+        self.run_id: str | None = None
+        self.is_interrupted = False
+        self._log = log
+        self._run: Run | None = None
+        self._progress = Progress()
+        self._note: str | None = None
+        self._resumed_at: Any = None
+
+    async def compute(
+        self, session: Session, callee: Callee, args: tuple[Any, ...], checkpoint: Path
+    ) -> Any:
+        folder: Path | None = checkpoint
+        may_start_over = True
+        while not self.is_interrupted:
+            try:
+                options = {"timeout": self.lease.timeout, "checkpoint": folder}
+                return await callee.call(session, args, self._follow, self._read, **options)
+            except CheckpointError as error:
+                if error.cause == "unsavable" and folder:
+                    folder, self._note = None, f"It runs without checkpoints. {error}"
+                elif error.cause == "mismatch" and may_start_over:
+                    may_start_over, self._note = False, f"It started over. {error}"
+                else:
+                    raise
+                self.tell("restarted", self._note)
+                await asyncio.to_thread(shutil.rmtree, checkpoint, ignore_errors=True)
+        raise asyncio.CancelledError
+
+    async def save(self) -> None:
+        if self._run and not self.is_interrupted:
+            await save_soon(self._run)
+
+    def interrupt(self) -> None:
+        self.is_interrupted = True
+        if self._run:
+            self._run.cancel()
+
+    def tell(self, what: str, message: str = "") -> None:
+        self._log.tell(self.lease, what, message, self.run_id)
+
+    def standing(self) -> dict[str, Any]:
+        """The columns that say how it is going."""
+        known = {"run_id": self.run_id, "note": self._note, "deaths": self.lease.deaths}
+        return {k: v for k, v in known.items() if v is not None} | self._progress.fields()
+
+    def setback(self, error: BaseException) -> Setback:
+        if self.is_interrupted and isinstance(error, asyncio.CancelledError):
+            return leases.handed_back(self.lease)
+        text = describe(error)
+        if isinstance(error, RunawayLoopError | RunTimeoutError):
+            status = "runaway" if isinstance(error, RunawayLoopError) else "failed"
+            return Setback(status, {"error": text, "report": _as_json(error.report)})
+        if isinstance(error, CheckpointError):
+            if error.cause in ("blas", "disk"):  # The job is not at fault.
+                return leases.handed_back(self.lease, POSTPONEMENT, error=text)
+        elif isinstance(error, _HOPELESS):
+            return Setback("failed", {"error": text})
+        failures = self.lease.failures + 1
+        columns = {"error": text, "failures": failures, "deaths": 0}
+        if failures > self.lease.retries:
+            return Setback("failed", columns)
+        return Setback("queued", columns, leases.backoff(failures))
+
+    def _follow(self, run: Run) -> None:
+        self._run, self.run_id, self._progress = run, run.id, Progress()
+        self.tell("started")
+        if self.is_interrupted:
+            run.cancel()
+
+    def _read(self, event: Event) -> None:
+        self._progress.read(event)
+        if event["event"] == events.CHECKPOINT_RESUMED:
+            self._note, self._resumed_at = "It resumed from a checkpoint.", event["iterations"]
+            self.tell("resumed", self._note)
+        elif event["event"] == events.CHECKPOINT_SAVED:
+            # A job that gets further each time will end, however often its workers die.
+            has_advanced = event["iterations"] and event["iterations"] != self._resumed_at
+            if has_advanced and self.lease.attempts <= leases.MAX_FORGIVEN:
+                self.lease.deaths = 0
+
+
+def describe(error: BaseException) -> str:
+    is_ours = isinstance(error, TargetError | FormatError | RunawayLoopError | RunTimeoutError)
+    text = str(error) if is_ours else "".join(format_exception_only(error)).strip()
+    half = MAX_ERROR // 2
+    return text if len(text) <= MAX_ERROR else f"{text[:half]} ... {text[-half:]}"
+
+
+def _as_json(report: Any) -> Any:
+    """Strict JSON, with non-finite numbers as text, as in events."""
+    text = json.dumps(dataclasses.asdict(report), default=str)
+    return json.loads(text, parse_constant=lambda name: str(float(name)))

@@ -1,0 +1,74 @@
+"""What is known about a job, and the errors of a queue."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, get_args
+
+Status = Literal["queued", "running", "done", "failed", "runaway", "cancelled"]
+
+STATUSES: tuple[Status, ...] = get_args(Status)
+FINISHED = STATUSES[2:]
+
+RETRIES = 3
+MAX_VALUE_BYTES = 900_000_000
+"""Of a job's arguments, and of its result. SQLite holds no more than 10**9 bytes in a row."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """A job at one moment. Times are seconds since the epoch."""
+
+    id: str
+    status: Status
+    target: str
+    attempts: int
+    """How often it has been started, not counting the times that a worker handed it back."""
+    submitted_at: float
+    started_at: float | None
+    finished_at: float | None
+    not_before: float | None
+    """When a job that is backing off may start again."""
+    worker: str | None
+    run_id: str | None
+    """That of its latest run's events."""
+    progress: dict[str, Any] | None
+    """The `frame` and `iteration` of its outermost loop, and any `warning` about a loop."""
+    forecast: dict[str, Any] | None
+    """The fields of that loop's latest `loop.forecast` event."""
+    note: str | None
+    """What became of its checkpoints."""
+    error: str | None
+    report: dict[str, Any] | None
+    """The fields of the `df.Report` of a runaway or a timeout."""
+
+    @property
+    def is_finished(self) -> bool:
+        return self.status in FINISHED
+
+
+class QueueError(Exception):
+    """A job database cannot do what was asked. The message says why, and what to do."""
+
+
+class StorageError(QueueError):
+    """The file cannot be written just now, as when its disk is full. It is unharmed."""
+
+
+class BusyError(StorageError):
+    """Another process holds the file's write lock."""
+
+
+class JobError(QueueError):
+    """A job has no result. `job` says what became of it."""
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        self.job = job
+
+    def __str__(self) -> str:
+        job = self.job
+        if not job.is_finished:
+            return f"Job {job.id} is {job.status}, and has no result yet. Wait for it with --wait."
+        if job.status == "cancelled":
+            return f"Job {job.id} was cancelled. Retry it to get a result."
+        ending = "was stopped as a runaway" if job.status == "runaway" else "failed"
+        return f"Job {job.id} {ending}:\n{job.error}"

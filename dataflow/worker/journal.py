@@ -1,0 +1,50 @@
+"""Tells what happens to jobs: as events in the worker's log, and in words to its operator."""
+
+import logging
+from collections import Counter
+from datetime import UTC, datetime
+from typing import Any
+
+from dataflow.events import FORMAT_VERSION
+from dataflow.scheduler.emission import Log
+from dataflow.worker.leases import Lease
+
+logger = logging.getLogger("dataflow.worker")
+
+HAPPENINGS = {
+    **dict.fromkeys(("started", "done"), logging.DEBUG),
+    **dict.fromkeys(("resumed", "released", "dropped"), logging.INFO),
+    **dict.fromkeys(("restarted", "postponed", "recovered", "failed", "runaway"), logging.WARNING),
+}
+"""What can happen to a job, and how loudly it is told."""
+
+
+class Journal:
+    def __init__(self, worker: str, log: Any) -> None:
+        self.counts: Counter[str] = Counter()
+        self._worker = worker
+        self._log = None if log is None else Log(log)
+
+    def tell(self, lease: Lease, what: str, message: str, run_id: str | None = None) -> None:
+        self.counts[what] += 1
+        level = HAPPENINGS[what]
+        logger.log(level, "Job %s (%s) %s. %s", lease.id, lease.target, what, message)
+        if self._log:
+            self._log(
+                {
+                    "event": f"job.{what}",
+                    "timestamp": datetime.now(UTC).isoformat(timespec="microseconds"),
+                    "level": "warning" if level == logging.WARNING else "info",
+                    "version": FORMAT_VERSION,
+                    "run_id": run_id,
+                    "job_id": lease.id,
+                    "target": lease.target,
+                    "attempt": lease.attempts,
+                    "worker": self._worker,
+                    "message": message,
+                }
+            )
+
+    def close(self) -> None:
+        if self._log:
+            self._log.close()

@@ -1,0 +1,194 @@
+"""What a worker does to a job database: claim jobs, end them, and recover those of the dead.
+
+A lease is a job's id and its count of claims. Every write names it, so a worker whose job
+has been cancelled or given to another changes nothing.
+
+Nobody can tell which job killed a worker, so each of its jobs is charged a death. Suspects are
+kept apart, and a job's last chance is taken alone: only a job that died alone is set aside.
+"""
+
+import contextlib
+import json
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from dataflow.worker import heartbeat
+from dataflow.worker.database import Database
+
+SUSPECT_DEATHS = 2
+MAX_DEATHS = 5
+MAX_FORGIVEN = 30
+"""After this many attempts, progress no longer clears a job's deaths."""
+MAX_BACKOFF = 300.0
+
+_HELD = "id = :id AND lease = :lease AND status = 'running'"
+
+
+def backoff(failures: int) -> float:
+    """The seconds to wait after so many failures: 1, 2, 4 and so on."""
+    return min(2.0 ** min(failures - 1, 64), MAX_BACKOFF)
+
+
+@dataclass(kw_only=True, eq=False)
+class Lease:
+    number: int
+    lease: int
+    id: str
+    target: str
+    retries: int
+    timeout: float | None
+    attempts: int
+    failures: int
+    deaths: int
+
+
+class Setback(NamedTuple):
+    """An ending with no result: the job's new status, its other changes, and any delay."""
+
+    status: str
+    columns: dict[str, Any]
+    delay: float = 0
+
+
+class Leases:
+    """One worker's side of a database. Every call blocks."""
+
+    def __init__(self, db: Database, worker: str) -> None:
+        self._db, self._worker = db, worker
+        self.heartbeats = db.folder / "workers"
+        # A power cut may undo a worker's last writes. That repeats a job, and loses none.
+        db.read("PRAGMA synchronous = NORMAL")
+
+    def claim(self, held: Collection[Lease]) -> Lease | None:
+        """Take the oldest job that is due, and that may run beside those held."""
+        worst = max((lease.deaths for lease in held), default=0)
+        if worst >= MAX_DEATHS - 1:
+            return None
+        limit = SUSPECT_DEATHS if worst >= SUSPECT_DEATHS else MAX_DEATHS - bool(held)
+        while rows := self._db.read(
+            "SELECT number, lease + 1 AS lease, id, target, retries, timeout, "
+            "attempts + 1 AS attempts, failures, deaths FROM jobs WHERE status = 'queued' "
+            "AND deaths < :limit AND coalesce(not_before, 0) <= :now ORDER BY number LIMIT 1",
+            limit=limit,
+            now=self._db.clock(),
+        ):
+            lease = Lease(**rows[0])
+            if self._db.write(
+                "UPDATE jobs SET status = 'running', lease = :lease, attempts = attempts + 1, "
+                "worker = :worker, started_at = :now, not_before = NULL "
+                "WHERE id = :id AND lease = :lease - 1 AND status = 'queued'",
+                **vars(lease),
+                worker=self._worker,
+                now=self._db.clock(),
+            ):
+                return lease
+        return None
+
+    def arguments(self, lease: Lease) -> bytes:
+        rows = self._db.read("SELECT data FROM arguments WHERE job = :job", job=lease.number)
+        return bytes(rows[0]["data"]) if rows else b""
+
+    def take_checkpoints(self, lease: Lease) -> Path:
+        """Move the job's checkpoints to this lease's own folder, out of a former holder's reach."""
+        folder = self._db.checkpoints(lease.id) / str(lease.lease)
+        with contextlib.suppress(OSError, ValueError):  # There are none, so it starts over.
+            numbers = (int(other.name) for other in folder.parent.iterdir())
+            folder.with_name(str(max(n for n in numbers if n < lease.lease))).rename(folder)
+        return folder
+
+    def lost(self, held: Collection[Lease]) -> list[Lease]:
+        query = f"SELECT 1 FROM jobs WHERE {_HELD}"
+        return [lease for lease in held if not self._db.read(query, **vars(lease))]
+
+    def is_empty(self) -> bool:
+        return not self._db.read("SELECT 1 FROM jobs WHERE status IN ('queued', 'running') LIMIT 1")
+
+    def update(self, lease: Lease, **columns: Any) -> bool:
+        """Returns whether the lease was still held. A dictionary is stored as JSON."""
+        changes = ", ".join(f"{name} = :new_{name}" for name in columns)
+        new = {f"new_{k}": json.dumps(v) if isinstance(v, dict) else v for k, v in columns.items()}
+        return bool(
+            self._db.write(f"UPDATE jobs SET {changes} WHERE {_HELD}", **vars(lease), **new)
+        )
+
+    def settle(
+        self, lease: Lease, standing: dict[str, Any], outcome: bytes | Setback
+    ) -> tuple[str, str]:
+        """Store an attempt's result or setback. Returns what became of the job, and why."""
+        if isinstance(outcome, bytes):
+            if self.update(lease, **standing) and self._succeed(lease, outcome):
+                return "done", ""
+        elif self._set_back(lease, outcome._replace(columns=standing | outcome.columns)):
+            error = outcome.columns.get("error", "")
+            if outcome.delay:
+                return "postponed", f"It runs again in {outcome.delay:g} s, after:\n{error}"
+            return "released" if outcome.status == "queued" else outcome.status, error
+        return "dropped", "It was cancelled, or has gone to another worker."
+
+    def _succeed(self, lease: Lease, result: bytes) -> bool:
+        is_stored = self._db.write(
+            f"INSERT INTO results SELECT number, :now, :data FROM jobs WHERE {_HELD}",
+            **vars(lease),
+            now=self._db.clock(),
+            data=result,
+        )
+        if is_stored:
+            self._db.discard_checkpoints(lease.id)
+        return bool(is_stored)
+
+    def _set_back(self, lease: Lease, setback: Setback) -> bool:
+        status, columns, delay = setback
+        columns = columns | {"status": status, "forecast": None}
+        if status != "queued":
+            columns["finished_at"] = self._db.clock()
+        elif delay:
+            columns["not_before"] = self._db.clock() + delay
+        is_held = self.update(lease, **columns)
+        if is_held and status == "runaway":
+            self._db.discard_checkpoints(lease.id)
+        return is_held
+
+    def recover(self) -> list[tuple[Lease, Setback]]:
+        """Take back the jobs of workers that are gone."""
+        rows = self._db.read("SELECT DISTINCT worker FROM jobs WHERE status = 'running'")
+        known = {row["worker"] for row in rows} | {file.name for file in self.heartbeats.glob("*")}
+        recovered = []
+        for worker in known - {self._worker}:
+            file = self.heartbeats / Path(worker).name
+            if (state := heartbeat.state(file, self._db.clock())) == "alive":
+                continue
+            for lease in self.held_by(worker):
+                setback = _after_death(lease, worker) if state == "dead" else handed_back(lease)
+                if self._set_back(lease, setback):
+                    recovered.append((lease, setback))
+            with contextlib.suppress(OSError):
+                file.unlink()
+        return recovered
+
+    def held_by(self, worker: str) -> list[Lease]:
+        rows = self._db.read(
+            "SELECT number, lease, id, target, retries, timeout, attempts, failures, deaths "
+            "FROM jobs WHERE status = 'running' AND worker = :worker",
+            worker=worker,
+        )
+        return [Lease(**row) for row in rows]
+
+
+def handed_back(lease: Lease, delay: float = 0, **columns: Any) -> Setback:
+    """The job is not at fault, so the attempt does not count."""
+    return Setback("queued", {"attempts": lease.attempts - 1, **columns}, delay)
+
+
+def _after_death(lease: Lease, worker: str) -> Setback:
+    deaths = lease.deaths + 1
+    if deaths < MAX_DEATHS:
+        delay = backoff(deaths - 1) if deaths >= SUSPECT_DEATHS else 0
+        error = f"Its worker, {worker}, died or fell silent."
+        return Setback("queued", {"deaths": deaths, "error": error}, delay)
+    error = (
+        f"It was set aside: its worker died {deaths} times in a row, the last time with no other "
+        "job. Look for a crash or too much memory with `dataflow run`, then retry it."
+    )
+    return Setback("failed", {"deaths": deaths, "error": error})

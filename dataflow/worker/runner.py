@@ -1,0 +1,233 @@
+"""The worker: it claims jobs, runs them in one session, and stores what becomes of them."""
+
+import asyncio
+import contextlib
+import os
+import secrets
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+from threadpoolctl import threadpool_limits
+
+from dataflow.errors import CheckpointError
+from dataflow.formats import values
+from dataflow.session import Session
+from dataflow.targets import load_target
+from dataflow.worker import metrics, store
+from dataflow.worker.allowed import Allowed
+from dataflow.worker.attempt import Attempt
+from dataflow.worker.calls import Callee
+from dataflow.worker.database import Database
+from dataflow.worker.heartbeat import Heartbeat
+from dataflow.worker.jobs import BusyError, QueueError, StorageError
+from dataflow.worker.journal import Journal, logger
+from dataflow.worker.leases import Lease, Leases, Setback, handed_back
+from dataflow.worker.settings import Settings, cores
+
+T = TypeVar("T")
+
+POLL = 0.1
+"""The seconds between two looks for new jobs."""
+ROUND = 0.5
+"""The seconds between two looks at leases: its own, and those of workers that may be dead."""
+STOP_TIMEOUT = 1.0
+STALLED = 30.0
+"""A worker is unhealthy after this many seconds without a round."""
+
+
+class Worker:
+    """`on_thread` runs a function on the thread that owns the database's connection."""
+
+    def __init__(
+        self, db: Database, on_thread: Callable[..., Awaitable[Any]], settings: Settings
+    ) -> None:
+        self.id = f"{os.getpid()}-{secrets.token_hex(3)}"
+        self._db, self._on_thread, self._settings = db, on_thread, settings
+        self._allowed = Allowed(settings.allow)
+        self._leases = Leases(db, self.id)
+        self._heartbeat = Heartbeat(self._leases.heartbeats / self.id, db.clock)
+        self._callees: dict[str, Callee] = {}
+        self._attempts: dict[Attempt, asyncio.Task[None]] = {}
+        self._reported: dict[Attempt, dict[str, Any]] = {}
+        self._wake = asyncio.Event()
+        self._is_stopping = False
+        self._failure: BaseException | None = None
+        self._troubles: dict[object, str] = {}
+        self._last_round = time.monotonic()
+
+    def stop(self) -> None:
+        """Checkpoint the running jobs, hand them back, and let `run` return."""
+        self._is_stopping = True
+        self._wake.set()
+
+    async def run(self, on_stuck: Callable[[BaseException | None], None] | None = None) -> None:
+        """`on_stuck` is told, with any failure, when only kernels in flight keep it waiting."""
+        settings = self._settings
+        async with contextlib.AsyncExitStack() as stack:
+            try:
+                self._journal = stack.enter_context(
+                    contextlib.closing(Journal(self.id, settings.log))
+                )
+            except OSError as error:
+                raise QueueError(
+                    f"Cannot write the log {settings.log}: {error.strerror}. Check its path."
+                ) from error
+            if settings.metrics_port is not None:
+                address = settings.metrics_host, settings.metrics_port
+                stack.enter_context(metrics.serving(address, self._db.name, self._vitals))
+            # Checkpointed runs pin their BLAS thread count, so all must start from the same one.
+            stack.enter_context(threadpool_limits(max(1, cores() // settings.concurrency)))
+            self._session = await stack.enter_async_context(Session(**settings.for_session()))
+            logger.info("Worker %s is serving %s.", self.id, self._db.name)
+            try:
+                await self._serve()
+            except QueueError as error:
+                self._fail(error)
+            finally:
+                await self._let_go()
+                if stuck := list(self._attempts.values()):
+                    if on_stuck:
+                        on_stuck(self._failure)
+                    await asyncio.wait(stuck)
+        if self._failure:
+            raise self._failure
+
+    async def _serve(self) -> None:
+        next_round = 0.0
+        while not self._is_stopping:
+            self._wake.clear()
+            if time.monotonic() >= next_round:
+                await self._make_round()
+                next_round = time.monotonic() + ROUND
+            await self._claim()
+            if self._settings.until_empty and await self._is_finished():
+                return
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(POLL):
+                    await self._wake.wait()
+
+    async def _is_finished(self) -> bool:
+        is_busy = any(not attempt.is_interrupted for attempt in self._attempts)
+        return not is_busy and await self._insist(self._leases.is_empty)
+
+    async def _make_round(self) -> None:
+        await self._insist(self._beat)
+        held = {attempt.lease: attempt for attempt in self._attempts}
+        for lease in await self._insist(self._leases.lost, held):
+            held[lease].interrupt()
+        for lease, attempt in held.items():
+            standing = attempt.standing()
+            if attempt in self._attempts and standing != self._reported.get(attempt):
+                self._reported[attempt] = standing
+                await self._insist(self._leases.update, lease, **standing)
+        for lease, (status, columns, _) in await self._insist(self._leases.recover):
+            what = "recovered" if status == "queued" else status
+            self._journal.tell(lease, what, columns.get("error", ""))
+        self._last_round = time.monotonic()
+
+    def _beat(self) -> None:
+        try:
+            self._heartbeat.beat()
+        except OSError as error:
+            raise StorageError(
+                f"Cannot keep a heartbeat in {self._leases.heartbeats}: {error.strerror}. "
+                "Check the free space, and that the worker may write there."
+            ) from error
+
+    async def _claim(self) -> None:
+        while len(self._attempts) < self._settings.concurrency and not self._is_stopping:
+            held = [attempt.lease for attempt in self._attempts]
+            if not (lease := await self._insist(self._leases.claim, held)):
+                return
+            attempt = Attempt(lease, self._journal)
+            self._attempts[attempt] = asyncio.create_task(self._see_through(attempt))
+
+    async def _see_through(self, attempt: Attempt) -> None:
+        try:
+            data = await self._insist(self._leases.arguments, attempt.lease)
+            outcome = await self._compute(attempt, data)
+            await self._record(attempt, outcome)
+        except Exception as error:  # The database has failed, or the worker itself.
+            self._fail(error)
+        finally:
+            del self._attempts[attempt]
+            self._reported.pop(attempt, None)
+            self._wake.set()
+
+    async def _compute(self, attempt: Attempt, data: bytes) -> bytes | Setback:
+        try:
+            job = await asyncio.to_thread(self._load, attempt.lease, data)
+            result = await attempt.compute(self._session, *job)
+            return await asyncio.to_thread(store.encode, result, "the result")
+        except BaseException as error:  # A job may call `sys.exit`.
+            is_disk = isinstance(error, CheckpointError) and error.cause == "disk"
+            if is_disk and self._settings.until_empty:
+                self._fail(StorageError(str(error)))
+            return attempt.setback(error)
+
+    def _load(self, lease: Lease, data: bytes) -> tuple[Any, ...]:
+        if lease.target not in self._callees:
+            target = load_target(lease.target, self._allowed)
+            self._callees.setdefault(lease.target, Callee(lease.target, target))
+        return self._callees[lease.target], values.loads(data), self._leases.take_checkpoints(lease)
+
+    async def _record(self, attempt: Attempt, outcome: bytes | Setback) -> None:
+        what, message = await self._insist(
+            self._leases.settle, attempt.lease, attempt.standing(), outcome
+        )
+        attempt.tell(what, message)
+
+    async def _insist(self, function: Callable[..., T], /, *args: Any, **keywords: Any) -> T:
+        """Use the database. A full disk or a lock is waited out, so that no result is lost."""
+        token = object()
+        try:
+            while True:
+                try:
+                    result: T = await self._on_thread(function, *args, **keywords)
+                    return result
+                except StorageError as error:
+                    may_wait = isinstance(error, BusyError) or not self._settings.until_empty
+                    if self._is_stopping or not may_wait:
+                        raise
+                    if not self._troubles:
+                        logger.warning("%s The worker keeps trying.", error)
+                    self._troubles[token] = str(error)
+                await asyncio.sleep(ROUND)
+        finally:
+            self._troubles.pop(token, None)
+
+    def _fail(self, error: BaseException) -> None:
+        self._failure = self._failure or error
+        self.stop()
+
+    async def _let_go(self) -> None:
+        self._is_stopping = True
+
+        async def wind_down(attempt: Attempt, task: asyncio.Task[None]) -> None:
+            await attempt.save()
+            attempt.interrupt()
+            if (await asyncio.wait([task], timeout=STOP_TIMEOUT))[1]:
+                # A kernel is still in flight. Another worker need not wait for it.
+                with contextlib.suppress(QueueError):
+                    await self._record(attempt, handed_back(attempt.lease))
+
+        try:
+            await asyncio.gather(*(wind_down(*pair) for pair in self._attempts.items()))
+        finally:
+            await self._on_thread(self._sign_off)
+
+    def _sign_off(self) -> None:
+        holds_jobs = True
+        with contextlib.suppress(QueueError):
+            holds_jobs = bool(self._leases.held_by(self.id))
+        self._heartbeat.stop(holds_jobs=holds_jobs)
+
+    def _vitals(self) -> metrics.Vitals:
+        """Called on the server's threads."""
+        problem = next(iter(self._troubles.copy().values()), None)
+        if self._is_stopping:
+            problem = "The worker is stopping."
+        elif not problem and (silence := time.monotonic() - self._last_round) > STALLED:
+            problem = f"The worker has not looked at its jobs for {silence:.0f} s."
+        return metrics.Vitals(problem, len(self._attempts), dict(self._journal.counts))

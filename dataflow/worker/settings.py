@@ -1,0 +1,41 @@
+"""How a worker is set up."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from dataflow.termination.watch import Watch
+
+MAX_CONCURRENCY = 256
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """The options of `dataflow worker`. `watch`, `log` and `cluster` are those of a session."""
+
+    concurrency: int = field(default_factory=lambda: min(max(4, cores()), MAX_CONCURRENCY))
+    until_empty: bool = False
+    allow: Sequence[str | os.PathLike[str]] = ()
+    watch: Watch = field(default_factory=Watch)
+    log: Any = None
+    cluster: Any = None
+    metrics_port: int | None = None
+    metrics_host: str = "127.0.0.1"
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.concurrency, int) and 1 <= self.concurrency <= MAX_CONCURRENCY):
+            raise ValueError(
+                f"concurrency must be from 1 to {MAX_CONCURRENCY}, not {self.concurrency!r}."
+            )
+        if isinstance(self.allow, str):  # Its letters would be taken for modules.
+            raise TypeError(f"allow must be a list, such as [{self.allow!r}].")
+
+    def for_session(self) -> dict[str, Any]:
+        # Each job may block a thread, and the others must still have some.
+        options = {"threads": self.concurrency + cores(), "watch": self.watch, "log": self.log}
+        return options if self.cluster is None else options | {"cluster": self.cluster}

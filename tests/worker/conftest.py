@@ -1,0 +1,53 @@
+import importlib
+import shutil
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from dataflow.worker import JobQueue, runner
+
+
+class Clock:
+    """Ahead of the real one only by what a test adds, as heartbeat processes use the real one."""
+
+    def __init__(self):
+        self.ahead = 0.0
+
+    def __call__(self):
+        return time.time() + self.ahead
+
+
+@pytest.fixture
+def clock():
+    return Clock()
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """A working directory with the module `sample_jobs`. What it imports is forgotten after."""
+    shutil.copy(Path(__file__).with_name("sample_jobs.py"), tmp_path)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delenv("DATAFLOW_DB", raising=False)
+    monkeypatch.setattr(runner, "POLL", 0.01)
+    monkeypatch.setattr(runner, "ROUND", 0.02)
+    yield tmp_path
+    for name, module in list(sys.modules.items()):
+        places = [vars(module).get("__file__"), *([] if "." in name else [tmp_path / name])]
+        if any(p and Path(p).is_relative_to(tmp_path) and Path(p).exists() for p in places):
+            del sys.modules[name]
+
+
+@pytest.fixture
+def sample(folder):
+    module = importlib.import_module("sample_jobs")
+    yield module
+    module.GO.set()
+
+
+@pytest.fixture
+async def queue(folder, clock):
+    async with JobQueue("jobs.db", clock=clock) as opened:
+        yield opened

@@ -1,0 +1,136 @@
+import json
+import os
+from collections import namedtuple
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scipy.io
+import scipy.sparse
+from support import assert_identical
+from typer.testing import CliRunner
+
+from dataflow.cli import app
+from dataflow.cli.listing import forecast_text
+from dataflow.targets import TargetError, load_argument
+from dataflow.worker import export
+from dataflow.worker.progress import Progress
+
+pytestmark = pytest.mark.usefixtures("folder")
+
+MATRIX = scipy.sparse.csr_array([[4.0, 0.0], [1.0, 3.0]])
+
+
+def dataflow(*args, code=0):
+    result = CliRunner().invoke(app, args, catch_exceptions=False)
+    assert result.exit_code == code, result.output
+    return result.output.strip()
+
+
+def statuses():
+    lines = dataflow("jobs", "--json").splitlines()
+    return {job["id"]: job["status"] for job in map(json.loads, lines)}
+
+
+def test_the_life_of_some_jobs():
+    np.save("x.npy", np.arange(3.0))
+    echo = dataflow("submit", "sample_jobs:echo", "x.npy", "--db", "jobs.db")
+    os.remove("x.npy")
+    cycle = dataflow("submit", "sample_jobs.py:cycle", "-1")
+    flaky = dataflow("submit", "sample_jobs:flaky", "1", "--retries", "0")
+    dropped = dataflow("submit", "nowhere:f")
+    assert "no result yet" in dataflow("result", echo, code=1)
+    dataflow("cancel", dropped)
+    dataflow("worker", "--until-empty", "--log", "events.jsonl")
+    assert statuses() == {echo: "done", cycle: "runaway", flaky: "failed", dropped: "cancelled"}
+    table = dataflow("jobs")
+    assert "[/red] ?[2J" in table and "4 jobs: 1 done, 1 failed, 1 runaway, 1 cancelled" in table
+    assert "result (float64, shape (3,))" in dataflow("result", echo, "-o", "out.npz")
+    assert "comes back every 2" in dataflow("result", cycle, code=1)
+    assert "proven: cycle" in dataflow("monitor", "events.jsonl", code=1)
+    dataflow("retry", flaky)
+    assert dataflow("prune", "--older-than", "1h") == "Pruned 0 jobs."
+    assert dataflow("prune") == "Pruned 3 jobs."
+    assert statuses() == {flaky: "queued"}
+
+
+def test_a_run_in_the_foreground():
+    assert dataflow("run", "sample_jobs:plain_root", "9.0").splitlines()[-1] == "3.0"
+    assert "never end" in dataflow("run", "sample_jobs:cycle", "1", code=1)
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        (["submit", "sample_jobs"], "module:function"),
+        (["submit", "m:f", "word"], "JSON value"),
+        (["submit", "m:f", "--dbb", "x"], "no option --dbb"),
+        (["submit", "m:f", "--db", "missing/jobs.db"], "its folder exists"),
+        (["jobs", "--db", "other.db"], "no job database"),
+        (["jobs", "--status", "ok"], "one of queued"),
+        (["result", "' OR 1 --"], "has no job"),
+        (["result", "1", "-o", "out.csv"], "End it in .npz"),
+        (["prune", "--older-than", "week"], "7d"),
+        (["worker", "--concurrency", "0"], "from 1 to"),
+        (["worker", "--log", "missing/log"], "Cannot write the log"),
+        (["run", "sample_jobs:echo"], "missing a required argument"),
+    ],
+)
+def test_bad_input(args, message):
+    dataflow("submit", "m:f")
+    assert message in dataflow(*args, code=2)
+
+
+def test_arguments():
+    scipy.io.mmwrite("a.mtx", MATRIX)
+    scipy.sparse.save_npz("a.npz", MATRIX)
+    np.savez("b.npz", x=np.ones(2), file_=3)
+    assert_identical(load_argument("a.mtx"), MATRIX)
+    assert_identical(load_argument("a.npz"), MATRIX)
+    assert_identical(load_argument("b.npz"), {"x": np.ones(2), "file_": np.array(3)})
+    assert_identical(load_argument('[[1], [1, "a"]]'), [np.array([1]), [1, "a"]])
+
+
+@pytest.mark.parametrize("save", [np.save, np.savez])
+def test_an_argument_is_never_unpickled(save):
+    save("objects", np.array([{}]))
+    with pytest.raises(TargetError, match="Object arrays"):
+        load_argument(str(next(Path().glob("objects.*"))))
+
+
+@pytest.mark.parametrize(
+    ("value", "expected"),
+    [
+        (2.5, {"result": 2.5}),
+        ([1, 2], {"result": [1, 2]}),
+        ((np.ones(1), 3), {"result_0": [1.0], "result_1": 3}),
+        ({"file": 1, "a": {"b": "c"}, 1: None}, {"file": 1, "a.b": "c", "1": []}),
+        (namedtuple("Fit", "x steps")(1.0, 2), {"x": 1.0, "steps": 2}),
+        (2**70, {"result": str(2**70)}),
+    ],
+)
+def test_the_keys_of_a_result(value, expected):
+    export.write(value, Path("out.npz"))
+    with np.load("out.npz") as file:
+        assert {key: file[key].tolist() for key in file} == expected
+
+
+def test_a_sparse_result_is_one_that_scipy_loads():
+    export.write(MATRIX, Path("out.npz"))
+    assert (scipy.sparse.load_npz("out.npz") != MATRIX).nnz == 0
+
+
+def test_progress_follows_the_outermost_loop():
+    progress, outer, inner = Progress(), {"frame": "outer"}, {"frame": "outer/inner"}
+    forecast = {"iteration": 25, "iterations_left": 75, "seconds_left": 120, "upper_bound": False}
+    forecast |= dict.fromkeys(["iterations_range", "seconds_range", "method"])
+    for event in (
+        {"event": "frame.entered", "depth": 1, **outer},
+        {"event": "loop.iteration", "iteration": 25, **outer},
+        {"event": "loop.forecast", **forecast, **outer},
+        {"event": "frame.entered", "depth": 2, **inner},
+        {"event": "loop.iteration", "iteration": 9, **inner},
+    ):
+        progress.read(event)
+    assert progress.fields()["progress"] == {"frame": "outer", "iteration": 25, "warning": None}
+    assert forecast_text(progress.fields()["forecast"]) == "25%, 2 min left"

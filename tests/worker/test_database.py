@@ -1,0 +1,106 @@
+import contextlib
+import sqlite3
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import PATIENCE
+
+from dataflow.errors import FormatError
+from dataflow.worker import JobQueue, QueueError, store
+from dataflow.worker.database import Database
+
+
+def execute(path, script):
+    with contextlib.closing(sqlite3.connect(path)) as connection:
+        connection.executescript(script)
+
+
+async def test_a_file_of_format_1_is_read_and_worked_on(folder):
+    execute("old.db", Path(__file__).with_name("format_1.sql").read_text())
+    async with JobQueue("old.db") as queue:
+        done, runaway, queued = await queue.jobs()
+        assert (await queue.result(done.id)).tolist() == [0, 1, 2]
+        assert runaway.report["cause"] == "cycle"
+        await queue.work(until_empty=True)
+        assert await queue.result(queued.id) == 3.0
+
+
+def make_foreign(path):
+    execute(path, "CREATE TABLE jobs (title)")
+
+
+def make_newer(path):
+    Database(path).close()
+    execute(path, "PRAGMA user_version = 2")
+
+
+def make_cut(path):
+    Database(path).close()
+    path.write_bytes(path.read_bytes()[:5000])
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (make_foreign, "another program's"),
+        (make_newer, "format 2.*Upgrade"),
+        (make_cut, "damaged.*backup"),
+        (lambda path: path.write_text("name,size\n" * 50), "not a job database"),
+    ],
+)
+async def test_an_unusable_file_is_refused_and_left_alone(tmp_path, make, message):
+    make(path := tmp_path / "given.db")
+    before = path.read_bytes()
+    with pytest.raises(QueueError, match=f"given.db.*{message}"):
+        async with JobQueue(path) as queue:
+            await queue.submit("m:f")
+    assert path.read_bytes() == before
+
+
+def test_many_may_create_the_file_at_once(tmp_path):
+    barrier = threading.Barrier(6)
+
+    def submit(_):
+        barrier.wait(PATIENCE)
+        with contextlib.closing(Database(tmp_path / "jobs.db")) as db:
+            return store.submit(db, "m:f", (), 0, None)
+
+    with ThreadPoolExecutor(6) as pool:
+        ids = set(pool.map(submit, range(6)))
+    with contextlib.closing(Database(tmp_path / "jobs.db")) as db:
+        assert {job.id for job in store.jobs(db, ["queued"])} == ids
+
+
+def test_a_full_disk_refuses_a_job_whole(tmp_path):
+    with contextlib.closing(Database(tmp_path / "jobs.db")) as db:
+        accepted = store.submit(db, "m:f", (), 0, None)
+        db.read("PRAGMA max_page_count = 20")
+        with pytest.raises(QueueError, match=r"jobs\.db.*full.*free some space"):
+            store.submit(db, "m:f", [np.random.default_rng(0).random(10**5)], 0, None)
+        assert [job.id for job in store.jobs(db, ["queued"])] == [accepted]
+
+
+async def test_values_have_a_limit(queue, monkeypatch):
+    monkeypatch.setattr(store, "MAX_VALUE_BYTES", 5000)
+    with pytest.raises(FormatError, match="limit of 5,000"):
+        await queue.submit("m:f", np.random.default_rng(0).random(1000))
+
+
+async def test_pruning_spares_what_is_recent_or_unfinished_and_frees_the_rest(queue, clock):
+    old = await queue.submit("m:f", np.random.default_rng(0).random(10**6))
+    recent, waiting = await queue.submit("m:f"), await queue.submit("m:f")
+    await queue.cancel(old)
+    clock.ahead += 100
+    await queue.cancel(recent)
+    for job_id in (old, recent):
+        Path("jobs.db-work/checkpoints", job_id).mkdir(parents=True)
+    assert await queue.prune("done") == 0
+    assert await queue.prune(older_than=50) == 1
+    assert [job.id for job in await queue.jobs()] == [recent, waiting]
+    assert [path.name for path in Path("jobs.db-work/checkpoints").iterdir()] == [recent]
+    assert sum(path.stat().st_size for path in Path().glob("jobs.db*")) < 200_000
+    with pytest.raises(QueueError, match="Cancel it first"):
+        await queue.prune("queued")

@@ -1,0 +1,115 @@
+"""The rules of leases, with no worker and a clock that stands still."""
+
+import os
+
+import pytest
+
+from dataflow.worker import heartbeat, leases, store
+from dataflow.worker.database import Database
+from dataflow.worker.leases import Leases
+
+
+class World:
+    def __init__(self, path):
+        self.now = 1000.0
+        self.db = Database(path, clock=lambda: self.now)
+
+    def submit(self):
+        return store.submit(self.db, "m:f", (), 3, None)
+
+    def worker(self, name):
+        """One that has just beaten, and never will again."""
+        worker = Leases(self.db, name)
+        worker.heartbeats.mkdir(parents=True, exist_ok=True)
+        (worker.heartbeats / name).touch()
+        os.utime(worker.heartbeats / name, (self.now, self.now))
+        return worker
+
+    def all_die(self):
+        self.now += heartbeat.LEASE
+        Leases(self.db, "survivor").recover()
+        self.now += leases.MAX_BACKOFF
+
+
+@pytest.fixture
+def world(tmp_path):
+    world = World(tmp_path / "jobs.db")
+    yield world
+    world.db.close()
+
+
+def finish(worker, lease, value):
+    return worker.settle(lease, {"deaths": 0}, store.encode(value, "it"))[0]
+
+
+def fill(worker):
+    held = []
+    while lease := worker.claim(held):
+        held.append(lease)
+    return held
+
+
+def test_a_job_moves_only_when_its_lease_has_run_out(world):
+    job_id, first, second = world.submit(), world.worker("a"), world.worker("b")
+    stale = first.claim([])
+    world.now += heartbeat.LEASE - 0.1
+    assert second.recover() == [] and second.claim([]) is None
+    world.now += 0.2
+    assert len(second.recover()) == 1
+    fresh = second.claim([])
+    assert first.lost([stale]) == [stale]
+    assert finish(first, stale, "stale") == "dropped"
+    assert finish(second, fresh, "fresh") == "done"
+    assert finish(second, fresh, "twice") == "dropped"
+    assert store.result(world.db, job_id) == "fresh"
+
+
+def test_a_lease_does_not_come_back_with_a_retry(world):
+    job_id, worker = world.submit(), world.worker("a")
+    old = worker.claim([])
+    store.cancel(world.db, job_id)
+    store.retry(world.db, job_id, restart=False)
+    new = worker.claim([])
+    assert (finish(worker, old, 1), finish(worker, new, 2)) == ("dropped", "done")
+
+
+def test_checkpoints_move_out_of_the_former_holders_reach(world):
+    world.submit()
+    first = world.worker("a")
+    old = first.take_checkpoints(first.claim([]))
+    old.mkdir(parents=True)
+    (old / "saved").touch()
+    world.all_die()
+    second = world.worker("b")
+    new = second.take_checkpoints(second.claim([]))
+    assert (new / "saved").exists() and not old.exists()
+
+
+@pytest.mark.parametrize("killers", [{0}, {3}, {0, 1, 4}])
+def test_only_the_jobs_that_kill_are_set_aside(world, killers):
+    ids = [world.submit() for _ in range(5)]
+    deadly = {ids[index] for index in killers}
+    for number in range(40):
+        worker = world.worker(f"w{number}")
+        held = fill(worker)
+        if not deadly & {lease.id for lease in held}:
+            for lease in held:
+                finish(worker, lease, None)
+        world.all_die()
+    for job in store.jobs(world.db, ["queued", "running", "done", "failed"]):
+        assert job.status == ("failed" if job.id in deadly else "done")
+        if job.id in deadly:
+            assert "set aside" in job.error and job.attempts == leases.MAX_DEATHS
+
+
+def test_a_worker_that_left_in_good_order_costs_no_attempt(world):
+    job_id, worker = world.submit(), world.worker("a")
+    worker.claim([])
+    heartbeat.Heartbeat(worker.heartbeats / "a", lambda: world.now).stop(holds_jobs=True)
+    world.worker("b").recover()
+    job = store.job(world.db, job_id)
+    assert (job.status, job.attempts, job.error) == ("queued", 0, None)
+
+
+def test_backoff_doubles_up_to_a_limit():
+    assert [leases.backoff(n) for n in (1, 2, 3, 10**6)] == [1, 2, 4, leases.MAX_BACKOFF]

@@ -1,0 +1,97 @@
+"""Real workers, and the signals that they get."""
+
+import asyncio
+import os
+import re
+import signal
+import subprocess
+import sys
+
+import pytest
+from support import PATIENCE, ROOT
+from typer.testing import CliRunner
+
+from dataflow.cli import app
+from dataflow.worker import heartbeat
+
+COMMAND = [sys.executable, "-c", "from dataflow.cli import app; app()"]
+
+
+@pytest.fixture
+def start(folder):
+    processes = []
+
+    def start(*args):
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        environment = os.environ | {"PYTHONPATH": str(ROOT)}
+        processes.append(subprocess.Popen([*COMMAND, *args], env=environment, text=True, **pipes))
+        return processes[-1]
+
+    yield start
+    for process in processes:
+        process.kill()
+        process.communicate()
+
+
+async def until(condition):
+    async with asyncio.timeout(PATIENCE):
+        while not condition():
+            await asyncio.sleep(0.01)
+
+
+async def test_a_killed_workers_job_resumes_from_its_checkpoint(queue, folder, start):
+    job_id, log = await queue.submit("sample_jobs:count_until_told"), folder / "events.jsonl"
+    log.touch()
+    worker = start("worker", "--log", log)
+    await until(lambda: re.search('checkpoint.saved.*"count_until_told": [1-9]', log.read_text()))
+    worker.kill()
+    (folder / "end").touch()
+    await queue.work(until_empty=True)
+    assert await queue.result(job_id) > 0
+
+
+async def test_sigterm_does_not_wait_for_a_blocked_kernel(queue, start):
+    ids = [await queue.submit(f"sample_jobs:{name}") for name in ("block", "count_until_told")]
+    worker = start("worker", "--verbose")
+    for _ in range(3):  # Its greeting, and the two starts.
+        worker.stderr.readline()
+    worker.terminate()
+    assert worker.wait(15) == 0  # The kernel blocks for longer.
+    assert [(job.id, job.attempts) for job in await queue.jobs("queued")] == [(i, 0) for i in ids]
+
+
+async def test_the_heart_beats_while_a_job_holds_the_gil(queue, folder, start):
+    job_id, worker = await queue.submit("sample_jobs:hold_the_gil"), start("worker")
+    assert worker.stdout.readline() == "holding\n"
+    [file] = folder.glob("jobs.db-work/workers/*")
+    os.utime(file, (1, 1))
+    await until(lambda: file.stat().st_mtime > 1)
+    await queue.submit("sample_jobs:echo", 1)  # Nor does it keep the file locked.
+    print(file=worker.stdin, flush=True)
+    assert await queue.result(job_id) == 1
+
+
+async def test_a_suspended_worker_loses_its_job_and_writes_no_result(queue, folder, start, sample):
+    job_id, worker = await queue.submit("sample_jobs:hold_the_gil"), start("worker")
+    assert worker.stdout.readline() == "holding\n"
+    worker.send_signal(signal.SIGSTOP)
+    await until(lambda: heartbeat._is_suspended(worker.pid))
+    [file] = folder.glob("jobs.db-work/workers/*")
+    os.utime(file, (1, 1))
+    sample.hold_the_gil = sample.redeployed
+    await queue.work(until_empty=True)
+    worker.send_signal(signal.SIGCONT)
+    print(file=worker.stdin, flush=True)
+    assert any("dropped" in line for line in worker.stderr)
+    assert await queue.result(job_id) == -1
+
+
+def test_a_foreground_run_resumes_after_ctrl_c(folder, start):
+    args = "run", "sample_jobs:count_until_told", "--checkpoint", "saved"
+    first = start(*args)
+    assert "count_until_told, iteration" in first.stderr.readline()
+    first.send_signal(signal.SIGINT)
+    assert first.wait(PATIENCE) == 130 and "Saved in saved" in first.stderr.read()
+    (folder / "end").touch()
+    second = CliRunner().invoke(app, args)
+    assert int(second.stdout) > 0 and "Resumed" in second.stderr
