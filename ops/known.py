@@ -33,11 +33,13 @@ _FUNCTIONS: list[_Group] = [
     ("builtins", "dict frozenset list set sorted tuple", Result.COLLECTION, {}),
     ("builtins", "iter reversed", Result.ITERATOR, _QUICK),
     ("builtins", "enumerate zip", Result.TUPLES, _QUICK),
+    ("builtins", "slice", Result.FRESH, {}),  # As an index, it picks many items, as an array does.
     ("builtins", "print", Result.IMMUTABLE, _EFFECT),
     ("bisect", "bisect_left bisect_right", Result.IMMUTABLE, _QUICK),
     ("bisect", "insort_left insort_right", Result.IMMUTABLE, _WRITES | _QUICK),
     ("collections", "deque", Result.COLLECTION, {}),
-    ("copy", "copy deepcopy", Result.COMPUTED, {}),
+    ("copy", "copy", Result.ANYTHING, {}),  # A sparse matrix's shallow copy shares its data.
+    ("copy", "deepcopy", Result.COMPUTED, {}),
     ("fractions", "Fraction", Result.IMMUTABLE, {}),
     ("heapq", "heapify heappop heappush heappushpop heapreplace", Result.ITEM, _WRITES | _QUICK),
     ("itertools", "chain count cycle islice", Result.ITERATOR, _QUICK),
@@ -46,11 +48,16 @@ _FUNCTIONS: list[_Group] = [
     ("numpy", "finfo iinfo isscalar issubdtype dtype ndim shape size", Result.IMMUTABLE, _QUICK),
     (
         "numpy",
-        "bartlett blackman diag_indices hamming hanning indices tril_indices triu_indices "
-        "bool complex64 complex128 float16 float32 float64 int8 int16 int32 int64 longdouble "
-        "uint8 uint16 uint32 uint64",
+        "bartlett blackman diag_indices hamming hanning indices tril_indices triu_indices",
         Result.COMPUTED,
         {},
+    ),
+    (
+        "numpy",
+        "bool complex64 complex128 float16 float32 float64 int8 int16 int32 int64 longdouble "
+        "uint8 uint16 uint32 uint64",
+        Result.VIEW_OF_ANY,
+        _QUICK,
     ),
     ("numpy", "array_split dsplit hsplit meshgrid split vsplit", Result.ANYTHING, {}),
     ("numpy", "ndenumerate ndindex", Result.TUPLES, {}),
@@ -64,6 +71,7 @@ _FUNCTIONS: list[_Group] = [
         _EFFECT,
     ),
     ("time", "monotonic perf_counter process_time sleep time", Result.IMMUTABLE, _EFFECT),
+    ("scipy.linalg", "fractional_matrix_power hessenberg", Result.VIEW_OF_ANY, {}),
     (
         "scipy.sparse",
         "coo_array coo_matrix csc_array csc_matrix csr_array csr_matrix diags diags_array",
@@ -164,7 +172,9 @@ def _traits(module: str, name: str, function: Callable[..., Any]) -> dict[str, A
 
 def is_harmless(value: Any) -> bool:
     """Whether a static argument can neither be changed, nor do anything when it is called."""
-    if is_immutable(value) or value is bytes:
+    if is_immutable(value) or value is bytes or value is np.ndarray:
+        return True
+    if inspect.isclass(value) and value.__module__ in ("numbers", "collections.abc"):
         return True
     if inspect.isclass(value) and issubclass(value, np.generic) and value is not np.object_:
         return True

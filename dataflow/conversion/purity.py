@@ -92,9 +92,11 @@ def _is_computed(node: ast.expr, inner: set[str], activation: Activation) -> boo
             return check(item)
         case ast.IfExp(_, first, second):
             return check(first) and check(second)
-        case ast.Call(_, args):
+        case ast.Call(function, args, keywords):
             kinds = {kernel.result for kernel in _kernels(node, inner, activation)}
-            return kinds <= {Result.FRESH, Result.IMMUTABLE} or all(
-                map(check, args or [ast.Name("")])
-            )
+            given = [*args, *(keyword.value for keyword in keywords)]
+            if isinstance(function, ast.Attribute):
+                is_inner = not inner.isdisjoint(names.used_names(function))
+                given += [] if _is_fixed(function, is_inner, activation) else [function.value]
+            return kinds <= {Result.FRESH, Result.IMMUTABLE} or all(map(check, given))
     return False

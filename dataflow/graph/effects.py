@@ -62,6 +62,12 @@ class Effects:
         written = self._mutated | self._heap.escaped
         return any(site.part is Part.ARRAY and site in written for site in pending)
 
+    def is_own_list(self, value: Value) -> bool:
+        """Whether it is sure to come from a display, such as `[]`."""
+        made = self._heap.sites.items()
+        displays = {site for (key, _), site in made if _is_display(key)}
+        return bool(self._heap.of[value]) and self._heap.of[value] <= displays
+
     def is_mutated(self, value: Value) -> bool:
         """Whether one of the graph's own ops may write into this very object."""
         return not self._heap.of[value].isdisjoint(self._mutated)
@@ -105,6 +111,7 @@ class Effects:
             not variants
             or any(variant.kernel.unknown for variant in variants)
             or (heap.object in use.reached and not kernel.inert)
+            or use.makes_object_array
         ):
             result = self._visit_unknown(node, call, use)
             self._traits[node] = True, kernel.quick and use.is_light
@@ -149,10 +156,10 @@ class Effects:
     def _visit_known(self, node: Node, call: Call) -> Sites:
         heap = self._heap
         use = Application(heap, node, call)
-        targets = use.sites_at(call.written) - {heap.bulk}
+        targets = use.sites_at(call.written) - {heap.bulk, heap.none}
         if not call.kernel.inert:  # Any use of an iterator may take from it.
             self._write(node, {site for site in use.reached if site.part is Part.ITERATOR}, set())
-        self._write(node, targets, use.others | heap.items(use.others))
+        self._write(node, targets, use.stored)
         is_untracked = call.written and not targets and not call.kind.startswith("operator.i")
         if call.kernel.ordered or is_untracked:
             self._barriers.add(node)
@@ -185,6 +192,10 @@ class Effects:
                 for inner in node.op.graphs:
                     self._settle(inner)
                 node.op = replace(node.op)  # It looks again at what its bodies hold.
+
+
+def _is_display(key: Any) -> bool:
+    return isinstance(key, Node) and isinstance(key.op, Call) and key.op.kernel is syntax.DISPLAY
 
 
 def _numbers(sites: Iterable[Any]) -> set[int]:

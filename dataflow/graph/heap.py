@@ -43,6 +43,8 @@ class Heap:
         self.object = self.site("object", Part.OBJECT)
         self.bulk = self.site("bulk", None)
         """Marks a value that may be a whole array, and not merely a number or a row of one."""
+        self.none = self.site("none", None)
+        """Marks an item of a list that may be `None`."""
         self.disturbed_at = NEVER
         """From this time on, what is outside may have changed since the run began."""
         self._escaped: Sites = set()

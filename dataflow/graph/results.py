@@ -5,12 +5,13 @@ from typing import Any
 
 from dataflow.graph.heap import Heap, Sites
 from dataflow.graph.nodes import Node
-from dataflow.ops import nests
+from dataflow.ops import nests, syntax
 from dataflow.ops.base import Call, Result, Verbatim, slots
 from dataflow.ops.sorts import Part
 
 _JOINING = {"add", "sub", "mul", "and", "or", "xor"}
 """The operators that make a container out of containers."""
+_INDEXING = {"operator.getitem", "operator.setitem"}
 _ALWAYS_LIGHT = {"advance", "cursor", "enumerate", "len", "reversed", "zip"}
 _REDUCING = {"all", "any", "argmax", "argmin", "det", "item", "max", "mean", "min", "norm", "sum"}
 
@@ -21,23 +22,53 @@ class Application:
     def __init__(self, heap: Heap, node: Node, call: Call) -> None:
         self._heap, self._node, self._call = heap, node, call
         self.name = call.kind.rpartition(".")[2]
-        self.first = self.sites_of(call.args[:1])
-        self.others = self.sites_of((call.args[1:], dict(call.kwargs)))
+        given = [*call.args, *call.kwargs.values()]
+        sites = [self._argument(template, place) for place, template in enumerate(given)]
+        count = min(len(call.args), 1)
+        self.first: Sites = set().union(*sites[:count])
+        self.others: Sites = set().union(*sites[count:])
         self.all = self.first | self.others
         self.reached = heap.reach(self.all)
 
     def sites_at(self, indexes: Iterable[int]) -> Sites:
         return set().union(*(self._heap.of[self._node.inputs[index]] for index in indexes))
 
-    def sites_of(self, template: object) -> Sites:
-        return self.sites_at(slots(template))
+    def _argument(self, template: Any, place: int) -> Sites:
+        """A tuple that is written out in the call is a container too, though no op makes it."""
+        sites = self.sites_at(slots(template))
+        is_key = place == 1 and self._call.kind in _INDEXING
+        if not (sites and nests.is_nest(template)) or is_key or self._call.kernel is syntax.DISPLAY:
+            return sites
+        own = self._heap.site((self._node, place), Part.CONTAINER)
+        self._heap.grow(own.items, sites | {own} if _holds_nest(template) else sites)
+        return {own} | sites & {self._heap.bulk}
+
+    @property
+    def stored(self) -> Sites:
+        """What the call may put into a container that it writes."""
+        items = self._heap.items(self.others)
+        takes_pairs = self.name in ("update", "ior")
+        return self.others | items | (self._heap.items(items) if takes_pairs else set())
+
+    @property
+    def makes_object_array(self) -> bool:
+        """Such an array holds whatever is put into it, so it counts as an object."""
+        call = self._call
+        if not call.kind.startswith("numpy.") and self.name != "astype":
+            return False
+        given = [*call.args, *call.kwargs.values()]
+        if any(type(x) is str and x in ("O", "object") for x in given):
+            return True
+        if self.name in ("full", "full_like"):
+            return call.kwargs.get("fill_value", [*call.args, 0, 0][1]) is None
+        return self.name in ("array", "asarray") and self._heap.none in self._heap.reach(self.first)
 
     @property
     def is_light(self) -> bool:
         kernel = self._call.kernel
         if kernel.inert or kernel.attribute or self.name in _ALWAYS_LIGHT:
             return True
-        if self._call.kind in ("operator.getitem", "operator.setitem"):
+        if self._call.kind in _INDEXING:
             return self._heap.bulk not in self.others and not self._has_slice()
         return kernel.quick and self._heap.bulk not in self.all
 
@@ -52,16 +83,15 @@ class Application:
                 return self._view()
             case Result.ITEM:
                 is_choice = self.name in ("max", "min") and len(self._call.args) > 1
-                return self.all if is_choice else self._items(self.first) | self.others
+                return self.all if is_choice else heap.items(self.first) | self.others
             case Result.HOLDER:
-                is_nested = any(map(_holds_nest, self._call.args))
-                return self._container(self.all, nested=is_nested)
+                return self._holder()
             case Result.COLLECTION:
-                items = self._items(self.all)
+                items = heap.items(self.all)
                 pairs = self.all | heap.items(items) if self.name == "dict" else set()
                 return self._container(items | pairs)
             case Result.ITERATOR | Result.TUPLES:
-                items = self._items(self.all)
+                items = heap.items(self.all)
                 iterator = heap.site(self._node, Part.ITERATOR)
                 is_paired = kernel.result is Result.TUPLES
                 heap.grow(iterator.items, self._container(items) if is_paired else items)
@@ -78,6 +108,12 @@ class Application:
         heap.escape(self.all)
         return {heap.object}
 
+    def _holder(self) -> Sites:
+        args = self._call.args
+        has_none = any(type(x) is list and any(item is None for item in x) for x in args)
+        items = self.all | {self._heap.none} if has_none else self.all
+        return self._container(items, nested=any(map(_holds_nest, args)))
+
     def _generators(self) -> Sites:
         return {site for site in self.all if site.part is Part.GENERATOR}
 
@@ -85,10 +121,6 @@ class Application:
         key = self._call.args[1]
         key = key.value if type(key) is Verbatim else key
         return any(type(leaf) is slice or leaf is ... for leaf in nests.leaves(key))
-
-    def _items(self, sites: Sites) -> Sites:
-        displayed = self._call.args and nests.is_nest(self._call.args[0])
-        return self._heap.items(sites) | (self.all if displayed else set())
 
     def _array(self) -> Sites:
         call = self._call
@@ -126,7 +158,7 @@ class Application:
             sites = self._array()
         containers = {site for site in self.all if site.part in (Part.CONTAINER, Part.ITERATOR)}
         if self.name.removeprefix("i") in _JOINING and not is_ufunc and (containers or has_nest):
-            sites |= self._container(self._items(containers))
+            sites |= self._container(self._heap.items(containers))
         if self.name == "sum" and len(self._call.args) + len(self._call.kwargs) > 1:
             sites |= self._computed(self.reached) | self.others
         return sites
@@ -136,13 +168,14 @@ class Application:
         if call.kernel.inert:
             return self.all
         if call.kind == "operator.getitem":
-            sites = self._items(self.first)
+            sites = self._heap.items(self.first)
             if not self.is_light and any(site.part is Part.CONTAINER for site in self.first):
                 sites |= self._container(self._heap.items(self.first))
             return sites if self.is_light else sites | self.first & {self._heap.bulk}
         if call.kernel.attribute:  # Of a container: a named tuple's field, or a bound method.
             return self.first | self._heap.items(self.first)
-        copies = self.name in ("array", "astype") and "copy" not in call.kwargs
+        named = {*call.kernel.parameters[: len(call.args)], *call.kwargs}
+        copies = self.name in ("array", "astype") and "copy" not in named
         viewed = set() if copies else self._heap.reach(self.sites_at(call.viewed))
         return self._array() | {site for site in viewed if site.part is Part.ARRAY}
 
