@@ -4,16 +4,16 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from dataflow.frames.structure import Frame, is_loop_merge
+from dataflow.frames.raising import may_raise_on
+from dataflow.frames.structure import Frame
 from dataflow.graph.nodes import OUTSIDE, Node, Value
 from dataflow.graph.traversal import reachable
 from dataflow.ops import syntax
-from dataflow.ops.base import Call, slots
+from dataflow.ops.base import Call
 from dataflow.ops.control import Enter, Exit, LoopCond, Switch
 from dataflow.ops.table import comparison_symbol
 
 MAX_COMPARISONS = 16
-_INDEXING = {"operator.getitem", "operator.setitem", "numpy.take", "method.take"}
 
 
 @dataclass(eq=False)
@@ -56,7 +56,7 @@ def find_condition(frame: Frame) -> Condition | None:
     # A hand-wired loop may also leave through a Switch on another predicate.
     exits = [node.inputs[0].node for node in frame.nodes_of(Exit)]
     deciding = [n.inputs[1].node if isinstance(n.op, Switch) else n for n in exits]
-    relevant = reachable([condition, *deciding, *_may_raise_on(inside)], influences)
+    relevant = reachable([condition, *deciding, *may_raise_on(inside)], influences)
     relevant_writes = written - writers.keys()
     variables, predicate = frame.variables, condition.inputs[0]
     return Condition(
@@ -77,31 +77,6 @@ def find_condition(frame: Frame) -> Condition | None:
 
 def _is_note(node: Node) -> bool:
     return isinstance(node.op, Call) and syntax.is_note(node.op.kernel)
-
-
-def _may_raise_on(nodes: list[Node]) -> Iterator[Node]:
-    """What may end a loop by an error: a `raise`, an index, or a pure op, which may hold one."""
-    for node in nodes:
-        if not isinstance(node.op, Call):
-            continue
-        if node.op.kernel is syntax.RAISE:
-            # What the message is made of does not decide whether it is raised.
-            yield from _deciders(node)
-        elif node.op.kernel.custom:
-            yield from [node] if node.op.kernel.pure else []
-        elif node.op.kind in _INDEXING:
-            yield from (node.inputs[index].node for index in slots(node.op.args[1:2]))
-
-
-def _deciders(node: Node) -> Iterator[Node]:
-    """The predicates of the Switches that lead to a node through calls alone."""
-
-    def producers(user: Node) -> Iterator[Node]:
-        if not isinstance(user.op, Switch | Enter) and not is_loop_merge(user):
-            yield from (value.node for value in user.dependencies)
-
-    ancestors = reachable([node], producers)
-    return (found.inputs[1].node for found in ancestors if isinstance(found.op, Switch))
 
 
 def _comparisons(frame: Frame, condition: Node) -> list[Node]:
