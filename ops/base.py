@@ -208,9 +208,15 @@ class Call(Op):
 
     @property
     def function(self) -> Callable[..., Any]:
-        if self.errstate is None or self.kernel.is_async:
-            return self.kernel.function
-        return np.errstate(**self.errstate)(self.kernel.function)
+        function, errstate = self.kernel.function, self.errstate
+        if errstate is None:
+            return function
+
+        async def awaited(*args: Any, **kwargs: Any) -> Any:
+            with np.errstate(**errstate):
+                return await function(*args, **kwargs)
+
+        return awaited if self.kernel.is_async else np.errstate(**errstate)(function)
 
     def on_inputs(self) -> Callable[..., Any]:
         """The call as a function of the node's inputs."""

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from concurrent import futures
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from types import CellType
+from types import CellType, ModuleType
 from typing import Any, NoReturn
 
 from dataflow.errors import TraceError
@@ -48,6 +48,12 @@ IN = _test("in", lambda item, items: item in items, "{0} in {1}")
 NOT_IN = _test("not_in", lambda item, items: item not in items, "{0} not in {1}")
 DISPLAY = _kernel("display", lambda nest: nest, Result.HOLDER, operator="{0}", inert=True)
 TYPE = _kernel("type", type, Result.IMMUTABLE, inert=True)
+METHOD_FUNCTION = _kernel(
+    "method_function",
+    lambda holder, name: getattr(getattr(holder, name), "__func__", None),
+    Result.IMMUTABLE,
+    inert=True,
+)
 INDEX_TRICK = Kernel("numpy.index_trick", operator.getitem)
 """Indexes `np.r_` or the like."""
 DELETE_ITEM = _kernel("delitem", operator.delitem, Result.IMMUTABLE, writes_first=True)
@@ -100,7 +106,8 @@ BOUND = _kernel(
 )
 UNKNOWN_GLOBAL = Kernel("python.global", _global_value, **UNKNOWN)
 UNKNOWN_CELL_VALUE = Kernel("python.nonlocal", _cell_value, **UNKNOWN)
-NEW_CELL = _kernel("cell", CellType, Result.HOLDER, inert=True)
+NEW_CELL = _kernel("cell", lambda *name: CellType(), Result.HOLDER, inert=True)
+"""May take the variable's name, for reports."""
 CELL_VALUE = _kernel("cell_value", _cell_value, Result.ITEM, inert=True)
 FILLED_CELL_VALUE = replace(attribute_kernel("cell_contents"), result=Result.ITEM, inert=True)
 SET_CELL = _kernel(
@@ -140,15 +147,20 @@ def set_attribute_kernel(name: str) -> Kernel:
 # Calls.
 
 
-def _call_beside_loop(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """Call from a pool thread. What belongs to asyncio works only on the event loop's own."""
-    receiver = getattr(function, "__self__", None)
+def is_of_asyncio(code: Any) -> bool:
+    """Whether a module, a function or a method works only on the event loop's own thread."""
+    receiver = getattr(code, "__self__", None)
     modules = [
-        getattr(function, "__module__", None),
+        code.__name__ if type(code) is ModuleType else getattr(code, "__module__", None),
         *(c.__module__ for c in type(receiver).__mro__),
     ]
     packages = {str(module).partition(".")[0] for module in modules}
-    if packages.isdisjoint(("asyncio", "_asyncio", "anyio")):
+    return not packages.isdisjoint(("asyncio", "_asyncio", "anyio"))
+
+
+def _call_beside_loop(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call from a pool thread, but take what belongs to asyncio to the event loop."""
+    if not is_of_asyncio(function):
         return function(*args, **kwargs)
     outcome: futures.Future[Any] = futures.Future()
 

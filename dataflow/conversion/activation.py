@@ -83,7 +83,7 @@ class Activation:
         self.noted: dict[tuple[ast.Compare, int], str] = {}
         """The operands of comparisons that samples show, and the variables that keep them."""
         self.boxes = {
-            name: Box(self.emit(syntax.NEW_CELL), functools.partial(self._is_filled, name))
+            name: Box(self.emit(syntax.NEW_CELL, name), functools.partial(self._is_filled, name))
             for name in sorted(self.names.boxed)
         }
 

@@ -48,7 +48,8 @@ def _attribute(node: ast.Attribute, activation: Activation) -> Item:
 
 
 def _convert_call(node: ast.Call, activation: Activation, *, is_awaited: bool) -> Item:
-    if not has_plain_arguments(node, activation):
+    needs_module = isinstance(node.func, ast.Name) and node.func.id == "globals"
+    if needs_module or not has_plain_arguments(node, activation):
         return opaque.run_expression(node, activation)
     if not isinstance(node.func, ast.Attribute):
         callee = activation.evaluate(node.func)
@@ -57,7 +58,10 @@ def _convert_call(node: ast.Call, activation: Activation, *, is_awaited: bool) -
     found, first = expressions.stored(holder, node.func, activation), []
     member = ABSENT if found else expressions.special_method(holder, name, activation)
     if inlining.is_wanted(member, activation) or custom_op_of(member):
-        found, first = _method_of(holder, member, activation), [holder]
+        # An attribute of the object itself may come to hide the method.
+        actual = activation.emit(syntax.METHOD_FUNCTION, holder, name)
+        activation.outside.expect(actual, member, ast.unparse(node.func))
+        found, first = Fixed(member), [holder]
     elif found is None and (is_awaited or (activation.is_async and not known.is_method(name))):
         found = activation.emit(table.attribute_kernel(name), holder)
     args, kwargs = arguments(node, activation)

@@ -8,6 +8,7 @@ from typing import Any
 from dataflow.conversion import inlining, loops  # noqa: F401 (it registers the last syntax)
 from dataflow.conversion.activation import Conversion
 from dataflow.conversion.combinators import to_traced
+from dataflow.conversion.forwarding import forward_appends
 from dataflow.conversion.items import Builder, Fixed, Item, Ref, active_scope
 from dataflow.conversion.outside import Outside
 from dataflow.errors import TraceError
@@ -58,6 +59,7 @@ def convert(function: FunctionType, args: Sequence[Any], kwargs: Mapping[str, An
     prune(graph)
     inputs = dict(zip(graph.parameters, values, strict=True))
     effects = Effects(graph, inputs)
+    forward_appends(graph, effects)
     order_effects(graph, effects)
     copy_written(graph, lambda node: node in inputs and effects.has_written_arrays(Value(node)))
     return graph

@@ -1,6 +1,7 @@
 """Converts `while` and `for` into frames."""
 
 import ast
+import asyncio
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -33,14 +34,7 @@ _MAX_TEXT = 60
 @statement.register
 def _while(node: ast.While, activation: Activation) -> None:
     if names.bound_names([node.test]):
-        # A frame's test cannot set a variable, so it moves into the body.
-        if node.orelse:
-            return opaque.run_statements([node], activation)
-        (moved,) = opaque.parse("while True:\n if ...: pass\n else: break", node)
-        assert isinstance(moved, ast.While)
-        vars(moved.body[0])["test"] = node.test
-        moved.body += node.body
-        return _while(moved, activation)
+        return blocks.convert_block(_with_test_inside(node), activation)
 
     def test(stops: Item) -> Item:
         if _is_endless(node) and isinstance(stops, Ref):
@@ -52,7 +46,9 @@ def _while(node: ast.While, activation: Activation) -> None:
 
 @statement.register
 def _for(node: ast.For, activation: Activation) -> None:
-    if not is_plain_target(node.target):
+    # `as_completed` looks for the event loop each time that an item is taken.
+    maker = activation.peek(node.iter.func) if isinstance(node.iter, ast.Call) else None
+    if maker is asyncio.as_completed or not is_plain_target(node.target):
         return opaque.run_statements([node], activation)
     if _counts_for_ever(node.iter, activation):
         return blocks.convert_block(_as_while(node), activation)
@@ -69,6 +65,17 @@ def _for(node: ast.For, activation: Activation) -> None:
     return _Frame(node, activation).convert(test, start, counted)
 
 
+def _with_test_inside(node: ast.While) -> list[ast.stmt]:
+    """A frame's test cannot set a variable, so one that does moves into the body."""
+    template = "_df = False\nwhile True:\n if ...: pass\n else: _df = True; break\nif _df: pass"
+    first, loop, ending = opaque.parse(template, node, f".ended{node.lineno}")
+    assert isinstance(loop, ast.While) and isinstance(ending, ast.If)
+    vars(loop.body[0])["test"] = node.test
+    loop.body += node.body
+    ending.body = node.orelse
+    return [first, loop, ending] if node.orelse else [loop]
+
+
 def _is_endless(node: ast.For | ast.While) -> bool:
     test = getattr(node, "test", None)
     return isinstance(test, ast.Constant) and bool(test.value)
@@ -78,10 +85,15 @@ def _counts_for_ever(items: ast.expr, activation: Activation) -> bool:
     return (
         isinstance(items, ast.Call)
         and activation.peek(items.func) is itertools.count
-        and len(items.args) <= 1
-        and all(isinstance(arg, ast.Constant) and type(arg.value) is int for arg in items.args)
-        and not items.keywords
+        and len(given := _given(items)) <= 1
+        and all(isinstance(arg, ast.Constant) and type(arg.value) is int for arg in given)
+        and all(keyword.arg == "start" for keyword in items.keywords)
     )
+
+
+def _given(call: ast.expr) -> list[ast.expr]:
+    assert isinstance(call, ast.Call)
+    return [*call.args, *(keyword.value for keyword in call.keywords)]
 
 
 def _as_while(node: ast.For) -> list[ast.stmt]:
@@ -89,7 +101,7 @@ def _as_while(node: ast.For) -> list[ast.stmt]:
     template = "_df = 0\nwhile True:\n _ = _df\n _df = _df + 1"
     first, loop = opaque.parse(template, node, f".count{node.lineno}")
     assert isinstance(first, ast.Assign) and isinstance(loop, ast.While)
-    first.value = next(iter(vars(node.iter)["args"]), first.value)
+    first.value = next(iter(_given(node.iter)), first.value)
     vars(loop.body[0])["targets"] = [node.target]
     loop.body += node.body
     return [first, loop]

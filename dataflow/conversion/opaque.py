@@ -17,6 +17,7 @@ from dataflow.conversion.activation import (
     Box,
 )
 from dataflow.conversion.items import NONE, TRUE, Fixed, Item, Ref, may_be_unbound
+from dataflow.conversion.outside import is_code
 from dataflow.conversion.purity import pure_result
 from dataflow.conversion.sources import clone, compile_definition
 from dataflow.ops import syntax, table
@@ -124,11 +125,12 @@ def _run(
         body.insert(0, ast.copy_location(ast.Global(module_names), node))
 
     parameters = [*given, *["_df_kept"] * bool(kept)]
-    function = _compiled(body, node, parameters, boxes, activation)
+    is_async = _awaits(body) or (keeps_names and _uses_asyncio(own or body, activation))
+    function = _compiled(body, node, parameters, boxes, activation, is_async=is_async)
     cells = [cell for cell in boxes.values() if isinstance(cell, Ref)]
     saved = [activation.emit(syntax.DISPLAY, [syntax.UNBOUND] * len(kept))] if kept else []
     label = _label(node) if keeps_names else "function"
-    kernel = Kernel(f"python.{label}", function, is_async=_awaits(body), **traits)
+    kernel = Kernel(f"python.{label}", function, is_async=is_async, **traits)
     result = activation.emit(kernel, *cells, *given.values(), *saved)
     for index, name in enumerate(kept):
         value = activation.emit(table.OPERATORS["getitem"], *saved, index)
@@ -143,9 +145,11 @@ def _compiled(
     parameters: list[str],
     boxes: dict[str, Ref | CellType],
     activation: Activation,
+    *,
+    is_async: bool = False,
 ) -> Callable[..., Any]:
     """A function of the cells that the graph makes, and then of the parameters."""
-    (definition,) = parse(f"{'async ' * _awaits(body)}def opaque(): ...", node)
+    (definition,) = parse(f"{'async ' * is_async}def opaque(): ...", node)
     assert isinstance(definition, ast.FunctionDef | ast.AsyncFunctionDef)
     definition.args.args = [ast.copy_location(ast.arg(name), node) for name in parameters]
     definition.body = body
@@ -191,6 +195,15 @@ def _with_stop_checks(statement: ast.stmt) -> ast.stmt:
 def _awaits(body: list[ast.stmt]) -> bool:
     nodes = names.walk(body)
     return any(isinstance(node, _AWAITING) or getattr(node, "is_async", 0) for node in nodes)
+
+
+def _uses_asyncio(body: Sequence[ast.stmt], activation: Activation) -> bool:
+    """Such code works only on the event loop's own thread, even if it awaits nothing."""
+    used = set().union(*map(names.used_names, body)) if activation.is_async else set()
+    places = {name: activation.find(name) for name in used}
+    values = [place.value for place in places.values() if isinstance(place, Fixed)]
+    values += [activation.callee.globals.get(name) for name in used if places[name] is None]
+    return any(map(syntax.is_of_asyncio, filter(is_code, values)))
 
 
 def _label(node: ast.AST) -> str:

@@ -1,6 +1,7 @@
 """A frame in the user's terms, as strict JSON: what its `frame.entered` event says of it."""
 
 import linecache
+from collections.abc import Iterator
 from typing import Any
 
 from dataflow.frames.conditions import Condition
@@ -45,7 +46,7 @@ def describe(frame: Frame, condition: Condition | None) -> dict[str, Any]:
     watched = [condition.variables[index] for index in condition.watched]
     return description | {
         "effects": [node.name for node in condition.effects[:8]],
-        "watched": _names(watched),
+        "watched": [*_names(watched), *_captured_names(condition)][:MAX_LISTED],
         "accumulators": _names([merge for merge in watched if _accumulates(merge)]),
         "tests": [_describe_comparison(node, condition) for node in condition.comparisons],
         "logic": _logic(condition.node.inputs[0].node, condition, 0),
@@ -59,6 +60,15 @@ def variable_name(merge: Node) -> str | None:
 
 def _names(merges: list[Node]) -> list[str]:
     return list(filter(None, map(variable_name, merges)))[:MAX_LISTED]
+
+
+def _captured_names(condition: Condition) -> Iterator[str]:
+    """Variables that a closure shares live in cells, which enter the frame as invariants."""
+    for node in condition.written_invariants:
+        while isinstance(node.op, Enter | Switch):
+            node = node.inputs[0].node
+        if isinstance(node.op, Call) and node.op.kernel is syntax.NEW_CELL:
+            yield from node.op.args
 
 
 def _library_call(node: Node) -> str:
@@ -122,6 +132,8 @@ def value_text(node: Node, depth: int) -> str:
         return f"{_frame_left(node).rpartition('/')[2]}(...)" if _frame_left(node) else node.name
     if op.kernel is glue.COMMON_LENGTH:
         return "len(xs)"
+    if op.kernel is syntax.NEW_CELL and op.args:
+        return str(op.args[0])
     if op.kernel.result is Result.OUTSIDE and op.kernel.attribute:
         return op.kernel.attribute
     if not depth:

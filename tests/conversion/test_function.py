@@ -351,3 +351,64 @@ def test_an_op_never_gets_ahead_of_an_assert(fuse):
     with pytest.raises(AssertionError):
         df.run(guarded, 5, fuse=fuse)
     assert sent == [0, 1]
+
+
+class Switching:
+    def first(self):
+        return 1
+
+    def second(self):
+        return 2
+
+    @df.function
+    def run(self):
+        seen = []
+        for _ in range(2):
+            seen.append(self.first())
+            self.first = self.second
+        return seen
+
+
+def test_a_method_that_is_hidden_during_the_run_is_refused(fuse):
+    with pytest.raises(df.TraceError, match=r"self\.first was replaced"):
+        df.run(Switching().run, fuse=fuse)
+
+
+async def doubled(x):
+    await asyncio.sleep(0)
+    return 2 * x
+
+
+async def gathers_later(x):
+    gathering = asyncio.gather(*[doubled(x + k) for k in range(2)])
+    return await gathering
+
+
+async def starts_a_task_in_a_try(x):
+    try:
+        task = asyncio.create_task(doubled(x))
+    except ValueError:
+        return None
+    return await task
+
+
+async def takes_them_as_completed(x):
+    total = 0
+    for result in asyncio.as_completed([doubled(x), doubled(x + 1)]):
+        total += await result
+    return total
+
+
+async def awaits_under_errstate(x):
+    with np.errstate(over="raise"):
+        try:
+            return await doubled(np.float64(1e308) * x)
+        except FloatingPointError:
+            return "trapped"
+
+
+@pytest.mark.parametrize(
+    "fn", [gathers_later, starts_a_task_in_a_try, takes_them_as_completed, awaits_under_errstate]
+)
+def test_code_that_is_one_op_can_use_asyncio(fn, fuse):
+    assert df.run(df.function(fn), 1, fuse=fuse) == asyncio.run(fn(1))

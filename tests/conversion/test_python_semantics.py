@@ -918,6 +918,11 @@ def object_holds_an_array(xs):
     return total
 
 
+@case()
+def reads_its_modules_globals():
+    return globals()["XS"]
+
+
 def direct(function, *args):
     return function(*args)
 
