@@ -25,7 +25,8 @@ class Frame:
 
     @property
     def depth(self) -> int:
-        return self.name.count("/") + 1 if self.name else 0
+        # Not from the name: an imported loop's own name may hold slashes.
+        return self.parent.depth + 1 if self.parent else 0
 
     @property
     def variables(self) -> list[Node]:
