@@ -1,6 +1,7 @@
 """The ops that every graph is made of: parameters, constants, tokens and calls."""
 
 import enum
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -216,7 +217,9 @@ class Call(Op):
             with np.errstate(**errstate):
                 return await function(*args, **kwargs)
 
-        return awaited if self.kernel.is_async else np.errstate(**errstate)(function)
+        # NumPy copies the function's attributes, which fails for `type` on early Python 3.12.
+        wrapped = functools.partial(function) if function is type else function
+        return awaited if self.kernel.is_async else np.errstate(**errstate)(wrapped)
 
     def on_inputs(self) -> Callable[..., Any]:
         """The call as a function of the node's inputs."""
