@@ -37,7 +37,7 @@ from dataflow.views.monitor import plain
 from dataflow.worker import JobQueue, export
 from dataflow.worker.attempt import describe
 from dataflow.worker.calls import Callee, save_soon
-from dataflow.worker.journal import logger
+from dataflow.worker.journal import Speaker, logger
 from dataflow.worker.progress import Progress
 from dataflow.worker.settings import Settings
 
@@ -94,6 +94,7 @@ async def _work(db: Path, settings: Settings) -> None:
     async with JobQueue(db) as queue, queue._worker(settings) as worker:
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, worker.stop)
+        logger.info("Worker %s is serving %s.", worker.id, db)
         await worker.run(on_stuck=_abandon_kernels)
 
 
@@ -109,15 +110,9 @@ def _abandon_kernels(failure: BaseException | None) -> None:
     timer.start()
 
 
-class _Speaker(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        with contextlib.suppress(OSError):  # Its disk may be full too.
-            say(self.format(record).rstrip(), err=True)
-
-
 @contextlib.contextmanager
 def _speaking(verbose: bool) -> Iterator[None]:
-    speaker, library = _Speaker(), logging.getLogger("dataflow")
+    speaker, library = Speaker(), logging.getLogger("dataflow")
     library.addHandler(speaker)
     logger.setLevel(logging.DEBUG if verbose else logging.INFO)
     try:

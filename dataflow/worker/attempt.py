@@ -41,7 +41,6 @@ class Attempt:
         self._run: Run | None = None
         self._progress = Progress()
         self._note: str | None = None
-        self._resumed_at: Any = None
 
     async def compute(
         self, session: Session, callee: Callee, args: tuple[Any, ...], checkpoint: Path
@@ -77,7 +76,7 @@ class Attempt:
 
     def standing(self) -> dict[str, Any]:
         """The columns that say how it is going."""
-        known = {"run_id": self.run_id, "note": self._note, "deaths": self.lease.deaths}
+        known = {"run_id": self.run_id, "note": self._note}
         return {k: v for k, v in known.items() if v is not None} | self._progress.fields()
 
     def setback(self, error: BaseException) -> Setback:
@@ -93,7 +92,7 @@ class Attempt:
         elif isinstance(error, _HOPELESS):
             return Setback("failed", {"error": text})
         failures = self.lease.failures + 1
-        columns = {"error": text, "failures": failures, "deaths": 0}
+        columns = {"error": text, "failures": failures}
         if failures > self.lease.retries:
             return Setback("failed", columns)
         return Setback("queued", columns, leases.backoff(failures))
@@ -107,13 +106,8 @@ class Attempt:
     def _read(self, event: Event) -> None:
         self._progress.read(event)
         if event["event"] == events.CHECKPOINT_RESUMED:
-            self._note, self._resumed_at = "It resumed from a checkpoint.", event["iterations"]
+            self._note = "It resumed from a checkpoint."
             self.tell("resumed", self._note)
-        elif event["event"] == events.CHECKPOINT_SAVED:
-            # A job that gets further each time will end, however often its workers die.
-            has_advanced = event["iterations"] and event["iterations"] != self._resumed_at
-            if has_advanced and self.lease.attempts <= leases.MAX_FORGIVEN:
-                self.lease.deaths = 0
 
 
 def describe(error: BaseException) -> str:

@@ -34,7 +34,8 @@ CREATE TABLE IF NOT EXISTS jobs (
     lease INTEGER NOT NULL DEFAULT 0,     -- Rises at each claim, and never falls.
     attempts INTEGER NOT NULL DEFAULT 0,
     failures INTEGER NOT NULL DEFAULT 0,  -- Attempts that raised.
-    deaths INTEGER NOT NULL DEFAULT 0,    -- Workers lost since it last made progress.
+    deaths INTEGER NOT NULL DEFAULT 0,    -- Workers that died while they held it.
+    crashes INTEGER NOT NULL DEFAULT 0,   -- Deaths of a process that ran nothing else.
     submitted_at REAL NOT NULL, started_at REAL, finished_at REAL, not_before REAL,
     worker TEXT, run_id TEXT, progress TEXT, forecast TEXT, note TEXT, error TEXT, report TEXT
 );

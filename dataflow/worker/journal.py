@@ -1,6 +1,8 @@
 """Tells what happens to jobs: as events in the worker's log, and in words to its operator."""
 
+import contextlib
 import logging
+import sys
 from collections import Counter
 from datetime import UTC, datetime
 from typing import Any
@@ -17,6 +19,15 @@ HAPPENINGS = {
     **dict.fromkeys(("restarted", "postponed", "recovered", "failed", "runaway"), logging.WARNING),
 }
 """What can happen to a job, and how loudly it is told."""
+
+
+class Speaker(logging.Handler):
+    """Writes to standard error. A job's text must not act as a terminal's control codes."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        text = "".join(c if c.isprintable() or c == "\n" else "?" for c in self.format(record))
+        with contextlib.suppress(OSError):  # Its disk may be full too.
+            sys.stderr.write(text.rstrip() + "\n")
 
 
 class Journal:

@@ -3,12 +3,14 @@
 A lease is a job's id and its count of claims. Every write names it, so a worker whose job
 has been cancelled or given to another changes nothing.
 
-Nobody can tell which job killed a worker, so each of its jobs is charged a death. Suspects are
-kept apart, and a job's last chance is taken alone: only a job that died alone is set aside.
+Nobody can tell what killed a worker: any of its jobs, or something else. So a job that has lost
+two workers is only a suspect, and runs in a process of its own. The deaths of that process, with
+the worker alive to see them, are what set it aside.
 """
 
 import contextlib
 import json
+import signal
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,11 +20,12 @@ from dataflow.worker import heartbeat
 from dataflow.worker.database import Database
 
 SUSPECT_DEATHS = 2
-MAX_DEATHS = 5
-MAX_FORGIVEN = 30
-"""After this many attempts, progress no longer clears a job's deaths."""
+MAX_CRASHES = 3
+MAX_DEATHS = 50
+"""For a job that takes its worker along even from another process."""
 MAX_BACKOFF = 300.0
 
+_ADVICE = "Look for a crash or too much memory with `dataflow run`, then retry it."
 _HELD = "id = :id AND lease = :lease AND status = 'running'"
 
 
@@ -42,6 +45,7 @@ class Lease:
     attempts: int
     failures: int
     deaths: int
+    crashes: int
 
 
 class Setback(NamedTuple):
@@ -61,17 +65,12 @@ class Leases:
         # A power cut may undo a worker's last writes. That repeats a job, and loses none.
         db.read("PRAGMA synchronous = NORMAL")
 
-    def claim(self, held: Collection[Lease]) -> Lease | None:
-        """Take the oldest job that is due, and that may run beside those held."""
-        worst = max((lease.deaths for lease in held), default=0)
-        if worst >= MAX_DEATHS - 1:
-            return None
-        limit = SUSPECT_DEATHS if worst >= SUSPECT_DEATHS else MAX_DEATHS - bool(held)
+    def claim(self) -> Lease | None:
+        """Take the oldest job that is due."""
         while rows := self._db.read(
             "SELECT number, lease + 1 AS lease, id, target, retries, timeout, "
-            "attempts + 1 AS attempts, failures, deaths FROM jobs WHERE status = 'queued' "
-            "AND deaths < :limit AND coalesce(not_before, 0) <= :now ORDER BY number LIMIT 1",
-            limit=limit,
+            "attempts + 1 AS attempts, failures, deaths, crashes FROM jobs WHERE status = 'queued' "
+            "AND coalesce(not_before, 0) <= :now ORDER BY number LIMIT 1",
             now=self._db.clock(),
         ):
             lease = Lease(**rows[0])
@@ -118,7 +117,9 @@ class Leases:
     ) -> tuple[str, str]:
         """Store an attempt's result or setback. Returns what became of the job, and why."""
         if isinstance(outcome, bytes):
-            if self.update(lease, **standing) and self._succeed(lease, outcome):
+            if standing:
+                self.update(lease, **standing)
+            if self._succeed(lease, outcome):
                 return "done", ""
         elif self._set_back(lease, outcome._replace(columns=standing | outcome.columns)):
             error = outcome.columns.get("error", "")
@@ -169,8 +170,8 @@ class Leases:
 
     def held_by(self, worker: str) -> list[Lease]:
         rows = self._db.read(
-            "SELECT number, lease, id, target, retries, timeout, attempts, failures, deaths "
-            "FROM jobs WHERE status = 'running' AND worker = :worker",
+            "SELECT number, lease, id, target, retries, timeout, attempts, failures, deaths, "
+            "crashes FROM jobs WHERE status = 'running' AND worker = :worker",
             worker=worker,
         )
         return [Lease(**row) for row in rows]
@@ -181,14 +182,24 @@ def handed_back(lease: Lease, delay: float = 0, **columns: Any) -> Setback:
     return Setback("queued", {"attempts": lease.attempts - 1, **columns}, delay)
 
 
+def after_crash(lease: Lease, status: int) -> Setback:
+    """`status` is that of the process that ran this job alone."""
+    crashes = lease.crashes + 1
+    how = f"signal {-status}, {signal.strsignal(-status)}" if status < 0 else f"status {status}"
+    if crashes < MAX_CRASHES:
+        error = f"It killed the process that ran it alone ({how})."
+        return Setback("queued", {"crashes": crashes, "error": error}, backoff(crashes))
+    error = (
+        f"It was set aside, as it keeps killing its worker: {crashes} processes died that ran "
+        f"nothing else ({how}). {_ADVICE}"
+    )
+    return Setback("failed", {"crashes": crashes, "error": error})
+
+
 def _after_death(lease: Lease, worker: str) -> Setback:
     deaths = lease.deaths + 1
     if deaths < MAX_DEATHS:
-        delay = backoff(deaths - 1) if deaths >= SUSPECT_DEATHS else 0
         error = f"Its worker, {worker}, died or fell silent."
-        return Setback("queued", {"deaths": deaths, "error": error}, delay)
-    error = (
-        f"It was set aside: its worker died {deaths} times in a row, the last time with no other "
-        "job. Look for a crash or too much memory with `dataflow run`, then retry it."
-    )
+        return Setback("queued", {"deaths": deaths, "error": error})
+    error = f"It was set aside, as {deaths} workers died while they held it. {_ADVICE}"
     return Setback("failed", {"deaths": deaths, "error": error})

@@ -14,15 +14,16 @@ from dataflow.errors import CheckpointError
 from dataflow.formats import values
 from dataflow.session import Session
 from dataflow.targets import load_target
-from dataflow.worker import metrics, store
+from dataflow.worker import leases, metrics, store
 from dataflow.worker.allowed import Allowed
-from dataflow.worker.attempt import Attempt
+from dataflow.worker.attempt import POSTPONEMENT, Attempt
 from dataflow.worker.calls import Callee
 from dataflow.worker.database import Database
 from dataflow.worker.heartbeat import Heartbeat
+from dataflow.worker.isolation import COULD_NOT_WRITE, IsolatedAttempt
 from dataflow.worker.jobs import BusyError, QueueError, StorageError
 from dataflow.worker.journal import Journal, logger
-from dataflow.worker.leases import Lease, Leases, Setback, handed_back
+from dataflow.worker.leases import Lease, Leases, Setback
 from dataflow.worker.settings import Settings, cores
 
 T = TypeVar("T")
@@ -40,9 +41,13 @@ class Worker:
     """`on_thread` runs a function on the thread that owns the database's connection."""
 
     def __init__(
-        self, db: Database, on_thread: Callable[..., Awaitable[Any]], settings: Settings
+        self,
+        db: Database,
+        on_thread: Callable[..., Awaitable[Any]],
+        settings: Settings,
+        name: str | None = None,
     ) -> None:
-        self.id = f"{os.getpid()}-{secrets.token_hex(3)}"
+        self.id = name or f"{os.getpid()}-{secrets.token_hex(3)}"
         self._db, self._on_thread, self._settings = db, on_thread, settings
         self._allowed = Allowed(settings.allow)
         self._leases = Leases(db, self.id)
@@ -79,7 +84,6 @@ class Worker:
             # Checkpointed runs pin their BLAS thread count, so all must start from the same one.
             stack.enter_context(threadpool_limits(max(1, cores() // settings.concurrency)))
             self._session = await stack.enter_async_context(Session(**settings.for_session()))
-            logger.info("Worker %s is serving %s.", self.id, self._db.name)
             try:
                 await self._serve()
             except QueueError as error:
@@ -101,15 +105,19 @@ class Worker:
                 await self._make_round()
                 next_round = time.monotonic() + ROUND
             await self._claim()
-            if self._settings.until_empty and await self._is_finished():
+            if await self._is_finished():
                 return
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(POLL):
                     await self._wake.wait()
 
     async def _is_finished(self) -> bool:
-        is_busy = any(not attempt.is_interrupted for attempt in self._attempts)
-        return not is_busy and await self._insist(self._leases.is_empty)
+        if not self._settings.until_empty or self._is_busy():
+            return False
+        return await self._insist(self._leases.is_empty)
+
+    def _is_busy(self) -> bool:
+        return any(not attempt.is_interrupted for attempt in self._attempts)
 
     async def _make_round(self) -> None:
         await self._insist(self._beat)
@@ -118,7 +126,7 @@ class Worker:
             held[lease].interrupt()
         for lease, attempt in held.items():
             standing = attempt.standing()
-            if attempt in self._attempts and standing != self._reported.get(attempt):
+            if attempt in self._attempts and standing != self._reported.get(attempt, {}):
                 self._reported[attempt] = standing
                 await self._insist(self._leases.update, lease, **standing)
         for lease, (status, columns, _) in await self._insist(self._leases.recover):
@@ -137,23 +145,39 @@ class Worker:
 
     async def _claim(self) -> None:
         while len(self._attempts) < self._settings.concurrency and not self._is_stopping:
-            held = [attempt.lease for attempt in self._attempts]
-            if not (lease := await self._insist(self._leases.claim, held)):
+            if not (lease := await self._insist(self._leases.claim)):
                 return
-            attempt = Attempt(lease, self._journal)
-            self._attempts[attempt] = asyncio.create_task(self._see_through(attempt))
+            kind = IsolatedAttempt if lease.deaths >= leases.SUSPECT_DEATHS else Attempt
+            self._begin(kind(lease, self._journal))
+
+    def _begin(self, attempt: Attempt) -> None:
+        self._attempts[attempt] = asyncio.create_task(self._see_through(attempt))
 
     async def _see_through(self, attempt: Attempt) -> None:
         try:
-            data = await self._insist(self._leases.arguments, attempt.lease)
-            outcome = await self._compute(attempt, data)
-            await self._record(attempt, outcome)
+            if isinstance(attempt, IsolatedAttempt):
+                await self._delegate(attempt)
+            else:
+                data = await self._insist(self._leases.arguments, attempt.lease)
+                await self._record(attempt, await self._compute(attempt, data))
         except Exception as error:  # The database has failed, or the worker itself.
             self._fail(error)
         finally:
             del self._attempts[attempt]
             self._reported.pop(attempt, None)
             self._wake.set()
+
+    async def _delegate(self, attempt: IsolatedAttempt) -> None:
+        status = await attempt.delegate(self._db.name, self.id, self._settings)
+        if await self._insist(self._leases.lost, [attempt.lease]):
+            return  # The process has stored the outcome.
+        if attempt.is_interrupted:
+            await self._record(attempt, leases.handed_back(attempt.lease))
+        elif status == COULD_NOT_WRITE:
+            await self._record(attempt, leases.handed_back(attempt.lease, POSTPONEMENT))
+            raise StorageError(f"Job {attempt.lease.id} could not be stored. Check the free space.")
+        else:
+            await self._record(attempt, leases.after_crash(attempt.lease, status))
 
     async def _compute(self, attempt: Attempt, data: bytes) -> bytes | Setback:
         try:
@@ -210,7 +234,7 @@ class Worker:
             if (await asyncio.wait([task], timeout=STOP_TIMEOUT))[1]:
                 # A kernel is still in flight. Another worker need not wait for it.
                 with contextlib.suppress(QueueError):
-                    await self._record(attempt, handed_back(attempt.lease))
+                    await self._record(attempt, leases.handed_back(attempt.lease))
 
         try:
             await asyncio.gather(*(wind_down(*pair) for pair in self._attempts.items()))

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from dataflow.termination.watch import Watch
@@ -34,6 +34,21 @@ class Settings:
             )
         if isinstance(self.allow, str):  # Its letters would be taken for modules.
             raise TypeError(f"allow must be a list, such as [{self.allow!r}].")
+
+    def as_fields(self) -> dict[str, Any]:
+        """For another process, which can share no port, logger or client."""
+        return {
+            "concurrency": self.concurrency,
+            "until_empty": self.until_empty,
+            "allow": list(self.allow),
+            "watch": self.watch.as_fields(),
+            "log": self.log if isinstance(self.log, str | os.PathLike) else None,
+            "cluster": self.cluster if isinstance(self.cluster, str) else None,
+        }
+
+    @classmethod
+    def from_fields(cls, fields: dict[str, Any]) -> "Settings":
+        return replace(cls(**fields), watch=Watch.from_fields(fields["watch"]))
 
     def for_session(self) -> dict[str, Any]:
         # Each job may block a thread, and the others must still have some.

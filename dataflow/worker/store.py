@@ -90,8 +90,8 @@ def retry(db: Database, job_id: str, restart: bool) -> None:
             db.discard_checkpoints(job_id)
         if db.write(
             "UPDATE jobs SET status = 'queued', attempts = 0, failures = 0, deaths = 0, "
-            "finished_at = NULL, progress = NULL, note = NULL, error = NULL, report = NULL "
-            "WHERE id = :id AND status = :status",
+            "crashes = 0, finished_at = NULL, progress = NULL, note = NULL, error = NULL, "
+            "report = NULL WHERE id = :id AND status = :status",
             id=job_id,
             status=status,
         ):

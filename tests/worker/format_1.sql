@@ -18,12 +18,13 @@ CREATE TABLE jobs (
     lease INTEGER NOT NULL DEFAULT 0,     -- Rises at each claim, and never falls.
     attempts INTEGER NOT NULL DEFAULT 0,
     failures INTEGER NOT NULL DEFAULT 0,  -- Attempts that raised.
-    deaths INTEGER NOT NULL DEFAULT 0,    -- Workers lost since it last made progress.
+    deaths INTEGER NOT NULL DEFAULT 0,    -- Workers that died while they held it.
+    crashes INTEGER NOT NULL DEFAULT 0,   -- Deaths of a process that ran nothing else.
     submitted_at REAL NOT NULL, started_at REAL, finished_at REAL, not_before REAL,
     worker TEXT, run_id TEXT, progress TEXT, forecast TEXT, note TEXT, error TEXT, report TEXT
 );
-INSERT INTO "jobs" VALUES(1,'9315a08c22fb','done','sample_jobs:echo',3,NULL,1,1,0,0,1.79821503004610610005e+09,1.79821503019063687325e+09,1.7982150303906238079e+09,NULL,'4596-3f2ee0','4ab3cc39f1622bd0',NULL,NULL,NULL,NULL,NULL);
-INSERT INTO "jobs" VALUES(2,'e0c4b1aeab18','runaway','sample_jobs:cycle',3,NULL,1,1,0,0,1.79821503006175446512e+09,1.79821503019125866892e+09,1.7982150306688687801e+09,NULL,'4596-3f2ee0','6e2efb2b79b88f88','{"frame": "cycle", "iteration": 2, "warning": null}',NULL,NULL,'The loop cycle will never end: the state that its condition depends on (v)
+INSERT INTO "jobs" VALUES(1,'9315a08c22fb','done','sample_jobs:echo',3,NULL,1,1,0,0,0,1.79821503004610610005e+09,1.79821503019063687325e+09,1.7982150303906238079e+09,NULL,'4596-3f2ee0','4ab3cc39f1622bd0',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "jobs" VALUES(2,'e0c4b1aeab18','runaway','sample_jobs:cycle',3,NULL,1,1,0,0,0,1.79821503006175446512e+09,1.79821503019125866892e+09,1.7982150306688687801e+09,NULL,'4596-3f2ee0','6e2efb2b79b88f88','{"frame": "cycle", "iteration": 2, "warning": null}',NULL,NULL,'The loop cycle will never end: the state that its condition depends on (v)
 comes back every 2 iterations.
   loop       sample_jobs.py:29
              return df.while_loop(lambda v: v != 7, lambda v: -v, x)
@@ -38,7 +39,7 @@ comes back every 2 iterations.
   timing     2 iterations in 16 ms, lately 2.4 ms each
   try        Damp the update or start elsewhere, to break the cycle. Set
                max_iterations to bound the loop.','{"frame": "cycle", "iteration": 2, "certainty": "proven", "cause": "cycle", "message": "The loop cycle will never end: the state that its condition depends on (v) comes back every 2 iterations.", "source": "sample_jobs.py:29", "code": "return df.while_loop(lambda v: v != 7, lambda v: -v, x)", "evidence": {"period": 2, "period_is_least": true, "same_at": [0, 2], "watched": ["v"]}, "history": {"v != 7": [[0, 1, 7], [1, -1, 7], [2, 1, 7]]}, "state": {"v": {"dtype": "int", "value": 1}}, "patterns": {"v": "oscillating"}, "context": {"depth": 1, "parent": null, "parent_iteration": null, "children": [], "siblings": [], "references": [{"value": "x", "frame": null, "variable": "v"}]}, "timing": {"elapsed": 0.015503950000493205, "seconds_per_iteration": 0.002432518000205164}, "advice": "Damp the update or start elsewhere, to break the cycle. Set max_iterations to bound the loop."}');
-INSERT INTO "jobs" VALUES(3,'c842888b192b','queued','sample_jobs:plain_root',3,NULL,0,0,0,0,1.79821503067986798287e+09,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "jobs" VALUES(3,'c842888b192b','queued','sample_jobs:plain_root',3,NULL,0,0,0,0,0,1.79821503067986798287e+09,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL);
 CREATE TABLE results (
     job INTEGER PRIMARY KEY REFERENCES jobs ON DELETE CASCADE, stored_at REAL NOT NULL,
     data BLOB NOT NULL

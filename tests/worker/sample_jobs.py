@@ -1,6 +1,8 @@
 """The jobs that the worker's tests submit."""
 
 import ctypes
+import os
+import signal
 import sys
 import threading
 from pathlib import Path
@@ -57,6 +59,11 @@ def flaky(failures):
     if len(CALLS) <= failures:
         raise OSError("[/red] \x1b[2J'; DROP TABLE jobs; -- \udcff")
     return len(CALLS)
+
+
+@df.op
+def die():
+    os.kill(os.getpid(), signal.SIGKILL)
 
 
 @df.op

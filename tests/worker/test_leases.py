@@ -28,7 +28,6 @@ class World:
     def all_die(self):
         self.now += heartbeat.LEASE
         Leases(self.db, "survivor").recover()
-        self.now += leases.MAX_BACKOFF
 
 
 @pytest.fixture
@@ -39,24 +38,17 @@ def world(tmp_path):
 
 
 def finish(worker, lease, value):
-    return worker.settle(lease, {"deaths": 0}, store.encode(value, "it"))[0]
-
-
-def fill(worker):
-    held = []
-    while lease := worker.claim(held):
-        held.append(lease)
-    return held
+    return worker.settle(lease, {}, store.encode(value, "it"))[0]
 
 
 def test_a_job_moves_only_when_its_lease_has_run_out(world):
     job_id, first, second = world.submit(), world.worker("a"), world.worker("b")
-    stale = first.claim([])
+    stale = first.claim()
     world.now += heartbeat.LEASE - 0.1
-    assert second.recover() == [] and second.claim([]) is None
+    assert second.recover() == [] and second.claim() is None
     world.now += 0.2
     assert len(second.recover()) == 1
-    fresh = second.claim([])
+    fresh = second.claim()
     assert first.lost([stale]) == [stale]
     assert finish(first, stale, "stale") == "dropped"
     assert finish(second, fresh, "fresh") == "done"
@@ -66,45 +58,36 @@ def test_a_job_moves_only_when_its_lease_has_run_out(world):
 
 def test_a_lease_does_not_come_back_with_a_retry(world):
     job_id, worker = world.submit(), world.worker("a")
-    old = worker.claim([])
+    old = worker.claim()
     store.cancel(world.db, job_id)
     store.retry(world.db, job_id, restart=False)
-    new = worker.claim([])
+    new = worker.claim()
     assert (finish(worker, old, 1), finish(worker, new, 2)) == ("dropped", "done")
 
 
 def test_checkpoints_move_out_of_the_former_holders_reach(world):
     world.submit()
     first = world.worker("a")
-    old = first.take_checkpoints(first.claim([]))
+    old = first.take_checkpoints(first.claim())
     old.mkdir(parents=True)
     (old / "saved").touch()
     world.all_die()
     second = world.worker("b")
-    new = second.take_checkpoints(second.claim([]))
+    new = second.take_checkpoints(second.claim())
     assert (new / "saved").exists() and not old.exists()
 
 
-@pytest.mark.parametrize("killers", [{0}, {3}, {0, 1, 4}])
-def test_only_the_jobs_that_kill_are_set_aside(world, killers):
-    ids = [world.submit() for _ in range(5)]
-    deadly = {ids[index] for index in killers}
-    for number in range(40):
-        worker = world.worker(f"w{number}")
-        held = fill(worker)
-        if not deadly & {lease.id for lease in held}:
-            for lease in held:
-                finish(worker, lease, None)
+def test_a_job_outlasts_many_workers_but_not_all(world):
+    job_id = world.submit()
+    for number in range(leases.MAX_DEATHS):
+        assert world.worker(f"w{number}").claim().deaths == number
         world.all_die()
-    for job in store.jobs(world.db, ["queued", "running", "done", "failed"]):
-        assert job.status == ("failed" if job.id in deadly else "done")
-        if job.id in deadly:
-            assert "set aside" in job.error and job.attempts == leases.MAX_DEATHS
+    assert "set aside" in store.job(world.db, job_id).error
 
 
 def test_a_worker_that_left_in_good_order_costs_no_attempt(world):
     job_id, worker = world.submit(), world.worker("a")
-    worker.claim([])
+    worker.claim()
     heartbeat.Heartbeat(worker.heartbeats / "a", lambda: world.now).stop(holds_jobs=True)
     world.worker("b").recover()
     job = store.job(world.db, job_id)

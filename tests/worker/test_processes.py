@@ -12,7 +12,7 @@ from support import PATIENCE, ROOT
 from typer.testing import CliRunner
 
 from dataflow.cli import app
-from dataflow.worker import heartbeat
+from dataflow.worker import heartbeat, leases
 
 COMMAND = [sys.executable, "-c", "from dataflow.cli import app; app()"]
 
@@ -48,6 +48,19 @@ async def test_a_killed_workers_job_resumes_from_its_checkpoint(queue, folder, s
     (folder / "end").touch()
     await queue.work(until_empty=True)
     assert await queue.result(job_id) > 0
+
+
+async def test_only_the_job_that_kills_is_set_aside(queue, monkeypatch):
+    monkeypatch.setattr(leases, "SUSPECT_DEATHS", 0)
+    monkeypatch.setattr(leases, "MAX_CRASHES", 1)
+    killer, neighbour = (
+        await queue.submit("sample_jobs:die"),
+        await queue.submit("sample_jobs:echo", 2),
+    )
+    await queue.work(until_empty=True)
+    job = await queue.job(killer)
+    assert job.status == "failed" and re.search("set aside.*signal 9", job.error)
+    assert await queue.result(neighbour) == 2
 
 
 async def test_sigterm_does_not_wait_for_a_blocked_kernel(queue, start):

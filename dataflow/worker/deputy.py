@@ -1,0 +1,72 @@
+"""The process of an isolated attempt: a worker for one job that its parent has claimed."""
+
+import asyncio
+import json
+import logging
+import os
+import signal
+import sys
+import threading
+from typing import Any, NoReturn
+
+from dataflow.worker.attempt import Attempt
+from dataflow.worker.isolation import COULD_NOT_WRITE
+from dataflow.worker.jobs import QueueError
+from dataflow.worker.journal import Speaker, logger
+from dataflow.worker.leases import Lease
+from dataflow.worker.queue import JobQueue
+from dataflow.worker.runner import Worker
+from dataflow.worker.settings import Settings
+
+
+class Deputy(Worker):
+    lease: Lease | None
+
+    async def _claim(self) -> None:
+        if self.lease:
+            self._begin(Attempt(self.lease, self._journal))
+            self.lease = None
+
+    async def _is_finished(self) -> bool:
+        return not self._is_busy()
+
+    def _beat(self) -> None:
+        """The heartbeat is the parent's."""
+
+    def _sign_off(self) -> None:
+        """So are the other leases."""
+
+
+def main() -> None:
+    orders = json.loads(sys.stdin.readline())
+    sys.path[:] = orders["path"]
+    logger.setLevel(orders["log_level"])
+    logging.getLogger("dataflow").addHandler(Speaker())
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    try:
+        asyncio.run(_work(orders))
+    except QueueError as error:
+        _leave(error)
+    _leave(None)
+
+
+async def _work(orders: dict[str, Any]) -> None:
+    async with JobQueue(orders["db"], create=False) as queue:
+        settings = Settings.from_fields(orders["settings"])
+        deputy = await queue._ask(Deputy, queue._on_thread, settings, orders["worker"])
+        deputy.lease = Lease(**orders["lease"])
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, deputy.stop)
+        await deputy.run(on_stuck=_leave)
+
+
+def _end_with_parent() -> None:
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(1)
+
+
+def _leave(failure: BaseException | None) -> NoReturn:
+    """Exit without waiting for threads that the job has left."""
+    if failure:
+        logger.warning("%s", failure)
+    sys.stdout.flush()
+    os._exit(COULD_NOT_WRITE if failure else 0)
