@@ -31,7 +31,7 @@ class IsolatedAttempt(Attempt):
         orders = {
             "db": db,
             "worker": worker,
-            "lease": vars(self.lease),
+            "lease": vars(self.lease) | {"small_arguments": None},
             "settings": settings.as_fields(),
             "path": list(map(str, sys.path)),
             "log_level": logger.getEffectiveLevel(),

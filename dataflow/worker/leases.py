@@ -18,15 +18,29 @@ from typing import Any, NamedTuple
 
 from dataflow.worker import heartbeat
 from dataflow.worker.database import Database
+from dataflow.worker.jobs import StorageError
 
 SUSPECT_DEATHS = 2
 MAX_CRASHES = 3
 MAX_DEATHS = 50
 """For a job that takes its worker along even from another process."""
 MAX_BACKOFF = 300.0
+SMALL_BYTES = 1 << 16
 
 _ADVICE = "Look for a crash or too much memory with `dataflow run`, then retry it."
 _HELD = "id = :id AND lease = :lease AND status = 'running'"
+_DUE = f"""
+SELECT number, lease + 1 AS lease, id, target, retries, timeout, attempts + 1 AS attempts,
+    failures, deaths, crashes,
+    (SELECT data FROM arguments WHERE job = number AND length(data) <= {SMALL_BYTES})
+    AS small_arguments
+FROM jobs WHERE status = 'queued' AND coalesce(not_before, 0) <= :now ORDER BY number LIMIT :most
+"""
+_CLAIM = """
+UPDATE jobs SET status = 'running', lease = :lease, attempts = attempts + 1, worker = :worker,
+    started_at = :now, not_before = NULL
+WHERE id = :id AND lease = :lease - 1 AND status = 'queued'
+"""
 
 
 def backoff(failures: int) -> float:
@@ -46,6 +60,8 @@ class Lease:
     failures: int
     deaths: int
     crashes: int
+    small_arguments: bytes | None = None
+    """They come with the claim. Larger ones are read when they are needed."""
 
 
 class Setback(NamedTuple):
@@ -65,25 +81,19 @@ class Leases:
         # A power cut may undo a worker's last writes. That repeats a job, and loses none.
         db.read("PRAGMA synchronous = NORMAL")
 
-    def claim(self) -> Lease | None:
-        """Take the oldest job that is due."""
-        while rows := self._db.read(
-            "SELECT number, lease + 1 AS lease, id, target, retries, timeout, "
-            "attempts + 1 AS attempts, failures, deaths, crashes FROM jobs WHERE status = 'queued' "
-            "AND coalesce(not_before, 0) <= :now ORDER BY number LIMIT 1",
-            now=self._db.clock(),
-        ):
-            lease = Lease(**rows[0])
-            if self._db.write(
-                "UPDATE jobs SET status = 'running', lease = :lease, attempts = attempts + 1, "
-                "worker = :worker, started_at = :now, not_before = NULL "
-                "WHERE id = :id AND lease = :lease - 1 AND status = 'queued'",
-                **vars(lease),
-                worker=self._worker,
-                now=self._db.clock(),
-            ):
-                return lease
-        return None
+    def claim(self, most: int) -> list[Lease]:
+        """Take the oldest jobs that are due, but for those that another worker gets first."""
+        now, claimed = self._db.clock(), list[Lease]()
+        while not claimed and (rows := self._db.read(_DUE, now=now, most=most)):
+            for lease in (Lease(**row) for row in rows):
+                try:
+                    if self._db.write(_CLAIM, **vars(lease), worker=self._worker, now=now):
+                        claimed.append(lease)
+                except StorageError:
+                    if not claimed:
+                        raise
+                    break  # Those that it holds must not be forgotten.
+        return claimed
 
     def arguments(self, lease: Lease) -> bytes:
         rows = self._db.read("SELECT data FROM arguments WHERE job = :job", job=lease.number)
@@ -92,6 +102,8 @@ class Leases:
     def take_checkpoints(self, lease: Lease) -> Path:
         """Move the job's checkpoints to this lease's own folder, out of a former holder's reach."""
         folder = self._db.checkpoints(lease.id) / str(lease.lease)
+        if lease.lease == 1:
+            return folder
         with contextlib.suppress(OSError, ValueError):  # There are none, so it starts over.
             numbers = (int(other.name) for other in folder.parent.iterdir())
             folder.with_name(str(max(n for n in numbers if n < lease.lease))).rename(folder)

@@ -8,6 +8,7 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
+import numpy as np
 from threadpoolctl import threadpool_limits
 
 from dataflow.errors import CheckpointError
@@ -144,11 +145,11 @@ class Worker:
             ) from error
 
     async def _claim(self) -> None:
-        while len(self._attempts) < self._settings.concurrency and not self._is_stopping:
-            if not (lease := await self._insist(self._leases.claim)):
-                return
-            kind = IsolatedAttempt if lease.deaths >= leases.SUSPECT_DEATHS else Attempt
-            self._begin(kind(lease, self._journal))
+        room = self._settings.concurrency - len(self._attempts)
+        if room and not self._is_stopping:
+            for lease in await self._insist(self._leases.claim, room):
+                kind = IsolatedAttempt if lease.deaths >= leases.SUSPECT_DEATHS else Attempt
+                self._begin(kind(lease, self._journal))
 
     def _begin(self, attempt: Attempt) -> None:
         self._attempts[attempt] = asyncio.create_task(self._see_through(attempt))
@@ -158,8 +159,7 @@ class Worker:
             if isinstance(attempt, IsolatedAttempt):
                 await self._delegate(attempt)
             else:
-                data = await self._insist(self._leases.arguments, attempt.lease)
-                await self._record(attempt, await self._compute(attempt, data))
+                await self._record(attempt, await self._compute(attempt))
         except Exception as error:  # The database has failed, or the worker itself.
             self._fail(error)
         finally:
@@ -179,10 +179,18 @@ class Worker:
         else:
             await self._record(attempt, leases.after_crash(attempt.lease, status))
 
-    async def _compute(self, attempt: Attempt, data: bytes) -> bytes | Setback:
+    async def _compute(self, attempt: Attempt) -> bytes | Setback:
+        lease = attempt.lease
+        data = lease.small_arguments or await self._insist(self._leases.arguments, lease)
         try:
-            job = await asyncio.to_thread(self._load, attempt.lease, data)
+            # For a small job, the trips to a thread would cost more than the work done there.
+            if lease.small_arguments and lease.target in self._callees:
+                job = self._load(lease, data)
+            else:
+                job = await asyncio.to_thread(self._load, lease, data)
             result = await attempt.compute(self._session, *job)
+            if _is_small(result):
+                return store.encode(result, "the result")
             return await asyncio.to_thread(store.encode, result, "the result")
         except BaseException as error:  # A job may call `sys.exit`.
             is_disk = isinstance(error, CheckpointError) and error.cause == "disk"
@@ -255,3 +263,11 @@ class Worker:
         elif not problem and (silence := time.monotonic() - self._last_round) > STALLED:
             problem = f"The worker has not looked at its jobs for {silence:.0f} s."
         return metrics.Vitals(problem, len(self._attempts), dict(self._journal.counts))
+
+
+def _is_small(value: Any) -> bool:
+    if type(value) is tuple:
+        return len(value) <= 8 and all(type(x) is not tuple and _is_small(x) for x in value)
+    if isinstance(value, np.ndarray | np.generic):
+        return value.nbytes <= leases.SMALL_BYTES
+    return value is None or isinstance(value, int | float)

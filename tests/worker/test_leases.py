@@ -43,12 +43,12 @@ def finish(worker, lease, value):
 
 def test_a_job_moves_only_when_its_lease_has_run_out(world):
     job_id, first, second = world.submit(), world.worker("a"), world.worker("b")
-    stale = first.claim()
+    stale = first.claim(1)[0]
     world.now += heartbeat.LEASE - 0.1
-    assert second.recover() == [] and second.claim() is None
+    assert second.recover() == [] and second.claim(1) == []
     world.now += 0.2
     assert len(second.recover()) == 1
-    fresh = second.claim()
+    fresh = second.claim(1)[0]
     assert first.lost([stale]) == [stale]
     assert finish(first, stale, "stale") == "dropped"
     assert finish(second, fresh, "fresh") == "done"
@@ -58,36 +58,36 @@ def test_a_job_moves_only_when_its_lease_has_run_out(world):
 
 def test_a_lease_does_not_come_back_with_a_retry(world):
     job_id, worker = world.submit(), world.worker("a")
-    old = worker.claim()
+    old = worker.claim(1)[0]
     store.cancel(world.db, job_id)
     store.retry(world.db, job_id, restart=False)
-    new = worker.claim()
+    new = worker.claim(1)[0]
     assert (finish(worker, old, 1), finish(worker, new, 2)) == ("dropped", "done")
 
 
 def test_checkpoints_move_out_of_the_former_holders_reach(world):
     world.submit()
     first = world.worker("a")
-    old = first.take_checkpoints(first.claim())
+    old = first.take_checkpoints(first.claim(1)[0])
     old.mkdir(parents=True)
     (old / "saved").touch()
     world.all_die()
     second = world.worker("b")
-    new = second.take_checkpoints(second.claim())
+    new = second.take_checkpoints(second.claim(1)[0])
     assert (new / "saved").exists() and not old.exists()
 
 
 def test_a_job_outlasts_many_workers_but_not_all(world):
     job_id = world.submit()
     for number in range(leases.MAX_DEATHS):
-        assert world.worker(f"w{number}").claim().deaths == number
+        assert world.worker(f"w{number}").claim(1)[0].deaths == number
         world.all_die()
     assert "set aside" in store.job(world.db, job_id).error
 
 
 def test_a_worker_that_left_in_good_order_costs_no_attempt(world):
     job_id, worker = world.submit(), world.worker("a")
-    worker.claim()
+    worker.claim(1)
     heartbeat.Heartbeat(worker.heartbeats / "a", lambda: world.now).stop(holds_jobs=True)
     world.worker("b").recover()
     job = store.job(world.db, job_id)

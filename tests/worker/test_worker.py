@@ -42,7 +42,7 @@ def is_looping(job):
 
 
 async def test_results_come_back_as_they_were(queue, sample):
-    value = {"x": np.arange(3, dtype=np.float32), "rest": (1, "two", None)}
+    value = {"x": np.arange(10**5, dtype=np.float32), "rest": (1, "two", None)}
     echoed, root = (
         await queue.submit(sample.echo, value),
         await queue.submit(sample.plain_root, 9.0),
