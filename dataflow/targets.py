@@ -5,6 +5,7 @@ import json
 import os
 import runpy
 import sys
+import threading
 import zipfile
 from collections.abc import Callable
 from typing import Any, Protocol
@@ -13,6 +14,8 @@ import numpy as np
 
 FILE_MODULE = "<file>"
 """The `__name__` under which the file of a `file.py:function` runs."""
+
+_running_a_file = threading.RLock()  # `run_path` swaps entries of `sys.modules` and `sys.argv`.
 
 
 class TargetError(Exception):
@@ -82,7 +85,8 @@ def _run(where: str) -> dict[str, Any]:
         if not is_file(where):
             return vars(importlib.import_module(where))
         _look_in(os.path.dirname(os.path.abspath(where)))
-        return runpy.run_path(where, run_name=FILE_MODULE)
+        with _running_a_file:
+            return runpy.run_path(where, run_name=FILE_MODULE)
     except (Exception, SystemExit) as error:
         raise TargetError(f"Cannot import {where}: {type(error).__name__}: {error}") from error
 

@@ -141,8 +141,9 @@ def run(
             export.check_path(output)
         values, callee = load_arguments(args), Callee(target, load_target(target))
         options: dict[str, Any] = {} if cluster is None else {"cluster": cluster}
-        session = Session(watch=_watch(stop_on, budget), log=log, **options)
+        watch = _watch(stop_on, budget)
         try:
+            session = Session(watch=watch, log=log, **options)
             with _showing(target) as show:
                 result = asyncio.run(_run(session, callee, values, show, timeout, checkpoint))
         except TargetError:

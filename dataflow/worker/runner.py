@@ -84,7 +84,10 @@ class Worker:
                 stack.enter_context(metrics.serving(address, self._db.name, self._vitals))
             # Checkpointed runs pin their BLAS thread count, so all must start from the same one.
             stack.enter_context(threadpool_limits(max(1, cores() // settings.concurrency)))
-            self._session = await stack.enter_async_context(Session(**settings.for_session()))
+            try:
+                self._session = await stack.enter_async_context(Session(**settings.for_session()))
+            except (OSError, ImportError) as error:
+                raise QueueError(f"Cannot use the cluster {settings.cluster}: {error}") from error
             try:
                 await self._serve()
             except QueueError as error:
