@@ -1,0 +1,59 @@
+"""The table of the ONNX ops that have a NumPy kernel here."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeVar
+
+from dataflow.ops.base import Kernel, Result
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Attributes = Mapping[str, Any]
+
+KNOWN_OPSET = 29
+"""A later version of an op may mean something else, so it is left to `onnx.reference`."""
+
+
+class Native(NamedTuple):
+    """A kernel takes an op's inputs by position, and its attributes by keyword.
+
+    So one parameter serves where a later opset turned an attribute into an input. A kernel with a
+    parameter `outputs` is told how many the node has, and gives a tuple of them. One with `version`
+    is told the opset in which the op last changed.
+    """
+
+    kernel: Kernel
+    parameters: frozenset[str] = frozenset()
+    accepts: Callable[[Attributes], bool] = lambda _: True
+
+
+NATIVE: dict[str, Native] = {}
+KERNELS: dict[str, Kernel] = {}
+
+
+def own_kernel(name: str, function: Callable[..., Any], result: Result = Result.FRESH) -> Kernel:
+    kernel = KERNELS[f"onnx.{name}"] = Kernel(f"onnx.{name}", function, result=result)
+    return kernel
+
+
+def op(
+    *names: str,
+    result: Result = Result.FRESH,
+    accepts: Callable[[Attributes], bool] = lambda _: True,
+) -> Callable[[Function], Function]:
+    """Make a function the kernel of these ops, for the attributes that it `accepts`.
+
+    Any input of rank 0 may be a NumPy scalar. No input may be written.
+    """
+
+    def register(function: Function) -> Function:
+        parameters = frozenset(inspect.signature(function).parameters)
+        for name in names:
+            NATIVE[name] = Native(own_kernel(name, function, result), parameters, accepts)
+        return function
+
+    return register
+
+
+def integers(values: Any) -> list[int]:
+    """An attribute or an input, as a list."""
+    return list(values) if type(values) is tuple else values.reshape(-1).tolist()
