@@ -45,9 +45,9 @@ class AsyncOps:
     def in_flight(self) -> list[Firing]:
         return list(self._tasks.values())
 
-    def cancel(self) -> None:
-        """Callable from any thread, once the stop flag is up."""
-        self._loop.call_soon_threadsafe(self._cancel_tasks)
+    def cancel(self, is_unwanted: Callable[[Firing], bool] = lambda _: True) -> None:
+        """Callable from any thread, once no more of the unwanted ops will be started."""
+        self._loop.call_soon_threadsafe(self._cancel_tasks, is_unwanted)
 
     def _start_queued(self) -> None:
         self._is_waking = False
@@ -62,9 +62,10 @@ class AsyncOps:
         if not self._caught_up.is_set():
             self._loop.call_soon(self._caught_up.set)
 
-    def _cancel_tasks(self) -> None:
-        for task in self._tasks:
-            task.cancel()
+    def _cancel_tasks(self, is_unwanted: Callable[[Firing], bool]) -> None:
+        for task, firing in self._tasks.items():
+            if is_unwanted(firing):
+                task.cancel()
 
     def _on_done(self, task: "asyncio.Task[Outcome]") -> None:
         firing = self._tasks.pop(task)

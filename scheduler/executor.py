@@ -124,6 +124,7 @@ class Executor:
             pass
         except BaseException as error:
             if self.failures.is_deferred(error):
+                self._async.cancel(self.failures.is_later)
                 return True
             self.stop(error)
         return False
@@ -185,6 +186,8 @@ class Executor:
                 self._awaited[firing] = None
                 self._turns.count_awaiting(1)
                 self._async.start(firing)
+                if failures.first:  # It may have come since this op was found to be wanted.
+                    self._async.cancel(failures.is_later)
                 firing = None
             elif (seconds := firing.step.seconds) is None or seconds > SLOW_TASK:
                 value = self._run_slow_firing(firing, is_known=seconds is not None)
@@ -310,9 +313,11 @@ class Executor:
         if error is None:
             self._outcomes.append(outcome)
             self._turns.recruit()
-        elif not self._stop:
+        elif not (self._stop or (self.failures.first and self.failures.is_later(firing))):
             self.failures.add(error, firing.step.node, firing.iteration)
-            if not self.failures.is_deferred(error):
+            if self.failures.is_deferred(error):
+                self._async.cancel(self.failures.is_later)
+            else:
                 self.stop(error)
         self._turns.count_awaiting(-1)
         self._turns.finish_if_over()
