@@ -1,0 +1,1 @@
+"""Runs graphs on the workers of a Dask cluster."""
