@@ -19,6 +19,9 @@ LOOP_WARNING = "loop.warning"
 CHECKPOINT_SAVED = "checkpoint.saved"
 CHECKPOINT_RESUMED = "checkpoint.resumed"
 CHECKPOINT_WARNING = "checkpoint.warning"
+CLUSTER_STARTED = "cluster.started"
+CLUSTER_LOCAL = "cluster.local"
+CLUSTER_LOST = "cluster.lost"
 
 HEARTBEAT = 0.5
 """The most seconds between two events of a live loop."""

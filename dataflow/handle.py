@@ -20,6 +20,7 @@ from dataflow.errors import RunawayLoopError, RunTimeoutError
 from dataflow.events import Event
 from dataflow.graph.nodes import Graph
 from dataflow.scheduler.buffer import EventBuffer
+from dataflow.scheduler.delegation import Delegate, Relayed
 from dataflow.scheduler.emission import Emitter, Log, Sink, logger
 from dataflow.scheduler.executor import Executor
 from dataflow.scheduler.listeners import Listeners, RunInfo
@@ -46,6 +47,20 @@ class Services:
     watch: Watch
     log: Log
     listeners: Listeners
+    delegate: "Callable[[Assignment], Delegate] | None" = None
+    """Makes what takes a run's work to a cluster."""
+
+
+class Assignment(NamedTuple):
+    """What a run lends to its delegate."""
+
+    services: Services
+    info: RunInfo
+    emitter: Emitter
+    detailed: bool
+    checkpoint: FolderPath | None
+    keeper: Checkpointer | None
+    has_timed_out: Callable[[], bool]
 
 
 class _Stop(NamedTuple):
@@ -96,13 +111,17 @@ class Run:
         self._checkpointer = (
             None if checkpoint is None else Checkpointer(checkpoint, self._emitter.emit)
         )
+        self._delegate = None
+        if services.delegate:
+            lent = self._info, self._emitter, detailed, checkpoint, self._checkpointer
+            self._delegate = services.delegate(Assignment(services, *lent, self._has_timed_out))
         self._executor = Executor(
             lambda: self._prepare(target, args),
             self._finish,
             services.pool,
             self._sampler,
             services.listeners,
-            self._checkpointer,
+            self._checkpointer and (self._delegate or self._checkpointer),
         )
         self._timer = None
         if timeout is not None:
@@ -131,7 +150,8 @@ class Run:
         outcome: futures.Future[bool] = futures.Future()
         outcome.set_running_or_notify_cancel()  # A caller that gives up must not cancel it.
         standstill.request(outcome.set_result)
-        return await asyncio.wrap_future(outcome)
+        delegate, is_saved = self._delegate, await asyncio.wrap_future(outcome)
+        return is_saved and (delegate is None or await delegate.save_elsewhere())
 
     def __await__(self) -> Generator[Any, None, Any]:
         return self._wait_for_result().__await__()
@@ -178,7 +198,8 @@ class Run:
         else:
             graph, values = graph_for(target, args)
         services = self._services
-        return prepare(graph, values, fuse=services.fuse, optimize=services.optimize), values
+        plan = prepare(graph, values, fuse=services.fuse, optimize=services.optimize)
+        return self._delegate.divide(plan, values) if self._delegate else plan, values
 
     def _analyze(self, event: Event) -> int | None:
         if self._stop_reason:
@@ -198,8 +219,15 @@ class Run:
                 self._stop(_Stop(RunawayLoopError(report), reason, report.frame))
         return self._analyzer.wanted(event)
 
+    def _ops_in_flight(self) -> list[str]:
+        elsewhere = self._delegate.ops_in_flight() if self._delegate else []
+        return elsewhere or [str(node) for node in self._executor.in_flight().values()]
+
+    def _has_timed_out(self) -> bool:
+        return self._stop_reason is not None and self._stop_reason.reason == "timeout"
+
     def _time_out(self, seconds: float) -> None:
-        ops = [str(node) for node in self._executor.in_flight().values()]
+        ops = self._ops_in_flight()
         with self._emitter.lock:
             report = self._analyzer.timeout_report(seconds, ops)
         self._stop(_Stop(RunTimeoutError(report), "timeout", None))
@@ -213,6 +241,7 @@ class Run:
         try:
             self._begin()
             self._result, info = result, self._info
+            error = error.error if isinstance(error, Relayed) else error
             reason, culprit = self._reason(error)
             self._sampler.close_all(reason, culprit)
             if self._checkpointer:
@@ -249,4 +278,5 @@ class Run:
         if self._executor.standstill:
             self._executor.standstill.close()
         self._emitter.close()
+        self._delegate = None  # It refers back to the run, and so to its result.
         self._on_done(self)

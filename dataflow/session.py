@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import anyio
 
+from dataflow.cluster.connection import Connection
 from dataflow.handle import FolderPath, Run, Services, Target
 from dataflow.scheduler.emission import Log
 from dataflow.scheduler.listeners import Listener, Listeners
@@ -24,7 +25,8 @@ class Session:
     `threads` is the number of kernels that may run at once: by default the number of cores, and
     at least two. `fuse=False` makes every op a task of its own, and `optimize=False` runs graphs
     as they were traced. `log` is the path of a JSON Lines file to append to, or a structlog
-    logger; without one, only warnings are shown.
+    logger; without one, only warnings are shown. `cluster` is a Dask scheduler's address, a client
+    or a cluster, whose workers then do the work.
     """
 
     def __init__(
@@ -36,6 +38,7 @@ class Session:
         watch: Watch = Watch(),  # noqa: B008 (it is frozen)
         log: Any = None,
         listeners: Iterable[Listener] = (),
+        cluster: Any = None,
     ) -> None:
         if threads is not None and not (isinstance(threads, int) and 1 <= threads <= MAX_THREADS):
             raise ValueError(f"threads must be from 1 to {MAX_THREADS}, not {threads!r}.")
@@ -49,6 +52,7 @@ class Session:
         self._optimize = optimize
         self._watch = watch
         self._log_target = log
+        self._connection = None if cluster is None else Connection(cluster)
         self._services: Services | None = None
         self._runs: set[Run] = set()
 
@@ -57,8 +61,14 @@ class Session:
             raise RuntimeError("This session is already open. Share it, or create another.")
         log = Log(self._log_target)
         pool = Pool(self._threads)
+        try:
+            delegate = await self._connection.open(pool) if self._connection else None
+        except BaseException:
+            pool.close()
+            log.close()
+            raise
         self._services = Services(
-            pool, self._fuse, self._optimize, self._watch, log, self._listeners
+            pool, self._fuse, self._optimize, self._watch, log, self._listeners, delegate
         )
         return self
 
@@ -74,6 +84,11 @@ class Session:
                     await next(iter(self._runs))._wait()
             except anyio.get_cancelled_exc_class() as error:
                 interruption = error  # `Task.cancel` passes the shield. The threads must still end.
+        try:
+            if self._connection:
+                await self._connection.close(services.pool)
+        except anyio.get_cancelled_exc_class() as error:
+            interruption = error
         services.pool.close()
         services.log.close()
         if interruption:

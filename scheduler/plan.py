@@ -79,6 +79,8 @@ class Plan:
             if fuse and not plan.is_async:
                 plan.fusion = _fusion(frame, frames, lowered)
 
+        # A copy, or the cache of plans would keep its own key alive.
+        self.graph = Graph(graph.parameters, graph.body, graph.results, graph.signature)
         self.root = frames[structure.root]
         self.size = len(nodes)
         self.positions = {node: position for position, node in enumerate(nodes)}

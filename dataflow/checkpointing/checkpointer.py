@@ -49,7 +49,7 @@ class Checkpointer:
                 if snapshot := self._try(path):
                     return snapshot
         except OSError as error:
-            raise self._disk_error("read", error) from error
+            raise disk_error(self._folder, "read", error) from error
         self._threads = blas.pin(None if plan.is_sequential else 1)
         return None
 
@@ -84,7 +84,7 @@ class Checkpointer:
             self._last_good = self._folder.write(document, arrays, keep=self._last_good)
             size = self._last_good.stat().st_size
         except OSError as error:
-            raise self._disk_error("write", error) from error
+            raise disk_error(self._folder, "write", error) from error
         fields = {"bytes": size, "duration": time.perf_counter() - started}
         self._report(events.CHECKPOINT_SAVED, "debug", snapshot, fields)
 
@@ -100,7 +100,7 @@ class Checkpointer:
             try:
                 self._folder.clear()
             except OSError as error:
-                self._warn(str(self._disk_error("remove", error)))
+                self._warn(str(disk_error(self._folder, "remove", error)))
         elif surroundings and (changed := surroundings.changed()):
             _left_changed[self._folder.path] = {name: surroundings.known[name] for name in changed}
             if len(_left_changed) > _REMEMBERED:
@@ -190,12 +190,13 @@ class Checkpointer:
     def _warn(self, message: str) -> None:
         self._emit(events.CHECKPOINT_WARNING, "warning", message=message)
 
-    def _disk_error(self, action: str, error: OSError) -> CheckpointError:
-        return CheckpointError(
-            f"Cannot {action} a checkpoint in {self._folder.path}: {error.strerror or error}. "
-            "Those before it are unharmed. Make room, or give a folder that can be written.",
-            "disk",
-        )
+
+def disk_error(folder: Folder, action: str, error: OSError) -> CheckpointError:
+    return CheckpointError(
+        f"Cannot {action} a checkpoint in {folder.path}: {error.strerror or error}. "
+        "Those before it are unharmed. Make room, or give a folder that can be written.",
+        "disk",
+    )
 
 
 def _outline(op: Any) -> Any:

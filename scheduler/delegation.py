@@ -1,0 +1,25 @@
+"""What a run asks of something that does part of its work elsewhere."""
+
+from typing import Any, Protocol
+
+from dataflow.scheduler.plan import Plan
+from dataflow.scheduler.snapshots import Keeper
+
+
+class Relayed(Exception):
+    """Carries an error that already has its note past the executor, which would add another."""
+
+    def __init__(self, error: BaseException) -> None:
+        self.error = error
+
+
+class Delegate(Keeper, Protocol):
+    """It is the run's keeper too, as only it knows where the run's state is."""
+
+    def divide(self, plan: Plan, values: list[Any]) -> Plan:
+        """The plan to execute here. Its async ops stand for the work that is done elsewhere."""
+
+    def ops_in_flight(self) -> list[str]: ...
+
+    async def save_elsewhere(self) -> bool:
+        """Whether the work that is done elsewhere, if any, is now in a checkpoint."""
