@@ -67,7 +67,7 @@ ALIGN = own_kernel("Align", _align, Result.VIEW_OF_ANY)
 
 @op("Cast", result=Result.VIEW_OF_FIRST, accepts=lambda given: given["to"] in _PLAIN_TYPES)
 def cast(x: Any, *, to: int) -> Any:
-    return np.asarray(x).astype(_PLAIN_TYPES[to], copy=False)
+    return x.astype(_PLAIN_TYPES[to], copy=False)
 
 
 @op("Div")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from onnx import NodeProto
+from onnx import NodeProto, numpy_helper
 from onnx.defs import OpSchema
 
 # Importing these fills the table.
@@ -28,6 +28,8 @@ def native_call(
     """The node's outputs, or `None` if it asks for something that no kernel of ours does."""
     if node.op_type == "Identity" or _is_idle_dropout(node, inputs):
         return inputs[:1]
+    if node.op_type == "ConstantOfShape" and (filled := _small_filling(node, inputs[0])) is not None:
+        return [builder.constant(filled, node.name)]
     native = NATIVE.get(node.op_type)
     if native is None or schema.since_version > KNOWN_OPSET:
         return None
@@ -78,6 +80,14 @@ def _is_idle_dropout(node: NodeProto, inputs: Sequence[Any]) -> bool:
     if node.op_type != "Dropout" or len(node.output) > 1:
         return False
     return len(inputs) < 3 or ((training := constant_of(inputs[2])) is not None and not training)
+
+
+def _small_filling(node: NodeProto, shape: Value) -> Any:
+    lengths = constant_of(shape)
+    if np.shape(lengths) != (1,) or not 0 <= lengths[0] <= _MAX_FOLDED_ELEMENTS:
+        return None
+    value = numpy_helper.to_array(node.attribute[0].t) if node.attribute else np.float32(0)
+    return np.full(lengths, value.reshape(()))
 
 
 def _fold(node: NodeProto, inputs: Sequence[Any], options: Attributes) -> Any:

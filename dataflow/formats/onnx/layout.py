@@ -1,5 +1,6 @@
 """Kernels for the ops that move, pick or count elements."""
 
+import functools
 import itertools
 import math
 from typing import Any
@@ -42,7 +43,10 @@ def squeeze(x: Any, axes: Any = None) -> Any:
 
 @op("Unsqueeze", result=_VIEW)
 def unsqueeze(x: Any, axes: Any) -> Any:
-    return np.expand_dims(x, integers(axes))
+    axes = integers(axes)
+    if len(axes) == 1 and 0 <= axes[0] <= x.ndim:  # Several times as fast as the general way.
+        return x.reshape((*x.shape[: axes[0]], 1, *x.shape[axes[0] :]))
+    return np.expand_dims(x, axes)
 
 
 @op("Transpose", result=_VIEW)
@@ -60,10 +64,11 @@ def concat(*parts: Any, axis: int = 1) -> Any:
     return np.concatenate(parts, axis)
 
 
-@op("Gather")
+@op("Gather", result=_VIEW)
 def gather(x: Any, indices: Any, *, axis: int) -> Any:
-    # A single string would come back bare.
-    return np.asarray(x.take(indices, axis), x.dtype)
+    if not indices.ndim:  # `take` would first copy all of an array that is a strided view.
+        return x[(slice(None),) * (axis % x.ndim) + (int(indices), ...)]
+    return x.take(indices, axis)
 
 
 @op("Slice", result=_VIEW)
@@ -93,7 +98,7 @@ def split_up(
 
 
 @op("Pad", result=_VIEW)
-def pad(x: Any, pads: Any, value: Any = None, axes: Any = None, *, mode: Any) -> Any:
+def pad(x: Any, pads: Any, value: Any = None, axes: Any = None, *, mode: str) -> Any:
     pads = integers(pads)
     axes = range(x.ndim) if axes is None else integers(axes)
     widths, kept = [(0, 0)] * x.ndim, [slice(None)] * x.ndim
@@ -103,10 +108,19 @@ def pad(x: Any, pads: Any, value: Any = None, axes: Any = None, *, mode: Any) ->
     if not x.ndim:
         return x
     if mode != "constant":
-        return np.pad(x[tuple(kept)], widths, mode)
+        x = x[tuple(kept)]
+        for axis, width in enumerate(widths):
+            x = x.take(_sources(x.shape[axis], width, mode), axis) if any(width) else x
+        return x
     if value is None or not np.size(value):
         value = "" if x.dtype.kind in "OU" else 0
     return padded(x, widths, np.ravel(value)[0])[tuple(kept)]
+
+
+@functools.lru_cache(maxsize=16)
+def _sources(length: int, width: tuple[int, int], mode: Any) -> Any:
+    """Where each element of a padded axis comes from."""
+    return np.pad(np.arange(length), width, mode)
 
 
 def padded(x: Any, widths: list[tuple[int, int]], value: Any) -> Any:
