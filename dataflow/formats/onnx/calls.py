@@ -28,7 +28,10 @@ def native_call(
     """The node's outputs, or `None` if it asks for something that no kernel of ours does."""
     if node.op_type == "Identity" or _is_idle_dropout(node, inputs):
         return inputs[:1]
-    if node.op_type == "ConstantOfShape" and (filled := _small_filling(node, inputs[0])) is not None:
+    if (
+        node.op_type == "ConstantOfShape"
+        and (filled := _small_filling(node, inputs[0])) is not None
+    ):
         return [builder.constant(filled, node.name)]
     native = NATIVE.get(node.op_type)
     if native is None or schema.since_version > KNOWN_OPSET:

@@ -55,7 +55,13 @@ class _Axis(NamedTuple):
 
 @functools.lru_cache(maxsize=256)
 def _axes(
-    shape: Sizes, window: Sizes, strides: Sizes, dilations: Sizes, pads: Sizes, auto_pad: str, ceil: int
+    shape: Sizes,
+    window: Sizes,
+    strides: Sizes,
+    dilations: Sizes,
+    pads: Sizes,
+    auto_pad: str,
+    ceil: int,
 ) -> tuple[_Axis, ...]:
     rank = len(shape) - 2
     if len(window) != rank or min((*window, *strides, *dilations)) < 1 or min((0, *pads)) < 0:

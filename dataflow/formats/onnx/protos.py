@@ -7,6 +7,8 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TensorPro
 
 MAX_DEPTH = 64
 MAX_NODES = 200_000
+_PORTS_PER_NODE = 16
+"""A wide node is as much work as several."""
 
 BODY_KINDS = (AttributeProto.GRAPH, AttributeProto.GRAPHS)
 
@@ -104,7 +106,7 @@ def check_expansion(graph: GraphProto, functions: dict[FunctionKey, FunctionProt
     sizes: dict[FunctionKey, int | None] = {}
 
     def size(nodes: Sequence[NodeProto], depth: int) -> int:
-        total = len(nodes)
+        total = sum(1 + (len(node.input) + len(node.output)) // _PORTS_PER_NODE for node in nodes)
         check_size(total, depth)
         for node in nodes:
             total += sum(size(body.node, depth + 1) for body in bodies(node))
