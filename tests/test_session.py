@@ -240,3 +240,10 @@ except KeyboardInterrupt:
 def test_importing_the_library_loads_no_command_line_package():
     script = "import sys, dataflow; print({'rich', 'typer', 'scipy'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
+
+
+def test_every_public_name_can_be_imported_first():
+    code = "import sys, dataflow; assert 'numpy' not in sys.modules; from dataflow import *"
+    subprocess.run([sys.executable, "-c", code], check=True)
+    assert all(getattr(df, name) for name in dir(df))
+    assert not hasattr(df, "nothing")

@@ -16,9 +16,11 @@ from support import PATIENCE, assert_identical, first_event, named, read_log
 from textbook import CASES
 
 import dataflow as df
+from dataflow.checkpointing import checkpointer
 from dataflow.checkpointing.checkpointer import Checkpointer
 from dataflow.primitives import enter, exit, loop_cond, merge, next_iteration, switch
 from dataflow.scheduler import pool, sliced, standstill
+from dataflow.scheduler.executor import Executor
 
 
 class Crash(BaseException):
@@ -29,7 +31,7 @@ class Crash(BaseException):
 def crashes(monkeypatch):
     """Each run is saved after a few steps, and then dies. Returns the layouts that were saved."""
     saved, save = [], Checkpointer.save
-    run_slice, may_go_on = sliced.SlicedLoop.run_slice, df.handle.Executor._may_go_on
+    run_slice, may_go_on = sliced.SlicedLoop.run_slice, Executor._may_go_on
 
     class SoonUp(list):
         left = 0
@@ -51,13 +53,13 @@ def crashes(monkeypatch):
         still.is_wanted |= asked > 3 + 4 * len(saved) * (not executor._loops)
         return may_go_on(executor, still)
 
-    def save_and_die(checkpointer, snapshot):
-        save(checkpointer, snapshot)
+    def save_and_die(keeper, snapshot):
+        save(keeper, snapshot)
         saved.append(snapshot.layout)
         raise Crash
 
     monkeypatch.setattr(sliced.SlicedLoop, "run_slice", short_slice)
-    monkeypatch.setattr(df.handle.Executor, "_may_go_on", due_soon)
+    monkeypatch.setattr(Executor, "_may_go_on", due_soon)
     monkeypatch.setattr(Checkpointer, "save", save_and_die)
     monkeypatch.setattr(os, "fsync", lambda descriptor: None)
     return saved
@@ -151,7 +153,7 @@ def test_what_the_run_changes_around_it_is_put_back(crashes, tmp_path, fuse):
     def fresh_process():
         globals().update(RNG=np.random.default_rng(5), HIDDEN=np.random.default_rng(6), STEPS=0)
         np.random.seed(7)
-        df.checkpointing.checkpointer._left_changed.clear()
+        checkpointer._left_changed.clear()
         return Chain(), {"a": 1.0, "b": -2.0}
 
     result = through_crashes(Chain.run, fresh_process, tmp_path, fuse=fuse)
