@@ -4,7 +4,7 @@ A loop that holds others can be resumed at one of them, the *site* whose number 
 `at`. Until it has been reached, all other code is skipped.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from dataflow.graph.nodes import Cond, Graph, Node, Value, While
 from dataflow.graph.traversal import use_counts
@@ -14,8 +14,8 @@ from dataflow.scheduler.codegen import Writer
 
 
 class BodyWriter(Writer):
-    def __init__(self, sites: int) -> None:
-        super().__init__()
+    def __init__(self, nodes: Iterable[Node], sites: int) -> None:
+        super().__init__(nodes)
         self.sites_written = 0
         self.sites = sites
         self.is_inside_site = False

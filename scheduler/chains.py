@@ -66,7 +66,7 @@ def outside_inputs(chain: list[Node]) -> list[Value]:
 
 def compile_chain(chain: list[Node]) -> Callable[..., Any]:
     """A function of (a list of the outside inputs, the stop flag). It empties the list."""
-    writer = Writer()
+    writer = Writer(chain)
     result = Value(chain[-1])
     registers = writer.registers
     registers.uses = use_counts(chain, [result])

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from types import CodeType, FunctionType
 from typing import Any, NoReturn
 
+import numpy as np
+
 from dataflow.graph.nodes import Graph, Node, Value
 from dataflow.graph.traversal import use_counts
 from dataflow.ops.base import Call, Constant, Token
@@ -44,13 +46,17 @@ class Writer:
     A value with one use is nested into the expression that uses it: NumPy then reuses its buffer.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, nodes: Iterable[Node] = ()) -> None:
+        """If all the `nodes` have the same `np.errstate`, the function sets it once."""
         self.lines: list[str] = []
         self.depth = 1
         self.unchecked = 0
         """How much work has been written since the stop flag was last read."""
         self.registers = Registers()
         self.speller = Speller()
+        settings = [node.op.errstate for node in nodes if isinstance(node.op, Call)]
+        if settings and settings.count(settings[0]) == len(settings):
+            self.speller.errstate = settings[0]
         self.name_of = self.speller.name_of
         self._pending: list[_Expression] = []
         self._nodes: list[Node] = []
@@ -189,7 +195,9 @@ class Writer:
         namespace = self.speller.namespace
         namespace["__builtins__"] = builtins  # C code that imports looks for it in its caller.
         namespace |= {"halt": _halt, NODE_AT_LINE: {line: self._nodes[i] for line, i in marks}}
-        return FunctionType(self.speller.with_real_names(code), namespace)
+        function = FunctionType(self.speller.with_real_names(code), namespace)
+        errstate = self.speller.errstate
+        return np.errstate(**errstate)(function) if errstate else function
 
     def _mark(self, node: Node) -> str:
         self._nodes.append(node)

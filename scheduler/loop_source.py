@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from dataflow.graph.nodes import Node, Value, While
+from dataflow.graph.nodes import Graph, Node, Value, While
 from dataflow.ops import syntax
 from dataflow.ops.base import Call, Constant, Token
 from dataflow.scheduler.body_source import BodyWriter
@@ -66,7 +66,7 @@ class _Loop:
 
 class _LoopWriter(BodyWriter):
     def __init__(self, plan: FramePlan, fusion: Fusion) -> None:
-        super().__init__(len(fusion.inner))
+        super().__init__(Graph([], [fusion.node], []).nodes, len(fusion.inner))
         self._fusion = fusion
         self._inlined: dict[Node, FramePlan] = {}
         self._resumed: list[list[str]] = []
@@ -79,9 +79,6 @@ class _LoopWriter(BodyWriter):
     def write(self) -> Callable[..., Any]:
         op = self._fusion.node.op
         assert isinstance(op, While)
-        calls = [n.op for graph in op.graphs for n in graph.nodes if isinstance(n.op, Call)]
-        if calls and all(call.errstate == calls[0].errstate for call in calls):
-            self.speller.errstate = calls[0].errstate
         state = _without_tokens(op, [self.registers.new() for _ in op.test.parameters])
         loop = self._loop = self._begin(FRAME_PLAN, self._fusion, state, "i")
         places = list(zip(state, map(Value, op.test.parameters), strict=True))
@@ -112,9 +109,8 @@ class _LoopWriter(BodyWriter):
         for text in ["saved.clear()", *self._prologue, *(f"{name} = 0" for name in loop.sides)]:
             self.line(text)
         self.lines += body
-        function = self.compile("task, instance, i, limit, at, saved")
-        self._fusion.sites, errstate = self._sites, self.speller.errstate
-        return np.errstate(**errstate)(function) if errstate else function
+        self._fusion.sites = self._sites
+        return self.compile("task, instance, i, limit, at, saved")
 
     def _begin(self, plan: str, fusion: Fusion, state: list[str], counter: str) -> _Loop:
         op = fusion.node.op
