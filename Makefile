@@ -20,6 +20,9 @@ bench: .venv/.dev
 	$(BIN)/python benchmarks/functions.py
 	$(BIN)/python benchmarks/optimizer.py
 	$(BIN)/python benchmarks/monitor.py
+	$(BIN)/python benchmarks/soak.py
+	$(BIN)/python benchmarks/worker.py
+	$(BIN)/python benchmarks/cluster.py
 	$(BIN)/python benchmarks/analyzer.py $(wildcard ../shared/loops/corpus.py)
 
 $(BIN)/python:

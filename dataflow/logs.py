@@ -18,6 +18,7 @@ from dataflow.events import Event
 MAX_LINE = 1 << 20
 
 _STARTS_TRIED = 3
+_NOT_ABOUT_LOOPS = ("checkpoint.", "cluster.", "job.", "native.")
 _FORECAST = f'{{"event": "{events.LOOP_FORECAST}"'
 _NUMBER = (int, float)
 _PLACE: dict[str, Any] = {"frame": str, "instance": int}
@@ -129,6 +130,8 @@ class LogFile:
     def _event_at(self, text: str, start: int) -> Event | None:
         try:
             event: Event = _decode(text, start)[0]
+            if event["event"].startswith(_NOT_ABOUT_LOOPS):
+                return event
             fields, version = _FIELDS[event["event"]], event["version"]
             if version > events.FORMAT_VERSION and "level" in event:
                 raise LogError(
@@ -138,7 +141,7 @@ class LogFile:
             for name, kind in fields.items():
                 if not isinstance(event[name], kind):
                     return None
-        except (ValueError, LookupError, TypeError, RecursionError):
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             return None
         return event if type(event.get("run_id")) is str else None
 

@@ -1,19 +1,26 @@
-"""Finds the function and the arguments that a command line names."""
+"""Finds the function or the graph, and the arguments that a command line names."""
 
 import importlib
 import json
 import os
+import re
 import runpy
 import sys
 import threading
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 
+from dataflow.errors import FormatError
+from dataflow.formats.loading import IMPORTED, SUFFIXES, load
+
 FILE_MODULE = "<file>"
 """The `__name__` under which the file of a `file.py:function` runs."""
+
+_GRAPH_FILE = re.compile(rf"(.+?({'|'.join(map(re.escape, SUFFIXES))}))(?::(.+))?", re.IGNORECASE)
+_NAMED = re.compile(r'([^="{\[]+)=(.+)')
 
 _running_a_file = threading.RLock()  # `run_path` swaps entries of `sys.modules` and `sys.argv`.
 
@@ -36,17 +43,31 @@ def is_file(where: str) -> bool:
     return where.endswith(".py")
 
 
+def _graph_file(text: str) -> re.Match[str] | None:
+    """`model.onnx`, or `graph.pb:y,z` with its outputs. `models.onnx:run` may be a module's."""
+    match = _GRAPH_FILE.fullmatch(text)
+    is_module = match and match[3] and match[3].isidentifier() and not os.path.exists(match[1])
+    return None if is_module and "/" not in text else match
+
+
 def split_target(text: str) -> tuple[str, str]:
     where, _, name = text.rpartition(":")
     is_module = all(part and "/" not in part for part in where.split("."))
     is_name = all(map(str.isidentifier, name.split(".")))
     if not (is_name and (is_module or is_file(where)) and text.isprintable()):
-        raise TargetError(f"Expected module:function or file.py:function, and got {text!r}.")
+        raise TargetError(
+            f"Expected module:function or file.py:function, or a {', '.join(SUFFIXES)} file, and "
+            f"got {text!r}."
+        )
     return where, name
 
 
 def portable_name(target: str | Callable[..., Any]) -> str:
     """A name by which a process in another folder finds a target. Nothing is imported."""
+    if isinstance(target, str) and (file := _graph_file(target)):
+        if not os.path.isfile(file[1]):
+            raise TargetError(f"There is no file {file[1]}. Check its path.")
+        return os.path.abspath(file[1]) + target[file.end(1) :]
     if isinstance(target, str):
         where, name = split_target(target)
         return f"{os.path.abspath(where) if is_file(where) else where}:{name}"
@@ -63,7 +84,12 @@ def portable_name(target: str | Callable[..., Any]) -> str:
 
 
 def load_target(text: str, guard: Guard | None = None) -> Any:
-    """Import `module:name` or `file.py:name`, looking in the working directory first."""
+    """Import `module:name` or `file.py:name`, looking in the working directory first.
+
+    A graph file runs no code, so it needs no guard.
+    """
+    if file := _graph_file(text):
+        return _load_graph(file[1], file[3].split(",") if file[3] else None)
     where, name = split_target(text)
     if not is_file(where):
         _look_in(os.getcwd())
@@ -78,6 +104,15 @@ def load_target(text: str, guard: Guard | None = None) -> Any:
         if guard:
             guard.check_attribute(holder, part, found)
     return found
+
+
+def _load_graph(path: str, outputs: list[str] | None) -> Any:
+    try:
+        return load(path, outputs)
+    except OSError as error:
+        raise TargetError(f"Cannot read {path}: {error.strerror}. Check its path.") from error
+    except (FormatError, ModuleNotFoundError) as error:
+        raise TargetError(str(error)) from error
 
 
 def _run(where: str) -> dict[str, Any]:
@@ -96,14 +131,25 @@ def _look_in(folder: str) -> None:
         sys.path.insert(0, folder)
 
 
-def load_argument(text: str) -> Any:
+def load_arguments(target: str, texts: Sequence[str]) -> list[Any]:
+    """An imported graph's one dict may also be given as NAME=VALUE, and sets its own dtypes."""
+    file = _graph_file(target)
+    if not file or file[2].lower() not in IMPORTED:
+        return [*map(load_argument, texts)]
+    named = [match for text in texts if (match := _NAMED.fullmatch(text))]
+    if named and len(named) == len(texts):
+        return [{match[1]: load_argument(match[2], as_arrays=False) for match in named}]
+    return [load_argument(text, as_arrays=False) for text in texts]
+
+
+def load_argument(text: str, *, as_arrays: bool = True) -> Any:
     """A JSON value, or a `.npy`, `.npz` or `.mtx` file. Nothing is ever unpickled."""
     try:
         if text.lower().endswith((".npy", ".npz")):
             return _read_numpy(text)
         if text.lower().endswith((".mtx", ".mtx.gz")):
             return _read_matrix_market(text)
-        return _with_arrays(json.loads(text))
+        return _with_arrays(json.loads(text)) if as_arrays else json.loads(text)
     except ImportError as error:
         raise TargetError(f"Reading {text} needs SciPy: pip install scipy.") from error
     except Exception as error:  # Each reader has errors of its own for a damaged file.

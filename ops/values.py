@@ -27,7 +27,12 @@ def is_dense(value: object) -> bool:
 
 def is_sparse(value: object) -> bool:
     sparse = sys.modules.get("scipy.sparse")  # Unless the user imported it, there are none.
-    return sparse is not None and issubclass(type(value), (sparse.sparray, sparse.spmatrix))
+    if sparse is None:
+        return False
+    # Another thread may be half way through importing it.
+    return issubclass(
+        type(value), (vars(sparse).get("sparray", ()), vars(sparse).get("spmatrix", ()))
+    )
 
 
 def is_generator(value: object) -> bool:

@@ -9,16 +9,19 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
-from dataflow.targets import TargetError, load_argument
+from dataflow.targets import TargetError, load_arguments
 from dataflow.views.monitor import plain
 from dataflow.worker import JobError, QueueError, export
 
 DEFAULT_DB = Path("jobs.db")
 _KEYS_SHOWN = 10
 
-Target = Annotated[str, typer.Argument(help="module:function, or file.py:function.")]
+Target = Annotated[
+    str, typer.Argument(help="module:function, file.py:function, or a .dfg, .onnx or .pb file.")
+]
 Arguments = Annotated[
-    list[str] | None, typer.Argument(help="JSON values, or .npy, .npz or .mtx files.")
+    list[str] | None,
+    typer.Argument(help="JSON values, or .npy, .npz or .mtx files. For a model, also NAME=VALUE."),
 ]
 Db = Annotated[
     Path, typer.Option("--db", envvar="DATAFLOW_DB", metavar="FILE", help="The job database.")
@@ -45,11 +48,11 @@ def explaining() -> Iterator[None]:
         raise typer.Exit(1 if isinstance(error, JobError) else 2) from error
 
 
-def load_arguments(texts: list[str] | None) -> list[Any]:
+def read_arguments(target: str, texts: list[str] | None) -> list[Any]:
     for text in texts or ():
         if text.startswith("--"):  # Unknown options get here, along with negative numbers.
             raise TargetError(f"There is no option {text}. See --help.")
-    return [load_argument(text) for text in texts or ()]
+    return load_arguments(target, texts or ())
 
 
 def deliver(result: Any, output: Path | None) -> None:

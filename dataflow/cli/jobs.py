@@ -19,7 +19,7 @@ from dataflow.cli.common import (
     Timeout,
     deliver,
     explaining,
-    load_arguments,
+    read_arguments,
     say,
 )
 from dataflow.targets import portable_name
@@ -45,7 +45,7 @@ def submit(
 ) -> None:
     """Store a job and a copy of its arguments, and print its id."""
     with explaining():
-        name, values = portable_name(target), load_arguments(args)
+        name, values = portable_name(target), read_arguments(target, args)
     say(_ask(db, lambda q: q.submit(name, *values, retries=retries, timeout=timeout), create=True))
 
 

@@ -24,7 +24,7 @@ from dataflow.cli.common import (
     Timeout,
     deliver,
     explaining,
-    load_arguments,
+    read_arguments,
     say,
 )
 from dataflow.cli.listing import forecast_text, progress_text
@@ -139,7 +139,7 @@ def run(
     with explaining():
         if output:
             export.check_path(output)
-        values, callee = load_arguments(args), Callee(target, load_target(target))
+        values, callee = read_arguments(target, args), Callee(target, load_target(target))
         options: dict[str, Any] = {} if cluster is None else {"cluster": cluster}
         watch = _watch(stop_on, budget)
         try:

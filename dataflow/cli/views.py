@@ -16,7 +16,7 @@ from dataflow.blocking import run
 from dataflow.cli.common import Arguments, Target, say
 from dataflow.errors import RunawayLoopError
 from dataflow.logs import LogError, opened
-from dataflow.targets import TargetError, load_argument, load_target
+from dataflow.targets import TargetError, load_arguments, load_target
 from dataflow.views import inspection, page
 from dataflow.views import monitor as monitoring
 from dataflow.views.demo import show_demo
@@ -82,7 +82,7 @@ def inspect(
     """Show a function's frames, what can run at once, and what the optimizer does."""
     recorder = Recorder()
     try:
-        values = [load_argument(text) for text in args or ()]
+        values = load_arguments(target, args or ())
         graph = inspection.graph_of(load_target(target), values)
         notes = inspection.describe(graph, log)
         say(notes)

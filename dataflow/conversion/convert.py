@@ -1,6 +1,7 @@
 """Converts one call of a decorated function: into a graph of its own, or into a trace."""
 
 import inspect
+import threading
 from collections.abc import Mapping, Sequence
 from types import FunctionType
 from typing import Any
@@ -30,6 +31,9 @@ from dataflow.tracing.ordering import order_effects
 from dataflow.tracing.recording import errstate_change, is_traced, lift
 from dataflow.tracing.scope import Scope, Trace
 
+_compiling = threading.RLock()
+"""Two threads in Python 3.11's `ast` at once can raise `SystemError`."""
+
 
 def convert(function: FunctionType, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Graph:
     """The graph's parameters are the arguments, and then the keywords' values."""
@@ -48,7 +52,7 @@ def convert(function: FunctionType, args: Sequence[Any], kwargs: Mapping[str, An
         results.append(conversion.builder.lift(item))
         return Slot(len(results) - 1)
 
-    with scope.activate():
+    with scope.activate(), _compiling:
         items = [*map(declare, range(len(values)))]
         keywords = dict(zip(kwargs, items[len(args) :], strict=True))
         result = template(_enter(function, items[: len(args)], keywords, conversion))
@@ -95,7 +99,8 @@ def convert_into_trace(
         return item
 
     keywords = {name: given(value) for name, value in kwargs.items()}
-    result = _enter(function, [*map(given, args)], keywords, conversion)
+    with _compiling:
+        result = _enter(function, [*map(given, args)], keywords, conversion)
     scope.trace.in_order = True
     scope.trace.guards += conversion.outside.guards
     return to_traced(result)

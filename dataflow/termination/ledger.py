@@ -132,6 +132,8 @@ class Ledger:
 
     def read(self, event: Event) -> None:
         name, run_id = event["event"], event["run_id"]
+        if not name.startswith(("run.", "frame.", "loop.")):
+            return
         if name in (events.LOOP_FORECAST, events.LOOP_WARNING):
             return  # They follow from the samples.
         if name == events.RUN_FINISHED:

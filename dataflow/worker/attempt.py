@@ -12,6 +12,7 @@ from dataflow import events
 from dataflow.errors import (
     CheckpointError,
     FormatError,
+    GraphError,
     RunawayLoopError,
     RunTimeoutError,
     TraceError,
@@ -28,7 +29,7 @@ from dataflow.worker.progress import Progress
 MAX_ERROR = 20_000
 POSTPONEMENT = 5.0
 
-_HOPELESS = (TargetError, TraceError, FormatError)
+_HOPELESS = (TargetError, TraceError, FormatError, GraphError)
 """Errors that another attempt would only repeat."""
 
 

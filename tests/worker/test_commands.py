@@ -7,9 +7,11 @@ import numpy as np
 import pytest
 import scipy.io
 import scipy.sparse
+from onnx import TensorProto, helper
 from support import assert_identical
 from typer.testing import CliRunner
 
+import dataflow as df
 from dataflow.cli import app
 from dataflow.cli.listing import forecast_text
 from dataflow.targets import TargetError, load_argument
@@ -134,3 +136,29 @@ def test_progress_follows_the_outermost_loop():
         progress.read(event)
     assert progress.fields()["progress"] == {"frame": "outer", "iteration": 25, "warning": None}
     assert forecast_text(progress.fields()["forecast"]) == "25%, 2 min left"
+
+
+def test_a_saved_graph_is_a_target():
+    df.save(df.trace(lambda x: {"twice": 2 * x, "half": x / 2}, 1.0), "scale.dfg")
+    assert dataflow("run", "scale.dfg:twice", "3.0").endswith("{'twice': 6.0}")
+    assert "Optimizer: ops 2" in dataflow("inspect", "scale.dfg")
+    job = dataflow("submit", "scale.dfg", "3.0")
+    dataflow("worker", "--until-empty", "--allow", "sample_jobs")
+    assert dataflow("result", job) == "{'twice': 6.0, 'half': 1.5}"
+    assert "There is no file" in dataflow("submit", "absent.dfg", code=2)
+    Path("scale.dfg").write_bytes(b"PK")
+    assert "is damaged" in dataflow("run", "scale.dfg", code=2)
+
+
+def test_a_model_takes_its_inputs_by_name():
+    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, [2]) for name in "xy")
+    graph = helper.make_graph([helper.make_node("Neg", ["x"], ["y"])], "negate", [x], [y])
+    Path("model.onnx").write_bytes(helper.make_model(graph).SerializeToString())
+    np.savez("inputs.npz", x=np.float32([1, 2]))
+    for inputs in ("inputs.npz", "x=[1, 2.0]", '{"x": [1, 2]}'):
+        dataflow("run", "model.onnx", inputs, "-o", "outputs.npz")
+        assert_identical(np.load("outputs.npz")["y"], np.float32([-1, -2]))
+    job = dataflow("submit", "model.onnx", "z=[1, 2]")
+    dataflow("worker", "--until-empty", "--log", "events.jsonl")
+    assert "has no input z" in dataflow("result", job, code=1)
+    assert "Skipped" not in dataflow("monitor", "events.jsonl")

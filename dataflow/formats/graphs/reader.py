@@ -177,7 +177,7 @@ class _Reader:
             type(args) is tuple and {*map(type, kwargs.keys())} <= {str}, "a call is malformed"
         )
         if errstate := saved["errstate"]:
-            _require(errstate.keys() <= np.geterr().keys(), "an errstate is malformed")
+            _require(errstate.keys() <= {"all", *np.geterr()}, "an errstate is malformed")
         impure = None if saved["impure"] is None else bool(saved["impure"])
         return Call(kernel, args, kwargs, errstate or None, in_order, impure, bool(saved["light"]))
 
