@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PEERS ?= .peers
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench bench-peers
 
 demo: .venv/.runtime
 	$(BIN)/dataflow demo
@@ -35,3 +36,12 @@ $(BIN)/python:
 .venv/.dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
 	touch $@ .venv/.runtime
+
+bench-peers: $(PEERS)/.installed
+	PYTHONPATH=benchmarks $(PEERS)/bin/python -m peers.compare $(wildcard ../shared/real/data) \
+		--chart docs/peers.svg
+
+$(PEERS)/.installed: benchmarks/peers/requirements.txt pyproject.toml
+	$(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/python -m pip install --quiet --requirement $< --editable .
+	touch $@
