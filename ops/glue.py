@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -52,10 +53,14 @@ def _stack_linked(link: Any, outline: Any) -> Any:
 
 
 def _unpack(values: Any, count: int) -> tuple[Any, ...]:
+    """It fails in Python's own words."""
+    if not isinstance(values, Iterable) and not hasattr(type(values), "__getitem__"):
+        raise TypeError(f"cannot unpack non-iterable {type(values).__name__} object")
     unpacked = tuple(itertools.islice(values, count + 1))
-    if len(unpacked) != count:
-        problem = "too many" if len(unpacked) > count else "not enough"
-        raise ValueError(f"{problem} values to unpack (expected {count})")
+    if len(unpacked) > count:
+        raise ValueError(f"too many values to unpack (expected {count})")
+    if len(unpacked) < count:
+        raise ValueError(f"not enough values to unpack (expected {count}, got {len(unpacked)})")
     return unpacked
 
 

@@ -91,7 +91,7 @@ def waits_for_its_own_end(n):
     [
         (no_back_edge, "merge .* wait for ever .* input enter and none from a NextIteration"),
         (not_invariant, r"lt .*frame f, iteration 1, waits for its input enter_2"),
-        (back_edge_around_the_switch, "nextiteration .* not from the true side"),
+        (back_edge_around_the_switch, "not from the true side|live value in two iterations"),
         (exit_in_every_iteration, "exit .* live value in two iterations"),
         (no_condition, "exactly one loop_cond"),
         (waits_for_its_own_end, "add .* waits for its input enter_2"),

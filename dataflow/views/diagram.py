@@ -106,7 +106,7 @@ def _shape(node: Node) -> tuple[str, str] | None:
         return _label(node.name), "input"
     if isinstance(op, Merge):
         return (
-            (_label(op.variable or "counter"), "variable")
+            (_label(op.variable or "(internal)"), "variable")
             if is_loop_merge(node)
             else ("merge", "variable")
         )
