@@ -248,7 +248,16 @@ class Writer:
             self._place_checks(call, inside),
         )
         inputs = enumerate(node.inputs)
-        return expression, [nested[i].text if i in nested else self.find(v) for i, v in inputs]
+        name = self._hand_over if self.speller.may_reuse_operands(call) else self.find
+        return expression, [nested[i].text if i in nested else name(v) for i, v in inputs]
+
+    def _hand_over(self, value: Value) -> str:
+        """At a value's last use, its register lets go of it."""
+        name, registers = self.find(value), self.registers
+        # Pending calls run before this one. A use nested in it still counts: it may come later.
+        earlier = sum(pending.reads.count(value) for pending in self._pending)
+        is_last = registers.uses[value] == earlier + 1 and registers.holders[name] == 1
+        return f"({name}, {name} := None)[0]" if is_last else name
 
     def _place_checks(self, call: Call, inside: list[_Expression]) -> bool:
         """See the stop flag between the kernels of one expression, without naming a temporary.

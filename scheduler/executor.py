@@ -6,7 +6,6 @@ the clock's ticks with the tasks. A thread keeps to its run while tasks are quic
 before it starts a slow one: two threads on tiny ops only fight over the GIL.
 """
 
-import sys
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -28,6 +27,7 @@ from dataflow.scheduler.plan import Plan
 from dataflow.scheduler.pool import Pool
 from dataflow.scheduler.propagator import Propagator
 from dataflow.scheduler.sampling import RunSampler
+from dataflow.scheduler.slice_queue import SliceQueue
 from dataflow.scheduler.sliced import SlicedLoop
 from dataflow.scheduler.snapshots import Capture, Keeper, Restoration
 from dataflow.scheduler.standstill import Standstill
@@ -69,7 +69,7 @@ class Executor:
         self._lock = threading.Lock()
         """Guards the propagator, the pacer and the ready tasks. The event loop never takes it."""
         self._ready: list[tuple[int, Firing]] = []
-        self._loops: deque[tuple[FrameState, SlicedLoop]] = deque()
+        self._loops = SliceQueue()
         self._last_slice_tick = 0
         self._outcomes: deque[Outcome] = deque()
         self._pauses: dict[int, Flag] = {}
@@ -107,7 +107,7 @@ class Executor:
 
     def drained(self, frame: FrameState, state: list[Any]) -> SlicedLoop:
         assert frame.sampler is not None
-        overlap = self._pacer.can_overlap(frame)
+        overlap = self._pacer.may_hand_over(frame)
         loop = SlicedLoop(frame.sampler, frame.next_number, state, self._stop, overlap)
         self._loops.append((frame, loop))
         self._pacer.has_news = True
@@ -168,19 +168,21 @@ class Executor:
                     if self._pool.has_waiting:
                         return True
                     ticks = self._ticks
-                if ready and (not self._loops or ticks == self._last_slice_tick):
+                is_slice_due = self._loops and not (ready and ticks == self._last_slice_tick)
+                loop = self._loops.take() if is_slice_due else None
+                if not loop:
+                    if not ready:
+                        return False
                     firing = heappop(ready)[1]
-                else:
-                    loop = self._loops.popleft()
                 if standstill:
                     standstill.busy.add(threading.get_ident())
             done += 1
             self._has_progressed = True
-            if failures.first and failures.is_later(firing or loop[0]):
-                firing = None
-            elif firing is None:
+            if loop:
                 self._run_slice(*loop)
-                del loop
+                loop = None
+            elif firing is None or (failures.first and failures.is_later(firing)):
+                firing = None
             elif firing.step.role == "Await":
                 self._before_op(firing)
                 self._awaited[firing] = None
@@ -257,10 +259,13 @@ class Executor:
             self._pacer.claim_cores()
 
     def _share_work(self) -> None:
-        if (self._ready or self._loops or self._outcomes) and self._pool.size > 1:
+        if (self._ready or self._loops.can_start() or self._outcomes) and self._pool.size > 1:
             self._turns.recruit(yielded=True)
 
     def _run_slice(self, frame: FrameState, loop: SlicedLoop) -> None:
+        if self.failures.first and self.failures.is_later(frame):
+            self._loops.release(loop)
+            return
         self._share_work()
         blas.adopt()
         loop.pause.clear()
@@ -277,16 +282,16 @@ class Executor:
             raise
         finally:
             del self._pauses[threading.get_ident()]
+            self._loops.release(loop)
         with self._lock:
             frame.work += perf_counter() - started
             self._last_slice_tick = self._ticks
             if variables is not None:
                 self._propagator.leave(frame, variables)
             elif loop.is_handing_over:
-                frame.limit, frame.paced = sys.maxsize, (loop.top.iteration, frame.work)
+                self._pacer.handed_over(frame, loop.top.iteration, loop.pace)
                 self._propagator.resume(frame, loop.top.iteration, loop.top.saved)
                 loop.top.saved.clear()
-                self._pacer.has_news = True
             else:
                 self._loops.append((frame, loop))
 

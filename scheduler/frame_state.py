@@ -40,6 +40,9 @@ class FrameState:
         """The seconds that its tasks have taken."""
         self.paced = 0, 0.0
         """Its iteration and its work when its pace was last judged."""
+        self.trial: tuple[float, float] | None = None
+        """While a wide loop is tried on tokens: the pace to beat, and when it was last judged."""
+        self.was_tried = False
 
 
 class Iteration:

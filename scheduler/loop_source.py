@@ -9,6 +9,7 @@ and gets one only if it pauses. One that holds no other is also written inline, 
 for the entries that nobody samples.
 """
 
+import functools
 import itertools
 import sys
 from collections.abc import Callable, Mapping
@@ -20,6 +21,7 @@ import numpy as np
 from dataflow.graph.nodes import Graph, Node, Value, While
 from dataflow.ops import syntax
 from dataflow.ops.base import Call, Constant, Token
+from dataflow.ops.buffers import Buffers, elementwise_ufunc, is_large
 from dataflow.scheduler.body_source import BodyWriter
 from dataflow.scheduler.steps import FramePlan, Fusion
 
@@ -29,6 +31,7 @@ INLINED = "__inlined__"
 """The one that gives the plan of the inlined loop that a node is in."""
 
 _GLOBALS = {
+    "Buffers": Buffers,
     "chain": itertools.chain,
     "islice": itertools.islice,
     "forever": range(sys.maxsize),
@@ -40,8 +43,30 @@ def loop_function(plan: FramePlan) -> Callable[..., Any]:
     fusion = plan.fusion
     assert fusion is not None
     if fusion.function is None:
-        fusion.function = _LoopWriter(plan, fusion).write()
+        fusion.function = _choosing(plan, fusion, _LoopWriter(plan, fusion).write())
     return fusion.function
+
+
+def _choosing(plan: FramePlan, fusion: Fusion, plain: Callable[..., Any]) -> Callable[..., Any]:
+    """A loop that computes a large array anew in each iteration runs as code that recycles them."""
+    op = fusion.node.op
+    assert isinstance(op, While)
+    calls = ((index, value.node.op) for index, value in enumerate(op.step.results))
+    computed = [i for i, call in calls if isinstance(call, Call) and _is_arithmetic(call)]
+    if fusion.inner or not computed:
+        return plain
+    recycling = functools.cache(lambda: _LoopWriter(plan, fusion, recycles=True).write())
+
+    def choose(task: Any, instance: Any, i: int, limit: int, at: int, saved: list[Any]) -> Any:
+        is_worthwhile = instance and any(is_large(saved[index]) for index in computed)
+        return (recycling() if is_worthwhile else plain)(task, instance, i, limit, at, saved)
+
+    return choose
+
+
+def _is_arithmetic(call: Call) -> bool:
+    in_place = call.kind in ("operator.iadd", "operator.isub")
+    return not call.light and (in_place or elementwise_ufunc(call) is not None)
 
 
 @dataclass
@@ -65,14 +90,15 @@ class _Loop:
 
 
 class _LoopWriter(BodyWriter):
-    def __init__(self, plan: FramePlan, fusion: Fusion) -> None:
+    def __init__(self, plan: FramePlan, fusion: Fusion, *, recycles: bool = False) -> None:
         super().__init__(Graph([], [fusion.node], []).nodes, len(fusion.inner))
+        self.speller.recycles = recycles
         self._fusion = fusion
         self._inlined: dict[Node, FramePlan] = {}
         self._resumed: list[list[str]] = []
         self._sites: list[list[Value]] = []
         self._invariants: dict[str, Value] = {}
-        self._prologue: list[str] = []
+        self._prologue = ["buffers = Buffers()"] if recycles else []
         self._loop: _Loop
         self.speller.namespace |= {FRAME_PLAN: plan, INLINED: self._inlined, **_GLOBALS}
 

@@ -1,5 +1,7 @@
 """Follows a run's frames: reports them, picks how each one runs, and claims cores for them."""
 
+import sys
+from time import perf_counter
 from typing import Any
 
 from dataflow.scheduler import blas
@@ -9,6 +11,8 @@ from dataflow.scheduler.sampling import RunSampler
 from dataflow.scheduler.sliced import SLOW_ITERATION
 
 _JUDGED_EVERY = 8
+_WORTH_KEEPING = 1.1
+"""A trial fails when it is this much slower. Less would let a moment's noise end a good one."""
 
 
 class Pacer:
@@ -16,7 +20,8 @@ class Pacer:
 
     A loop that can be generated starts as generated code, unless it holds work that could
     overlap. Such a loop starts on tokens, as that work may block, and is drained and handed to
-    generated code once its iterations prove quick.
+    generated code once its iterations prove quick. A wide loop that is slow is tried on tokens, and
+    stays there for as long as that is faster.
     """
 
     def __init__(self, sampler: RunSampler, pool: Pool) -> None:
@@ -32,6 +37,17 @@ class Pacer:
     def can_overlap(self, frame: FrameState) -> bool:
         fusion = frame.plan.fusion
         return fusion is not None and fusion.can_overlap and self._pool.size > 1
+
+    def may_hand_over(self, frame: FrameState) -> bool:
+        """Whether generated code should give the loop back if its iterations are slow."""
+        fusion = frame.plan.fusion
+        is_untried = fusion is not None and fusion.is_wide and not frame.was_tried
+        return self.can_overlap(frame) or (is_untried and len(self._computing) < self._pool.size)
+
+    def handed_over(self, frame: FrameState, iteration: int, pace: float) -> None:
+        frame.limit, frame.paced = sys.maxsize, (iteration, frame.work)
+        frame.trial = None if self.can_overlap(frame) else (pace, perf_counter())
+        frame.was_tried = self.has_news = True
 
     def created(self, frame: FrameState) -> None:
         if frame.plan.fusion and not self.can_overlap(frame):
@@ -60,7 +76,8 @@ class Pacer:
         if frame.plan.fusion and iteration - since >= _JUDGED_EVERY:
             frame.paced = iteration, frame.work
             # Half the threshold of the way back, so that a loop near it does not swap for ever.
-            if frame.work - work < (iteration - since) * SLOW_ITERATION / 2:
+            is_quick = frame.work - work < (iteration - since) * SLOW_ITERATION / 2
+            if is_quick or _has_failed_trial(frame, iteration - since):
                 frame.limit = min(frame.limit, frame.next_number)
 
     def finished(self, frame: FrameState) -> None:
@@ -98,6 +115,14 @@ class Pacer:
         self.has_news = True
         if parent in self._computing:
             self._computing[parent] += change
+
+
+def _has_failed_trial(frame: FrameState, iterations: int) -> bool:
+    if frame.trial is None:
+        return False
+    pace, started = frame.trial
+    frame.trial = pace, perf_counter()
+    return frame.trial[1] - started > _WORTH_KEEPING * pace * iterations
 
 
 def _width(frame: FrameState) -> int:

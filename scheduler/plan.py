@@ -8,7 +8,7 @@ from typing import Any
 
 from dataflow.frames.conditions import Condition, find_condition
 from dataflow.frames.structure import Frame, Structure, is_loop_merge
-from dataflow.graph.nodes import Cond, Graph, Node, Value, While
+from dataflow.graph.nodes import Graph, Node, Value, While
 from dataflow.graph.signature import plain_kind
 from dataflow.graph.traversal import reachable
 from dataflow.ops.base import Call, Constant, Op
@@ -18,6 +18,7 @@ from dataflow.passes import optimizer
 from dataflow.passes.lowering import Lowered, lower
 from dataflow.scheduler.chains import find_chains, outside_inputs
 from dataflow.scheduler.firings import count_firings
+from dataflow.scheduler.overlap import has_independent_calls, has_independent_loops
 from dataflow.scheduler.steps import CONTROL, MISSING, FramePlan, Fusion, Step
 
 MAX_FUSED_NODES = 4000
@@ -202,26 +203,18 @@ def _fusion(frame: Frame, plans: dict[Frame, FramePlan], lowered: Lowered) -> Fu
         inner=inner,
         can_overlap=(
             node.op.loop.kind == "map"
-            or (_has_independent_loops(node.op.step) if node.op.loop.is_plain else len(inner) > 1)
+            or (has_independent_loops(node.op.step) if node.op.loop.is_plain else len(inner) > 1)
             or any(child.fusion and child.fusion.can_overlap for child in children)
             or any(isinstance(n.op, Call) and n.op.kernel.custom for n in frame.nodes)
+        ),
+        is_wide=has_independent_calls(node.op.step),
+        calls=sum(isinstance(n.op, Call) for n in frame.nodes),
+        may_block=any(
+            isinstance(n.op, Call)
+            and (n.op.kernel.custom or (n.op.is_effect and n.op.kernel.ordered))
+            for inside in frame.walk()
+            for n in inside.nodes
         ),
         counted_sides=counted_sides,
         firings=firings,
     )
-
-
-def _has_independent_loops(body: Graph) -> bool:
-    """Whether two loops that work on whole arrays could run at once. Others only hold the GIL."""
-    branches = [
-        graph for node in body.body if isinstance(node.op, Cond) for graph in node.op.graphs
-    ]
-    loops = [node for node in body.body if isinstance(node.op, While) and _is_heavy(node.op.step)]
-    return any(map(_has_independent_loops, branches)) or any(
-        first not in reachable([second], lambda node: (v.node for v in node.dependencies))
-        for first, second in itertools.pairwise(loops)
-    )
-
-
-def _is_heavy(body: Graph) -> bool:
-    return any(isinstance(node.op, Call) and not node.op.light for node in body.nodes)

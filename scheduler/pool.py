@@ -1,11 +1,12 @@
 """A session's threads: workers that take turns at runs, and a clock that ends the turns."""
 
+import ctypes
+import functools
 import queue
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable
-
-import numpy as np
 
 from dataflow.scheduler import gil
 
@@ -34,9 +35,7 @@ class Pool:
         self._closed = threading.Event()
         self._hurry = threading.Event()
         self._favor_fresh = True
-        # Once glibc has freed a block of this size, it keeps smaller ones instead of returning
-        # them to the system. Otherwise each large temporary is paged in anew. This touches no page.
-        np.empty(30 << 20, np.uint8)
+        _keep_freed_memory()
 
     @property
     def has_waiting(self) -> bool:
@@ -104,6 +103,18 @@ class Pool:
                 self._has_tickers.clear()
         for ticker in tickers:
             ticker()
+
+
+@functools.cache
+def _keep_freed_memory() -> None:
+    """Once glibc has freed a large block, it keeps smaller ones instead of returning them.
+
+    Otherwise each large temporary is paged in anew. This touches no page.
+    """
+    if sys.platform == "linux":
+        libc = ctypes.CDLL(None)
+        libc.malloc.restype = ctypes.c_void_p
+        libc.free(ctypes.c_void_p(libc.malloc(30 << 20)))
 
 
 def _start(target: Job, name: str) -> threading.Thread:

@@ -16,6 +16,8 @@ SLOW_ITERATION = 500e-6
 """From this many seconds an iteration, overlapping its work repays the cost of tokens."""
 
 _PACE_WINDOW = 0.005
+_SHORT_CALL = 8e-6
+"""Passing the GIL to another thread and back takes longer than such a call."""
 
 
 class Tally:
@@ -89,6 +91,7 @@ class Instance:
         """Count the control ops that the token scheduler would have fired up to here."""
         trips, self.iteration = iteration - self.iteration, iteration
         _add(self.counts, self.plan, tests=trips + last_test, trips=trips, sides=sides)
+        self.task.count_calls(self.plan, trips)
         if self.sampler:
             self.sampler.iteration = iteration
 
@@ -112,6 +115,9 @@ class SlicedLoop:
         self._can_overlap = can_overlap
         self._limit = sys.maxsize
         self._window = 0.0, iteration
+        self._calls = 0
+        self.pace = 0.0
+        """The seconds that an iteration has lately taken, if it may be handed over."""
         plans = [sampler.plan]
         for plan in plans:
             assert plan.fusion is not None
@@ -126,17 +132,24 @@ class SlicedLoop:
 
     def run_slice(self) -> tuple[Any, ...] | None:
         """Run until paused. Returns the last variables if the loop has ended."""
-        started = time.perf_counter()
+        started, self._calls = time.perf_counter(), 0
         try:
             outcome = self.top.run(self._limit)
         finally:
             for plan in self.tallies:
                 self._flush(plan)
+        seconds, fusion = time.perf_counter() - started, self.top.plan.fusion
+        assert fusion is not None
+        fusion.holds_gil = seconds < _SHORT_CALL * self._calls and not fusion.may_block
         if isinstance(outcome, tuple):
             return outcome
         if self._can_overlap:
-            self._check_pace(time.perf_counter() - started)
+            self._check_pace(seconds)
         return None
+
+    def count_calls(self, plan: FramePlan, trips: int) -> None:
+        assert plan.fusion is not None
+        self._calls += trips * plan.fusion.calls
 
     def suspend(
         self,
@@ -175,6 +188,7 @@ class SlicedLoop:
         entries, trips = tally.allowed - tally.left, tally.trips
         counts: dict[Node, int] = defaultdict(int)
         if entries:
+            self.count_calls(plan, trips)
             _add(counts, plan, entries, entries + trips, trips, tuple(tally.sides))
         tally.allowed = tally.left = self.run.add_unseen(plan, entries, counts)
         tally.trips, tally.sides = 0, [0] * len(tally.sides)
@@ -185,6 +199,7 @@ class SlicedLoop:
         self._window = spent, first
         if spent >= _PACE_WINDOW:
             self._window = 0.0, self.top.iteration
+            self.pace = spent / max(1, self.top.iteration - first)
             if spent > SLOW_ITERATION * (self.top.iteration - first):
                 self._limit = min(self._limit, self.top.iteration + bool(self.top.at))
 

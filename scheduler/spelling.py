@@ -8,8 +8,9 @@ from collections.abc import Mapping, Sequence
 from types import CodeType
 from typing import Any
 
-from dataflow.ops import nests, syntax
+from dataflow.ops import cpu, nests, syntax
 from dataflow.ops.base import Call, Slot, Verbatim, slots
+from dataflow.ops.buffers import elementwise_ufunc
 from dataflow.ops.table import BINARY_SYMBOLS, OPERATORS
 
 _IN_PLACE = {OPERATORS[f"i{name}"]: f"{symbol}=" for name, symbol in BINARY_SYMBOLS.items()}
@@ -26,6 +27,8 @@ class Speller:
         self.namespace: dict[str, Any] = {}
         self.errstate: Mapping[str, Any] | None = None
         """The `np.errstate` settings that the whole function runs under."""
+        self.recycles = False
+        """Calls go through the local `buffers`, which reuses dead arrays."""
         self._real_names: dict[str, str] = {}
 
     def name_of(self, value: Any) -> str:
@@ -48,6 +51,11 @@ class Speller:
         sets_attribute = call.kernel.attribute and len(call.args) == 2
         return self._has_syntax(call) and bool(sets_attribute or call.kernel is _SET_ITEM)
 
+    def may_reuse_operands(self, call: Call) -> bool:
+        is_roll = call.kernel.function is cpu.roll and set(call.kwargs) <= {"axis"}
+        is_heavy = self.recycles and not call.light and self._has_syntax(call)
+        return is_heavy and (is_roll or elementwise_ufunc(call) is not None)
+
     def order(self, call: Call) -> list[int]:
         """The inputs that may be expressions, in the order in which Python evaluates them."""
         # The one spells its operand twice. The other may block, with temporaries still alive.
@@ -64,9 +72,23 @@ class Speller:
         """An expression or, for an assignment, a statement."""
         kernel = call.kernel
         args = [self.argument(arg, operands) for arg in call.args]
+        if self.may_reuse_operands(call):
+            listed = ", ".join([*args, *(self.argument(x, operands) for x in call.kwargs.values())])
+            if (ufunc := elementwise_ufunc(call)) is None:
+                return f"buffers.roll([{listed}])"
+            return (
+                f"buffers.apply({self.name_of(ufunc)}, {self.name_of(kernel.function)}, [{listed}])"
+            )
         args += [f"{self._alias(k)}={self.argument(x, operands)}" for k, x in call.kwargs.items()]
         if not self._has_syntax(call):
             return f"{self.name_of(call.function)}({', '.join(args)})"
+        is_small = call.light or kernel.inert or kernel.attribute or kernel.writes_first
+        if (
+            self.recycles
+            and not is_small
+            and (not kernel.operator or kernel is OPERATORS["matmul"])
+        ):
+            return f"buffers.allocating({self.name_of(kernel.function)}, {', '.join(args)})"
         if kernel in (OPERATORS["getitem"], _SET_ITEM):
             target = f"{args[0]}[{self._subscript(call.args[1], operands)}]"
             return " = ".join([target, *args[2:]])

@@ -78,10 +78,17 @@ class Fusion:
     """The loops directly inside, by their While nodes."""
     can_overlap: bool
     """It holds work that could use several threads, if that work proves slow."""
+    is_wide: bool
+    """An iteration holds library calls that could run at once. Only a trial shows if that pays."""
+    calls: int
+    may_block: bool
+    """It holds code that may be waiting for another loop."""
     counted_sides: dict[Node, int]
     """The Cond nodes that hold others, and the side of each whose runs are counted."""
     firings: list[Counter[Node]]
     """How often each control node fires for an entry, a test, a trip, and each counted side."""
+    holds_gil: bool = False
+    """Its calls were so short last time that a second such loop would only fight it for the GIL."""
     sites: list[list[Value]] = field(default_factory=list)
     """Once it is generated: the values that it keeps while it is paused at each inner loop."""
     function: Callable[..., Any] | None = None

@@ -14,11 +14,7 @@ def select_kernels(node: Node, editor: Editor) -> Replacement:
     if not isinstance(call, Call) or call.kernel.custom or call.kind not in CHEAPER:
         return None
     kernel, allowed = CHEAPER[call.kind]
-    if (
-        call.kernel is kernel
-        or not 1 <= len(call.args) <= 2
-        or editor.arguments(node).keys() - allowed
-    ):
+    if call.kernel is kernel or not call.args or editor.arguments(node).keys() - allowed:
         return None
     node.op = replace(call, kernel=kernel)
     return node.outputs
