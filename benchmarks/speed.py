@@ -85,6 +85,34 @@ async def parallel_frames(session: df.Session) -> Work:
     return work
 
 
+async def both_cores(session: df.Session) -> None:
+    """Neither `sort` nor `sin` has threads of its own."""
+    x = np.random.default_rng(0).random(400_000)
+
+    def repeat(step: Callable[[Any], Any], start: Any, times: int) -> Any:
+        return df.while_loop(lambda s: s[0] < times, lambda s: (s[0] + 1, step(s[1])), (0, start))
+
+    def wide(x: Any) -> Any:
+        return repeat(lambda pair: tuple(np.sin(np.cos(half)) for half in pair), (x, x + 1), 40)
+
+    def mapped(x: Any) -> Any:
+        return df.map(lambda k: np.sort(np.sin(k * x))[0], np.arange(1, 41))
+
+    def tiny(x: Any) -> Any:
+        return [repeat(lambda v: np.sqrt(v @ v) * 1e-3 + v, x[:600], 30_000) for _ in range(2)]
+
+    for name, function, target in (
+        ("two heavy ops in an iteration", wide, 0.65),
+        ("a map of heavy ops", mapped, 0.65),
+        ("two loops of tiny ops", tiny, 1.15),
+    ):
+        with np.errstate(all="ignore"):
+            serial, ours = await race(
+                partial(function, x), partial(session.run, function, x), rounds=5
+            )
+        row(f"{name} / serial", ours / serial, "x", target, f"{ours * 1e3:.0f} ms")
+
+
 async def async_map(session: df.Session) -> Work:
     @df.op
     async def fetch(key: Any) -> Any:
@@ -192,14 +220,15 @@ async def main() -> None:
     counter = df.ControlFlowCounter()
     async with df.Session() as session, df.Session(fuse=False, listeners=[counter]) as tokens:
         works = {
-            "scalar": await against_plain(session, "scalar", 1.3),
-            "small": await against_plain(session, "small", 1.1),
-            "stencil": await against_plain(session, "stencil", None),
+            "scalar": await against_plain(session, "scalar", 1.1),
+            "small": await against_plain(session, "small", 0.8),
+            "stencil": await against_plain(session, "stencil", 0.6),
             "frames": await parallel_frames(session),
             "async map": await async_map(session),
             "fuse=False": await unfused(tokens, counter),
             "one-op runs": await one_op(session),
         }
+        await both_cores(session)
         for name, work in works.items():
             await lag(name, work)
         async with df.Session(log=os.devnull) as logging:

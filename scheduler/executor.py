@@ -15,7 +15,7 @@ from typing import Any
 
 from dataflow.graph.nodes import Node
 from dataflow.ops.stopping import Flag, Stopped
-from dataflow.scheduler import blas
+from dataflow.scheduler import arena, blas
 from dataflow.scheduler.awaiting import AsyncOps, Outcome
 from dataflow.scheduler.chains import compile_chain
 from dataflow.scheduler.failures import Failures
@@ -246,12 +246,18 @@ class Executor:
         self._share_work()
         if claims:
             self._count_heavy_task(1)
-        blas.adopt()
+        self._settle_in()
         try:
             return self._run_firing(firing)
         finally:
             if claims:
                 self._count_heavy_task(-1)
+
+    def _settle_in(self) -> None:
+        """Ready this thread for heavy work."""
+        blas.adopt()
+        if self._ticks:
+            arena.make_room()
 
     def _count_heavy_task(self, change: int) -> None:
         with self._lock:
@@ -267,7 +273,7 @@ class Executor:
             self._loops.release(loop)
             return
         self._share_work()
-        blas.adopt()
+        self._settle_in()
         loop.pause.clear()
         self._pauses[threading.get_ident()] = loop.pause
         started = perf_counter()

@@ -1,9 +1,6 @@
 """A session's threads: workers that take turns at runs, and a clock that ends the turns."""
 
-import ctypes
-import functools
 import queue
-import sys
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -35,7 +32,6 @@ class Pool:
         self._closed = threading.Event()
         self._hurry = threading.Event()
         self._favor_fresh = True
-        _keep_freed_memory()
 
     @property
     def has_waiting(self) -> bool:
@@ -103,18 +99,6 @@ class Pool:
                 self._has_tickers.clear()
         for ticker in tickers:
             ticker()
-
-
-@functools.cache
-def _keep_freed_memory() -> None:
-    """Once glibc has freed a large block, it keeps smaller ones instead of returning them.
-
-    Otherwise each large temporary is paged in anew. This touches no page.
-    """
-    if sys.platform == "linux":
-        libc = ctypes.CDLL(None)
-        libc.malloc.restype = ctypes.c_void_p
-        libc.free(ctypes.c_void_p(libc.malloc(30 << 20)))
 
 
 def _start(target: Job, name: str) -> threading.Thread:
