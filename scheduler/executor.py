@@ -28,7 +28,7 @@ from dataflow.scheduler.pool import Pool
 from dataflow.scheduler.propagator import Propagator
 from dataflow.scheduler.sampling import RunSampler
 from dataflow.scheduler.slice_queue import SliceQueue
-from dataflow.scheduler.sliced import SlicedLoop
+from dataflow.scheduler.sliced import Accelerator, SlicedLoop
 from dataflow.scheduler.snapshots import Capture, Keeper, Restoration
 from dataflow.scheduler.standstill import Standstill
 from dataflow.scheduler.steps import FramePlan
@@ -55,6 +55,7 @@ class Executor:
         sampler: RunSampler,
         listeners: Listeners,
         keeper: Keeper | None = None,
+        accelerator: Accelerator | None = None,
     ) -> None:
         self._prepare: Callable[[], tuple[Plan, list[Any]]] | None = prepare
         self._on_finish = on_finish
@@ -77,6 +78,7 @@ class Executor:
         self._running: dict[Firing, None] = {}
         self.failures = Failures()
         self._keeper = keeper
+        self._accelerator = accelerator
         self.standstill = Standstill() if keeper else None
         self._awaited: dict[Firing, None] = {}
         self._ticks = 0
@@ -108,7 +110,9 @@ class Executor:
     def drained(self, frame: FrameState, state: list[Any]) -> SlicedLoop:
         assert frame.sampler is not None
         overlap = self._pacer.may_hand_over(frame)
-        loop = SlicedLoop(frame.sampler, frame.next_number, state, self._stop, overlap)
+        loop = SlicedLoop(
+            frame.sampler, frame.next_number, state, self._stop, overlap, self._accelerator
+        )
         self._loops.append((frame, loop))
         self._pacer.has_news = True
         return loop
@@ -134,6 +138,8 @@ class Executor:
         self._plan, arguments = prepare()
         snapshot = self._keeper.begin(self._plan, arguments) if self._keeper else None
         self.failures.plan = self._plan
+        if self._accelerator:
+            self._accelerator.begin(self._plan.frames.values())
         self._propagator = Propagator(self._plan, self, self._pacer)
         with self._lock:
             if snapshot is None:

@@ -46,6 +46,8 @@ class RunSampler:
         self.counts: Counter[Node] = Counter()
         self.odd_exits: set[FramePlan] = set()
         """The frames for which an entry has been reported only because of how it ended."""
+        self.back_ends: Counter[str] = Counter()
+        """How often the loops in each outermost frame have changed their back end."""
         self._entries: Counter[FramePlan] = Counter()
         self._next_reported: Counter[FramePlan] = Counter()
 
@@ -70,6 +72,10 @@ class RunSampler:
             self._entries[plan] += entries
             self.counts.update(counts)
             return self._next_reported[plan] - self._entries[plan]
+
+    def change_back_end(self, plan: FramePlan) -> None:
+        with self.emitter.lock:
+            self.back_ends[_outermost(plan)] += 1
 
     def is_odd_exit(self, plan: FramePlan, report: Sequence[Any]) -> bool:
         """Whether an unsampled entry is its frame's first to end on a NaN or at its cap."""
@@ -241,8 +247,8 @@ class LoopSampler:
         if spent > allowed and self._requested is None:
             return {"digest": None}
         self._digested_bytes = spent
-        # The same state may go another way under another number of BLAS threads.
-        subject = [blas.current_share(), state]
+        # The same state may go another way under another number of BLAS threads, or back end.
+        subject = [blas.current_share(), self.run.back_ends[_outermost(self.plan)], state]
         if self.plan.condition and self.plan.condition.depends_on_writes:
             subject.append(overlap_pattern(state))
         try:
@@ -254,6 +260,10 @@ class LoopSampler:
         self._heard_at = time.perf_counter()
         emit = self.run.emitter.emit
         return emit(name, level, frame=self.plan.name, instance=self._entry, **fields)
+
+
+def _outermost(plan: FramePlan) -> str:
+    return plan.name.partition("/")[0]
 
 
 def _digest_fields(subject: Any) -> dict[str, Any]:

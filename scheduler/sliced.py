@@ -3,8 +3,8 @@
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, Protocol
 
 from dataflow.graph.nodes import Node
 from dataflow.ops.stopping import Flag
@@ -18,6 +18,22 @@ SLOW_ITERATION = 500e-6
 _PACE_WINDOW = 0.005
 _SHORT_CALL = 8e-6
 """Passing the GIL to another thread and back takes longer than such a call."""
+
+
+class Accelerator(Protocol):
+    """Another back end, which may run some of a generated loop's iterations."""
+
+    def begin(self, plans: Iterable[FramePlan]) -> None:
+        """Learn of the run's frames."""
+
+    def advance(self, instance: "Instance") -> int | tuple[Any, ...]:
+        """Run what it can. Returns the last variables, or where generated code must hand back."""
+
+    def has_declined(self, plan: FramePlan) -> bool:
+        """Until it has, the loop must not be handed to the token scheduler."""
+
+    def wants(self, plan: FramePlan) -> bool:
+        """Whether it runs this loop, without the GIL. Every entry is then offered to it."""
 
 
 class Tally:
@@ -45,17 +61,26 @@ class Instance:
         self.child: Instance | None = None
         self.sampler: LoopSampler | None = None
         self.probing = False
+        self.is_accelerated = False
         self.counts: dict[Node, int] = defaultdict(int)
 
     def run(self, limit: int = sys.maxsize) -> "tuple[Any, ...] | Instance":
         """Go on until the loop ends, reaches `limit` or is asked to pause."""
         assert self.sampler is not None
-        function: Callable[..., tuple[Any, ...] | Instance] = loop_function(self.plan)
         sampler = self.sampler
+        accelerator = self.task.accelerator if limit == sys.maxsize else None
         while True:
+            until = accelerator.advance(self) if accelerator else limit
+            if isinstance(until, tuple):
+                return until
             i = self.iteration
+            if accelerator and until == i:
+                if self.task.pause:
+                    return self
+                continue
             self.probing = sampler.due <= i
-            until = min(limit, max(sampler.due, i + 1))
+            until = min(until, max(sampler.due, i + 1))
+            function: Callable[..., tuple[Any, ...] | Instance] = loop_function(self.plan)
             outcome = function(self.task, self, i, until, self.at, self.saved)
             if outcome is not self or self.task.pause or (self.iteration == limit and not self.at):
                 return outcome
@@ -69,6 +94,8 @@ class Instance:
         if outcome is not child:
             self.child = None
             child.close()
+            if self.task.accelerator:
+                self.task.flush(child.plan)
         return outcome
 
     def close(self) -> None:
@@ -100,8 +127,15 @@ class SlicedLoop:
     """The task that runs a drained frame as generated code, from (iteration, variables)."""
 
     def __init__(
-        self, sampler: LoopSampler, iteration: int, state: list[Any], stop: Flag, can_overlap: bool
+        self,
+        sampler: LoopSampler,
+        iteration: int,
+        state: list[Any],
+        stop: Flag,
+        can_overlap: bool,
+        accelerator: Accelerator | None = None,
     ) -> None:
+        self.accelerator = accelerator
         self.stop = stop
         self.pause = Flag()
         self.run: RunSampler = sampler.run
@@ -137,13 +171,15 @@ class SlicedLoop:
             outcome = self.top.run(self._limit)
         finally:
             for plan in self.tallies:
-                self._flush(plan)
+                self.flush(plan)
         seconds, fusion = time.perf_counter() - started, self.top.plan.fusion
         assert fusion is not None
-        fusion.holds_gil = seconds < _SHORT_CALL * self._calls and not fusion.may_block
+        accelerator, plans = self.accelerator, [self.top.plan, *self.tallies]
+        frees_gil = fusion.may_block or (accelerator and any(map(accelerator.wants, plans)))
+        fusion.holds_gil = seconds < _SHORT_CALL * self._calls and not frees_gil
         if isinstance(outcome, tuple):
             return outcome
-        if self._can_overlap:
+        if self._can_overlap and (not accelerator or accelerator.has_declined(self.top.plan)):
             self._check_pace(seconds)
         return None
 
@@ -176,21 +212,23 @@ class SlicedLoop:
         instance.close()
 
     def open(self, child: Instance, parent: Instance | None) -> LoopSampler:
-        self._flush(child.plan)
+        self.flush(child.plan)
         outer, at = (parent.sampler, parent.iteration) if parent else (None, 0)
         sampler = self.run.open(child.plan, outer, at, child.counts)
         sampler.iteration = child.iteration
-        self._flush(child.plan)
+        self.flush(child.plan)
         return sampler
 
-    def _flush(self, plan: FramePlan) -> None:
+    def flush(self, plan: FramePlan) -> None:
         tally = self.tallies[plan]
         entries, trips = tally.allowed - tally.left, tally.trips
         counts: dict[Node, int] = defaultdict(int)
         if entries:
             self.count_calls(plan, trips)
             _add(counts, plan, entries, entries + trips, trips, tuple(tally.sides))
-        tally.allowed = tally.left = self.run.add_unseen(plan, entries, counts)
+        allowed = self.run.add_unseen(plan, entries, counts)
+        is_wanted = self.accelerator is not None and self.accelerator.wants(plan)
+        tally.allowed = tally.left = 0 if is_wanted else allowed
         tally.trips, tally.sides = 0, [0] * len(tally.sides)
 
     def _check_pace(self, seconds: float) -> None:
