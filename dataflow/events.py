@@ -22,6 +22,8 @@ CHECKPOINT_WARNING = "checkpoint.warning"
 CLUSTER_STARTED = "cluster.started"
 CLUSTER_LOCAL = "cluster.local"
 CLUSTER_LOST = "cluster.lost"
+NATIVE_STARTED = "native.started"
+NATIVE_DECLINED = "native.declined"
 
 HEARTBEAT = 0.5
 """The most seconds between two events of a live loop."""

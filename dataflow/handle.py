@@ -27,6 +27,7 @@ from dataflow.scheduler.listeners import Listeners, RunInfo
 from dataflow.scheduler.plan import Plan, prepare
 from dataflow.scheduler.pool import Pool
 from dataflow.scheduler.sampling import RunSampler
+from dataflow.scheduler.sliced import Accelerator
 from dataflow.termination.analyzer import Analyzer
 from dataflow.termination.watch import Watch
 from dataflow.tracing.trace import name_of
@@ -49,6 +50,8 @@ class Services:
     listeners: Listeners
     delegate: "Callable[[Assignment], Delegate] | None" = None
     """Makes what takes a run's work to a cluster."""
+    accelerator: Callable[[RunSampler], Accelerator] | None = None
+    """Makes a run's native back end."""
 
 
 class Assignment(NamedTuple):
@@ -122,6 +125,7 @@ class Run:
             self._sampler,
             services.listeners,
             self._checkpointer and (self._delegate or self._checkpointer),
+            services.accelerator(self._sampler) if services.accelerator else None,
         )
         self._timer = None
         if timeout is not None:

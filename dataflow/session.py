@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import AsyncGenerator, AsyncIterable, Iterable
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable
 from typing import Any, Self
 
 import anyio
@@ -12,6 +12,8 @@ from dataflow.handle import FolderPath, Run, Services, Target
 from dataflow.scheduler.emission import Log
 from dataflow.scheduler.listeners import Listener, Listeners
 from dataflow.scheduler.pool import Pool
+from dataflow.scheduler.sampling import RunSampler
+from dataflow.scheduler.sliced import Accelerator
 from dataflow.streaming import stream
 from dataflow.termination.watch import Watch
 
@@ -26,7 +28,7 @@ class Session:
     at least two. `fuse=False` makes every op a task of its own, and `optimize=False` runs graphs
     as they were traced. `log` is the path of a JSON Lines file to append to, or a structlog
     logger; without one, only warnings are shown. `cluster` is a Dask scheduler's address, a client
-    or a cluster, whose workers then do the work.
+    or a cluster, whose workers then do the work. `native=True` compiles hot loops.
     """
 
     def __init__(
@@ -35,6 +37,7 @@ class Session:
         threads: int | None = None,
         fuse: bool = True,
         optimize: bool = True,
+        native: bool = False,
         watch: Watch = Watch(),  # noqa: B008 (it is frozen)
         log: Any = None,
         listeners: Iterable[Listener] = (),
@@ -50,6 +53,7 @@ class Session:
         self._listeners = Listeners(listeners)
         self._fuse = fuse and not self._listeners.want_ops
         self._optimize = optimize
+        self._accelerator = _native_backend() if native else None
         self._watch = watch
         self._log_target = log
         self._connection = None if cluster is None else Connection(cluster)
@@ -68,7 +72,14 @@ class Session:
             log.close()
             raise
         self._services = Services(
-            pool, self._fuse, self._optimize, self._watch, log, self._listeners, delegate
+            pool,
+            self._fuse,
+            self._optimize,
+            self._watch,
+            log,
+            self._listeners,
+            delegate,
+            self._accelerator,
         )
         return self
 
@@ -170,6 +181,13 @@ class Session:
         )
         self._runs.add(run)
         return run
+
+
+def _native_backend() -> Callable[[RunSampler], Accelerator]:
+    from dataflow.native import backend
+
+    backend.check_installed()
+    return backend.NativeBackend
 
 
 def _usable_cores() -> int:

@@ -1,0 +1,1 @@
+"""Native frames: hot loops as machine code. Only a session with `native=True` imports this."""

@@ -1,0 +1,176 @@
+"""Native code gives the direct call's results and errors. Each function is compiled once."""
+
+import math
+
+import numpy as np
+import pytest
+from support import assert_identical, copied, count_to, events_of, named, read_log
+
+import dataflow as df
+from dataflow.ops import nests
+
+pytestmark = pytest.mark.usefixtures("eager")
+
+DAMPING = 0.5
+
+
+@pytest.fixture
+def check(tmp_path):
+    def check(fn, *args):
+        log, before, expected = tmp_path / "native.jsonl", copied(args), fn(*copied(args))
+        log.unlink(missing_ok=True)
+        actual = df.run(fn, *args, native=True, log=log)
+        for ours, theirs in zip(nests.leaves(actual), nests.leaves(expected), strict=True):
+            assert type(ours) is type(theirs)
+            if type(ours) is int:
+                assert ours == theirs
+            else:
+                np.testing.assert_allclose(ours, theirs, rtol=1e-5, strict=True)
+        assert_identical(args, before)
+        events = read_log(log)
+        assert named(events, "native.started"), named(events, "native.declined")
+        return actual
+
+    return check
+
+
+@df.function
+def numbers(n, single, wrapping):
+    total, largest, odd = 0, 0.0, False
+    for i in range(n, 0, -2):
+        total += (-i) // 3 + (-i) % 5 + math.floor(math.sqrt(i) * DAMPING) / 4
+        single = single * 0.5 + i
+        wrapping = wrapping * 77 + 1
+        largest = max(largest, single)
+        odd = not odd
+    return total, largest, odd, single, wrapping
+
+
+@pytest.mark.filterwarnings("ignore:overflow")
+def test_numbers_keep_their_types(check):
+    check(numbers, 99, np.float32(1), np.int32(3))
+
+
+@df.function
+def walk(table, divisors, value, steps):
+    for i in range(steps):
+        table[0] += 1
+        value = value * 3 + int(table[i]) // int(divisors[i])
+    return table, value
+
+
+def test_integers_outgrow_64_bits_and_writes_happen_once(check):
+    args = np.arange(60), np.ones(60, int), 1, 50
+    assert_identical(check(walk, *args), walk(*copied(args)))
+
+
+@pytest.mark.parametrize(("zero", "error", "at"), [(7, ZeroDivisionError, 7), (60, IndexError, 60)])
+def test_errors_are_raised_with_their_note(zero, error, at):
+    divisors = np.where(np.arange(60) == zero, 0, 100)
+    with pytest.raises(error) as raised:
+        df.run(walk, np.zeros(60, int), divisors, 0, 70, native=True)
+    assert f"in frame walk, iteration {at}" in raised.value.__notes__[0]
+
+
+def diffuse(u, matrix):
+    def step(state):
+        i, u, old, v = state
+        around = np.roll(u, 1, 0) + np.roll(u, -2, 1) + np.roll(u, 1, 1)
+        w = matrix @ v + np.max(u, axis=0)
+        return i + 1, np.where(u > 0.5, 0.2 * around, old), u, w / np.linalg.norm(w)
+
+    return df.while_loop(lambda s: s[0] < 9, step, (0, u, u, np.ones(5)))
+
+
+def test_whole_arrays(check):
+    rng = np.random.default_rng(0)
+    check(diffuse, rng.random((4, 5), np.float32), rng.random((5, 5)).T)
+
+
+@df.function
+def shuffle(a, b, rows):
+    for i, row in enumerate(rows):
+        a, b = b, a
+        a[1:] += a[:-1]
+        a[i] = row[:i] @ b[:i]
+        fresh = a * 0.5
+        same, tail = fresh, fresh[1:]
+    return a, b, fresh, same, tail, row
+
+
+def test_aliases_hold(check):
+    rows = np.arange(20.0).reshape(5, 4) / 7
+    _, _, fresh, same, tail, row = check(shuffle, np.ones(6), np.arange(6.0), rows)
+    assert same is fresh and np.shares_memory(tail, fresh) and np.shares_memory(row, rows)
+
+
+@df.function
+def longest_flight(starts, weights):
+    record = 0.0
+    for n, weight in zip(starts, weights, strict=True):
+        steps = 0
+        while n != 1:
+            if n % 2:
+                if steps > 100:
+                    break
+                n = 3 * n + 1
+            else:
+                n //= 2
+            steps += 1
+        record = max(record, steps * weight)
+    return record
+
+
+@pytest.mark.parametrize(
+    ("fn", "args"),
+    [
+        (longest_flight, (np.arange(1, 300), np.linspace(1, 2, 299))),
+        (count_to, (1000,)),
+    ],
+)
+def test_firings_stay_exact(check, fn, args):
+    check(fn, *args)
+    counters = df.ControlFlowCounter(), df.ControlFlowCounter()
+    for native, counter in zip((True, False), counters, strict=True):
+        df.run(fn, *args, native=native, listeners=[counter])
+    assert counters[0].by_name == counters[1].by_name
+
+
+@df.function
+def gather(n):
+    items = []
+    for i in range(n):
+        items.append(i)
+    return items
+
+
+def repeat(step, start):
+    return lambda: df.while_loop(lambda s: s[0] < 3, lambda s: (s[0] + 1, step(s[1])), (0, start))
+
+
+@pytest.mark.parametrize(
+    ("fn", "args", "reason"),
+    [
+        (gather, (3,), "method.append at"),
+        (repeat(lambda x: x @ x, np.eye(100)), (), "BLAS is faster"),
+        (repeat(lambda x: x * x, 1j), (), "real number"),
+        (repeat(lambda x: x * x, np.ma.ones(3)), (), "plain array"),
+        (repeat(df.op(abs), 1), (), "your own"),
+    ],
+)
+def test_a_frame_that_is_not_compiled_says_why(tmp_path, fn, args, reason):
+    events = events_of(tmp_path, fn, *args, native=True)
+    (declined,) = named(events, "native.declined")
+    assert reason in declined["reason"] and events[-1]["status"] == "done"
+
+
+def test_errstate_is_honoured():
+    def inside():
+        with np.errstate(over="raise"):
+            return overflow()
+
+    overflow = repeat(lambda x: x * x, np.float64(1e100))
+    with pytest.raises(FloatingPointError):
+        df.run(inside, native=True)
+    with np.errstate(over="raise"), pytest.raises(FloatingPointError):
+        df.run(overflow, native=True)
