@@ -1,0 +1,50 @@
+"""Native frames against plain NumPy, warm: python benchmarks/native.py"""
+
+import asyncio
+import functools
+
+import numpy as np
+from measure import race, row
+from workloads import WORKLOADS, run_plain
+
+import dataflow as df
+
+TARGETS = {"scalar": 0.03, "small": 0.08, "stencil": 0.3, "frames": 0.5}
+ROUNDS = 7
+
+
+def as_frames(loops):
+    return lambda *starts: [
+        df.while_loop(cond, body, start)
+        for (cond, body, _), start in zip(loops, starts, strict=True)
+    ]
+
+
+@df.function
+def logistic(x, steps):
+    for _ in range(steps):
+        x = 3.2 * x * (1.0 - x)
+    return x
+
+
+async def main() -> None:
+    async with df.Session(native=True) as session:
+        for name, target in TARGETS.items():
+            loops = WORKLOADS[name](np)
+            run = functools.partial(session.run, as_frames(loops), *(loop[2] for loop in loops))
+            await run()  # This run starts the compiler, and the race's first round waits for it.
+            plain, native = await race(functools.partial(run_plain, loops), run, rounds=ROUNDS)
+            row(name, native / plain, "x", target, f"{native * 1e3:.1f} ms")
+
+        def one():
+            return session.run(logistic, 0.3, 20_000_000)
+
+        async def in_turn():
+            return await one(), await one()
+
+        serial, both = await race(in_turn, lambda: asyncio.gather(one(), one()), rounds=ROUNDS)
+        row("two scalar loops, against serial", both / serial, "x", 0.6)
+
+
+if __name__ == "__main__":
+    asyncio.run(main())
