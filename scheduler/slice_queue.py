@@ -1,7 +1,6 @@
 """A run's generated loops that are waiting for their next slice."""
 
 import sys
-from collections import deque
 
 from dataflow.scheduler.frame_state import FrameState
 from dataflow.scheduler.sliced import SlicedLoop
@@ -9,7 +8,7 @@ from dataflow.scheduler.sliced import SlicedLoop
 Entry = tuple[FrameState, SlicedLoop]
 
 
-class SliceQueue(deque[Entry]):
+class SliceQueue(list[Entry]):
     """They take turns. Those that hold the GIL share one thread, as two would only fight."""
 
     _holder: SlicedLoop | None = None
