@@ -187,7 +187,7 @@ def _sparse(name: str, shape: tuple[int, ...], *parts: Any) -> Any:
 
 
 def _with_state(made: Any, setter: str, *state: Any) -> Any:
-    for one in state:
+    for one in (one for one in state if one is not None):
         getattr(made, setter)(one)
     return made
 
