@@ -9,7 +9,6 @@ and gets one only if it pauses. One that holds no other is also written inline, 
 for the entries that nobody samples.
 """
 
-import functools
 import itertools
 import sys
 from collections.abc import Callable, Mapping
@@ -21,8 +20,9 @@ import numpy as np
 from dataflow.graph.nodes import Graph, Node, Value, While
 from dataflow.ops import syntax
 from dataflow.ops.base import Call, Constant, Token
-from dataflow.ops.buffers import Buffers, elementwise_ufunc, is_large
+from dataflow.ops.buffers import Buffers
 from dataflow.scheduler.body_source import BodyWriter
+from dataflow.scheduler.cursors import advance_of, is_over_range
 from dataflow.scheduler.steps import FramePlan, Fusion
 
 FRAME_PLAN = "__frame_plan__"
@@ -37,36 +37,6 @@ _GLOBALS = {
     "forever": range(sys.maxsize),
     "floats": frozenset([float, np.float64]),
 }
-
-
-def loop_function(plan: FramePlan) -> Callable[..., Any]:
-    fusion = plan.fusion
-    assert fusion is not None
-    if fusion.function is None:
-        fusion.function = _choosing(plan, fusion, _LoopWriter(plan, fusion).write())
-    return fusion.function
-
-
-def _choosing(plan: FramePlan, fusion: Fusion, plain: Callable[..., Any]) -> Callable[..., Any]:
-    """A loop that computes a large array anew in each iteration runs as code that recycles them."""
-    op = fusion.node.op
-    assert isinstance(op, While)
-    calls = ((index, value.node.op) for index, value in enumerate(op.step.results))
-    computed = [i for i, call in calls if isinstance(call, Call) and _is_arithmetic(call)]
-    if fusion.inner or not computed:
-        return plain
-    recycling = functools.cache(lambda: _LoopWriter(plan, fusion, recycles=True).write())
-
-    def choose(task: Any, instance: Any, i: int, limit: int, at: int, saved: list[Any]) -> Any:
-        is_worthwhile = instance and any(is_large(saved[index]) for index in computed)
-        return (recycling() if is_worthwhile else plain)(task, instance, i, limit, at, saved)
-
-    return choose
-
-
-def _is_arithmetic(call: Call) -> bool:
-    in_place = call.kind in ("operator.iadd", "operator.isub")
-    return not call.light and (in_place or elementwise_ufunc(call) is not None)
 
 
 @dataclass
@@ -89,11 +59,19 @@ class _Loop:
         return f"({_listed(self.sides)})"
 
 
-class _LoopWriter(BodyWriter):
-    def __init__(self, plan: FramePlan, fusion: Fusion, *, recycles: bool = False) -> None:
+class LoopWriter(BodyWriter):
+    def __init__(
+        self,
+        plan: FramePlan,
+        fusion: Fusion,
+        inner: Mapping[Node, Callable[..., Any]],
+        *,
+        recycles: bool = False,
+    ) -> None:
+        """`inner` has the functions of the loops directly inside."""
         super().__init__(Graph([], [fusion.node], []).nodes, len(fusion.inner))
         self.speller.recycles = recycles
-        self._fusion = fusion
+        self._fusion, self._inner = fusion, inner
         self._inlined: dict[Node, FramePlan] = {}
         self._resumed: list[list[str]] = []
         self._sites: list[list[Value]] = []
@@ -170,7 +148,7 @@ class _LoopWriter(BodyWriter):
         """The same for a loop whose test only takes the next item from its cursor."""
         report = f"({_listed(loop.variables)}{self.listing(loop.fusion.probed)})"
         # A range's iterator knows how far it is, so the counter is worked out only when needed.
-        is_range, left = _is_over_range(loop.fusion), f"{loop.counter}_items.__length_hint__()"
+        is_range, left = is_over_range(loop.fusion), f"{loop.counter}_items.__length_hint__()"
         if is_range:
             self.line(f"left = {left}")
         count = f"{loop.counter} += left - {left}"
@@ -216,7 +194,7 @@ class _LoopWriter(BodyWriter):
 
     def _advanced(self, loop: _Loop) -> list[str]:
         """Where a `for` loop's cursor is, and its flag for `break` if it has one."""
-        return [self.find(value) for value in _advance(loop.op).inputs]
+        return [self.find(value) for value in advance_of(loop.op).inputs]
 
     def _cursor(self, loop: _Loop) -> str:
         return self._advanced(loop)[0]
@@ -273,7 +251,7 @@ class _LoopWriter(BodyWriter):
         self.is_inside_site = True
         is_inlined = not plan.fusion.inner
         self.line(f"if at or t{site}.left <= fewest:" if is_inlined else "if True:")
-        function = self.name_of(loop_function(plan))
+        function = self.name_of(self._inner[node])
         limit = f"task.quiet_limit if t{site}.left > 0 else 0"
         self.line("    if at: at = False; out = instance.resume_child()")
         self.line(f"    else: out = {function}(task, None, 0, {limit}, False, [{_listed(inputs)}])")
@@ -315,30 +293,6 @@ def _suspend(
     names = _listed(loop.state if saved is None else saved)
     place = f"{loop.plan}, {loop.counter}, {site or False}"
     return f"task.suspend({instance}, {place}, [{names}], {loop.counts()}, {child})"
-
-
-def _advance(op: While) -> Node:
-    """The call that is a `for` loop's whole test."""
-    return op.test.results[0].node.inputs[0].node
-
-
-def _is_over_range(fusion: Fusion) -> bool:
-    """Only a loop with no other inside it counts, as the local `left` serves one at a time."""
-    op = fusion.node.op
-    if not isinstance(op, While) or op.loop.kind != "for" or fusion.inner:
-        return False
-    cursor = _advance(op).inputs[0].node
-    made = fusion.node.inputs[op.test.parameters.index(cursor)].node
-    return bool(made.inputs) and made.inputs[0].node.op.kind == "builtins.range"
-
-
-def iteration_in(variables: Mapping[str, Any], plan: FramePlan, counter: str) -> int:
-    """The iteration that a running loop is in, given the locals of its generated function."""
-    assert plan.fusion is not None
-    iteration: int = variables[counter]
-    if _is_over_range(plan.fusion) and "left" in variables:
-        iteration += max(0, variables["left"] - variables[f"{counter}_items"].__length_hint__() - 1)
-    return iteration
 
 
 def _without_tokens(op: While, names: list[str]) -> list[str]:

@@ -7,8 +7,9 @@ import traceback
 from dataflow.errors import GraphError
 from dataflow.graph.nodes import Node
 from dataflow.scheduler.codegen import NODE_AT_LINE
+from dataflow.scheduler.cursors import iteration_in
 from dataflow.scheduler.frame_state import Iteration
-from dataflow.scheduler.loop_source import FRAME_PLAN, INLINED, iteration_in
+from dataflow.scheduler.loop_source import FRAME_PLAN, INLINED
 from dataflow.scheduler.steps import MISSING, FramePlan
 
 Place = tuple[str, int]

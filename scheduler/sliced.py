@@ -8,9 +8,9 @@ from typing import Any, Protocol
 
 from dataflow.graph.nodes import Node
 from dataflow.ops.stopping import Flag
-from dataflow.scheduler.loop_source import loop_function
 from dataflow.scheduler.sampling import LoopSampler, RunSampler
 from dataflow.scheduler.steps import FramePlan
+from dataflow.scheduler.variants import loop_function
 
 SLOW_ITERATION = 500e-6
 """From this many seconds an iteration, overlapping its work repays the cost of tokens."""

@@ -18,9 +18,9 @@ from dataflow.formats.values import Decoder, Encoder, Unsavable
 from dataflow.ops import nests
 from dataflow.ops.base import Call, Slot
 from dataflow.scheduler import blas
-from dataflow.scheduler.loop_source import loop_function
 from dataflow.scheduler.plan import Plan
 from dataflow.scheduler.snapshots import Snapshot
+from dataflow.scheduler.variants import loop_function
 
 _REMEMBERED = 16
 _left_changed: OrderedDict[Path, dict[str, Any]] = OrderedDict()
