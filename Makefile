@@ -25,6 +25,7 @@ bench: .venv/.dev
 	$(BIN)/python benchmarks/soak.py
 	$(BIN)/python benchmarks/worker.py
 	$(BIN)/python benchmarks/cluster.py
+	$(BIN)/python benchmarks/onnx_models.py
 	$(BIN)/python benchmarks/analyzer.py $(wildcard ../shared/loops/corpus.py)
 
 $(BIN)/python:

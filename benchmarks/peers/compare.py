@@ -22,8 +22,6 @@ from peers.engines import ENGINES, Work
 from peers.works import REAL
 
 ROUNDS = 5
-WARM_UP = 3.0
-"""Seconds, in which an engine that compiles in the background can finish."""
 SETTLE = 0.12
 """Idle BLAS threads spin for about this long, and would slow the next engine."""
 
@@ -40,7 +38,7 @@ def _kilobytes(field: str) -> int:
 def first_call(engine: str, name: str, data: Path) -> tuple[float, Any] | None:
     """Its seconds, with tracing and compiling, and the first loop's result."""
     global _work
-    __import__(ENGINES[engine][0].rpartition(" ")[2])
+    __import__(ENGINES[engine][0])
     started = time.perf_counter()
     try:
         _work = ENGINES[engine][1](name, data)
@@ -49,8 +47,8 @@ def first_call(engine: str, name: str, data: Path) -> tuple[float, Any] | None:
         print(f"{engine} cannot run {name}: {type(error).__name__}", file=sys.stderr)
         return None
     seconds = time.perf_counter() - started
-    while engine == "native=True" and time.perf_counter() - started < WARM_UP:
-        _work()
+    if engine == "native=True":
+        states = [_work() for _ in range(3)][-1]  # It compiles in the background meanwhile.
     return seconds, np.asarray(states[0][1])
 
 
