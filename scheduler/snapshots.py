@@ -3,13 +3,15 @@
 The layout is JSON, in which a step is its position in the plan and a value its index in a list.
 """
 
+import linecache
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from dataflow.frames.descriptions import value_text
-from dataflow.graph.nodes import Value, While
+from dataflow.graph.nodes import Node, Value, While
+from dataflow.ops.control import Enter
 from dataflow.scheduler.frame_state import DEAD, Firing, FrameState, Iteration
 from dataflow.scheduler.plan import Plan
 from dataflow.scheduler.propagator import Observer, Propagator
@@ -50,8 +52,9 @@ class Capture:
             self._ready[firing.iteration].append(firing)
 
     def take(self, propagator: Propagator) -> Snapshot:
+        layout = self._frame(propagator.root)  # First, as its values have the better names.
         results = [self._keep(x, lambda: "the result") for x in propagator.results]
-        self._snapshot.layout = self._frame(propagator.root) | {"results": results}
+        self._snapshot.layout = layout | {"results": results}
         return self._snapshot
 
     def _keep(self, value: Any, label: Callable[[], str]) -> int:
@@ -61,9 +64,7 @@ class Capture:
 
     def _token(self, value: Any, source: Value, frame: FrameState) -> int:
         node = source.node
-        return self._keep(
-            value, lambda: f"{value_text(node, 1)} ({node.source}) in {frame.plan.frame}"
-        )
+        return self._keep(value, lambda: _label(value_text(node, 1), node, frame.plan))
 
     def _frame(self, frame: FrameState) -> Layout:
         def tokens(held: dict[Step, Any]) -> list[tuple[int, int]]:
@@ -123,7 +124,17 @@ def saved_values(plan: FramePlan, at: int) -> list[Value]:
 
 
 def _register_label(source: Value, plan: FramePlan) -> Callable[[], str]:
-    return lambda: f"{source.node.name} ({source.node.source}) in {plan.frame}"
+    return lambda: _label(source.node.name, source.node, plan)
+
+
+def _label(text: str, node: Node, plan: FramePlan) -> str:
+    """The graph knows only the variables that loops carry, so the line shows the others."""
+    while isinstance(node.op, Enter):
+        node = node.inputs[0].node
+    path, _, number = str(node.source).rpartition(":")
+    line = linecache.getline(path, int(number)).strip() if number.isdigit() else ""
+    text += f" in `{line:.100}`" if line else ""
+    return f"{text} ({node.source}) in {plan.frame}"
 
 
 class Restoration:
