@@ -12,6 +12,8 @@ import numpy as np
 import pytest
 from support import PATIENCE, assert_identical, named, read_log
 
+from dataflow.checkpointing.checkpointer import Checkpointer
+from dataflow.errors import CheckpointError
 from dataflow.targets import TargetError
 from dataflow.worker import JobError, QueueError
 from dataflow.worker.jobs import StorageError
@@ -155,6 +157,22 @@ async def test_a_job_that_cannot_be_saved_runs_without_checkpoints(queue):
         assert "without checkpoints" in job.note and "lock" in job.note
         Path("end").touch()
         assert (await queue.result(job_id)).tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("cause", "status"), [("blas", "queued"), ("disk", "queued"), ("newer", "failed")]
+)
+async def test_a_refused_checkpoint_costs_a_retry_only_if_waiting_cannot_help(
+    queue, sample, monkeypatch, cause, status
+):
+    def refuse(*args):
+        raise CheckpointError(f"Refused for {cause}.", cause)
+
+    monkeypatch.setattr(Checkpointer, "begin", refuse)
+    job_id = await queue.submit(sample.plain_root, 9.0, retries=0)
+    async with working(queue):
+        job = await until(queue, job_id, lambda job: job.error)
+    assert job.status == status and f"Refused for {cause}." in job.error
 
 
 @pytest.fixture
