@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from dataflow import events
+from dataflow.checkpointing.objects import contents, is_iterator
 from dataflow.checkpointing.surroundings import Surroundings
 from dataflow.errors import CheckpointError, FormatError, TooNewError
 from dataflow.formats import archive
@@ -55,18 +56,20 @@ class Checkpointer:
 
     def save(self, snapshot: Snapshot) -> None:
         started, surroundings = time.perf_counter(), self._surroundings()
-        encoder, changes = Encoder(surroundings.known, is_running=True), surroundings.changes()
+        encoder, changes = Encoder(surroundings.known, is_running=True), surroundings.changed()
         labels = snapshot.labels + [partial(surroundings.labels.get, x, x) for x in changes]
-        references = []
-        for value, label in zip([*snapshot.values, *changes.values()], labels, strict=True):
+        references: list[Any] = []
+        values = [*snapshot.values, *(surroundings.known[name] for name in changes)]
+        for value, label in zip(values, labels, strict=True):
             try:
-                references.append(encoder.add(value))
+                is_change = len(references) >= len(snapshot.values)
+                references.append(encoder.add(contents(value) if is_change else value))
             except Unsavable as error:
                 raise CheckpointError(
                     f"The run cannot be saved: {label()} is or holds a {error.kind}. A checkpoint "
                     "takes numbers, strings, arrays, sparse matrices and random generators, in "
-                    "tuples, lists, dicts and sets. Make that object outside the run, or inside "
-                    "the one op that uses it.",
+                    "tuples, lists, dicts, sets and dataclasses. Make that object outside the run, "
+                    "or inside the one op that uses it. For an iterator, give a list.",
                     "unsavable",
                 ) from None
         rows, arrays = encoder.finish()
@@ -102,7 +105,11 @@ class Checkpointer:
             except OSError as error:
                 self._warn(str(disk_error(self._folder, "remove", error)))
         elif surroundings and (changed := surroundings.changed()):
-            _left_changed[self._folder.path] = {name: surroundings.known[name] for name in changed}
+            objects = {name: surroundings.known[name] for name in changed}
+            # An iterator cannot be wound back.
+            _left_changed[self._folder.path] = {
+                name: value for name, value in objects.items() if not is_iterator(value)
+            }
             if len(_left_changed) > _REMEMBERED:
                 _left_changed.popitem(last=False)
 

@@ -23,6 +23,7 @@ from dataflow.checkpointing.objects import (
     is_random,
     is_same,
     items_of,
+    may_change,
     refill,
 )
 from dataflow.conversion.opaque import Ending
@@ -31,7 +32,6 @@ from dataflow.ops import nests, syntax
 from dataflow.ops.base import Call, Constant, Result, Slot, Verbatim
 from dataflow.ops.custom import users_function
 from dataflow.ops.sorts import is_immutable
-from dataflow.ops.values import is_dense
 from dataflow.scheduler.plan import Plan
 from dataflow.scheduler.snapshots import MARKERS
 
@@ -47,11 +47,15 @@ class Surroundings:
         self._names = {id(value): name for name, value in self.known.items()}
         self._mutable: list[str] = []
         self._holders: dict[int, int] = {}
+        self._functions: list[tuple[FunctionType, str]] = []
         for step, value in zip(plan.parameters, arguments, strict=True):
             name = f"the argument {step.node.name}"
             self._add(value, name, name, is_spared=True)
         for node, position in plan.positions.items():
             self._add_literals(node, f"op {position}")
+        # Last, so that an object which both an op and the graph use is checked and put back.
+        for function, name in self._functions:
+            self._add_code(function, name)
         self._first = {name: self._digest(name) for name in self._mutable}
 
     @functools.cached_property
@@ -61,10 +65,6 @@ class Surroundings:
 
     def changed(self) -> list[str]:
         return [name for name in self._mutable if self._digest(name) != self._first[name]]
-
-    def changes(self) -> dict[str, Any]:
-        """The present contents of those that have changed."""
-        return {name: contents(self.known[name]) for name in self.changed()}
 
     def is_among(self, name: str, objects: dict[str, Any]) -> bool:
         """Whether this is one of the very same objects, or was found inside one."""
@@ -94,11 +94,10 @@ class Surroundings:
         if is_immutable(value) or not self._name(value, name):
             return
         self.labels[name] = label
-        is_array = is_dense(value) and not is_spared
-        if is_array or is_random(value) or is_container(value):
+        if may_change(value, is_spared):
             self._mutable.append(name)
         if isinstance(value, FunctionType):
-            self._add_code(value, name)
+            self._functions.append((value, name))
         for key, item in items_of(value) if depth < _MAX_DEPTH else ():
             spares = is_spared and nests.is_nest(value)
             self._add(item, f"{name}/{key}", label, is_spared=spares, depth=depth + 1)

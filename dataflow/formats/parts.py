@@ -2,6 +2,8 @@
 
 import builtins
 import collections
+import dataclasses
+import enum
 import functools
 import gc
 import itertools
@@ -10,8 +12,9 @@ import random
 import struct
 import sys
 from collections.abc import Callable, Sequence
+from decimal import Decimal
 from fractions import Fraction
-from types import CellType, FunctionType
+from types import CellType, FunctionType, MemberDescriptorType
 from typing import Any
 
 import numpy as np
@@ -23,6 +26,7 @@ Parts = tuple[str, Sequence[Any]]
 
 _TYPES: dict[str, type] = {
     **{kind.__name__: kind for kind in (bool, int, float, complex, str, bytes, list, tuple)},
+    **{kind.__name__: kind for kind in (dict, set)},
     **{f"numpy.{kind.__name__}": kind for kind in np.sctypeDict.values() if kind is not np.object_},
 }
 _TYPE_NAMES = {kind: name for name, kind in _TYPES.items()}
@@ -42,12 +46,20 @@ _SPARSE_PARTS = {
     "dia": ("data", "offsets"),
 }
 
+MAPPINGS = dict, collections.Counter, collections.OrderedDict, collections.defaultdict
+
+
+def _pairs(mapping: Any) -> list[Any]:
+    return [part for pair in mapping.items() for part in pair]
+
+
 _PLAIN: dict[type, Callable[[Any], Sequence[Any]]] = {
     tuple: tuple,
     list: tuple,
     set: tuple,
     frozenset: tuple,
-    dict: lambda value: [part for pair in value.items() for part in pair],
+    **dict.fromkeys(MAPPINGS, _pairs),
+    collections.defaultdict: lambda value: [value.default_factory, *_pairs(value)],
     collections.deque: lambda value: [value.maxlen, *value],
     CellType: gc.get_referents,
     int: lambda value: [hex(value)],
@@ -58,6 +70,7 @@ _PLAIN: dict[type, Callable[[Any], Sequence[Any]]] = {
     slice: lambda value: [value.start, value.stop, value.step],
     type(Ellipsis): lambda value: [],
     Fraction: lambda value: [value.numerator, value.denominator],
+    Decimal: lambda value: [str(value)],
     random.Random: lambda value: [value.getstate()],
     np.matrix: lambda value: [np.asarray(value)],
     np.memmap: lambda value: [np.asarray(value)],
@@ -86,6 +99,10 @@ def take_apart(value: Any) -> Parts | None:
         return "named_tuple", [kind, *value]
     if isinstance(value, type):
         return _type_parts(value)
+    if isinstance(value, enum.Enum):
+        return "member", [kind, value.value]
+    if dataclasses.is_dataclass(value) and _is_record(kind):
+        return "record", [kind, *_pairs(getattr(value, "__dict__", {}) | slots_of(value))]
     if is_sparse(value) and kind.__module__.startswith("scipy.sparse"):
         names = _SPARSE_PARTS.get(value.format)
         parts = [getattr(value, name) for name in names] if names else [value.tocoo()]
@@ -101,7 +118,47 @@ def take_apart(value: Any) -> Parts | None:
 def _type_parts(kind: Any) -> Parts | None:
     if issubclass(kind, tuple) and hasattr(kind, "_fields"):
         return "named_tuple_type", [kind.__module__, kind.__name__, kind._fields]
+    if _loaded_class(kind.__module__, kind.__qualname__) is kind:
+        return "class", [kind.__module__, kind.__qualname__]
     return ("type", [_TYPE_NAMES[kind]]) if kind in _TYPE_NAMES else None
+
+
+def _is_record(kind: Any) -> bool:
+    """A dataclass whose attributes are all its state, which a base such as `list` would spoil."""
+    return dataclasses.is_dataclass(kind) and kind.__new__ is object.__new__
+
+
+def _loaded_class(module: str, name: str) -> Any:
+    """A dataclass or an enum, or else `None`. Nothing is imported."""
+    found: Any = sys.modules.get(module)
+    for part in name.split("."):
+        found = getattr(found, "__dict__", {}).get(part)
+    is_class = isinstance(found, type)
+    return found if is_class and (_is_record(found) or issubclass(found, enum.Enum)) else None
+
+
+def slots_of(value: Any) -> dict[str, Any]:
+    members = (pair for kind in type(value).__mro__ for pair in vars(kind).items())
+    names = (name for name, member in members if type(member) is MemberDescriptorType)
+    return {name: getattr(value, name) for name in names if hasattr(value, name)}
+
+
+def set_attributes(value: Any, parts: Sequence[Any]) -> Any:
+    for name, item in zip(parts[::2], parts[1::2], strict=True):
+        object.__setattr__(value, name, item)  # It may be frozen.
+    return value
+
+
+def _record(kind: Any, *parts: Any) -> Any:
+    if not _is_record(kind):
+        raise ValueError("a dataclass is not defined")
+    return set_attributes(object.__new__(kind), parts)
+
+
+def _member(kind: Any, value: Any) -> Any:
+    if not issubclass(kind, enum.Enum):
+        raise ValueError("an enum is not defined")
+    return kind(value)
 
 
 def _generator_parts(value: Any) -> Parts | None:
@@ -141,8 +198,10 @@ def refill(container: Any, parts: Sequence[Any]) -> None:
             del container.cell_contents
         return
     container.clear()
-    if kind is dict:
-        container.update(zip(parts[::2], parts[1::2], strict=True))
+    if kind is collections.defaultdict:
+        container.default_factory, *parts = parts
+    if kind in MAPPINGS:
+        container.update(dict(zip(parts[::2], parts[1::2], strict=True)))
     elif kind is collections.deque:
         container.extend(parts[1:])
     else:
@@ -217,6 +276,9 @@ def _function(code: Any, names: Any, closure: Any, defaults: Any, keywords: Any)
 EMPTY: dict[str, Callable[[Any], Any]] = {
     "list": lambda _: [],
     "dict": lambda _: {},
+    "Counter": lambda _: collections.Counter(),
+    "OrderedDict": lambda _: collections.OrderedDict(),
+    "defaultdict": lambda _: collections.defaultdict(),
     "set": lambda _: set(),
     "cell": lambda _: CellType(),
     "deque": lambda parts: collections.deque(maxlen=parts[0]),
@@ -234,6 +296,7 @@ DATA: dict[str, Callable[..., Any]] = {
     "slice": slice,
     "ellipsis": lambda: Ellipsis,
     "Fraction": lambda top, bottom: Fraction(operator.index(top), bottom),
+    "Decimal": Decimal,
     "matrix": lambda array: array.view(np.matrix),
     "memmap": lambda array: array,
     "scalar": _scalar,
@@ -261,5 +324,8 @@ RUNNING: dict[str, Callable[..., Any]] = {
     "dict_view": _dict_view,
     "dict_iterator": _dict_iterator,
     "function": _function,
+    "class": _loaded_class,
+    "record": _record,
+    "member": _member,
 }
 """What only a run in progress holds. A function's code must be one that the run already has."""

@@ -26,7 +26,7 @@ _NOTHING: Mapping[str, Any] = {}
 
 class Unsavable(FormatError):
     def __init__(self, value: Any) -> None:
-        self.kind = type(value).__name__
+        self.kind = (value if isinstance(value, type) else type(value)).__name__
         super().__init__(
             f"A value of type {self.kind} cannot be saved. Use numbers, strings, arrays, sparse "
             "matrices and random generators, in tuples, lists, dicts and sets."

@@ -1,16 +1,22 @@
 import asyncio
 import collections
+import dataclasses
+import enum
 import errno
 import json
 import os
+import random
+import shutil
 import signal
 import subprocess
 import sys
 import threading
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.sparse
 import threadpoolctl
 from support import PATIENCE, assert_identical, first_event, named, read_log
 from textbook import CASES
@@ -260,8 +266,106 @@ def holds_a_lock(n):
 
 
 def test_a_value_that_cannot_be_saved_is_named(crashes, tmp_path, fuse):
-    with pytest.raises(df.CheckpointError, match=r"(?i)lock\S* \(.*py:\d+\).* holds a lock"):
+    with pytest.raises(df.CheckpointError, match=r"guard.* \(.*py:\d+\).* holds a lock"):
         through_crashes(holds_a_lock, lambda: [99], tmp_path, fuse=fuse)
+
+
+class Side(enum.Enum):
+    LEFT = 1
+    RIGHT = 2
+
+
+@dataclasses.dataclass(frozen=True)
+class Tally:
+    side: Side
+    counts: dict
+
+
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    total: int
+    matrix: object
+
+
+GENERATORS = []
+
+
+@df.op
+def draw():
+    return GENERATORS[0].random() + np.random.rand() + random.random()
+
+
+@df.function
+def keeps_books(groups, items, rng, slotted, buffer):
+    tally, drawn = Tally(Side.LEFT, collections.Counter()), 0.0
+    for k in range(40):
+        tally = Tally(Side(1 + k % 2), tally.counts)
+        tally.counts[tally.side.name] += 1
+        groups[k % 3].append(next(items))
+        drawn += rng.spawn(1)[0].random() + draw()
+        slotted.total += k
+        slotted.matrix[0, 0] += 1
+        buffer[0] += 1
+    return tally, groups, drawn, slotted.total, slotted.matrix[0, 0], buffer
+
+
+def test_records_iterators_and_spawned_generators_resume(crashes, tmp_path, fuse):
+    def fresh_process():
+        GENERATORS[:] = [np.random.default_rng(1)]
+        np.random.seed(2)
+        random.seed(3)
+        slotted = Slotted(0, scipy.sparse.csr_array(np.eye(2)))
+        groups, rng = collections.defaultdict(list), np.random.default_rng(0)
+        return groups, iter(range(99)), rng, slotted, bytearray(1)
+
+    result = through_crashes(keeps_books, fresh_process, tmp_path, fuse=fuse)
+    assert result == keeps_books(*fresh_process()) and len(crashes) > 2
+
+
+@df.function
+def adds_up(items, unused=None):
+    total = 0
+    for item in items:
+        total += item
+    return total
+
+
+def test_a_python_generator_that_the_run_was_given_is_named(crashes, tmp_path):
+    with pytest.raises(df.CheckpointError, match=r"items.* holds a generator"):
+        through_crashes(adds_up, lambda: [(k for k in range(99))], tmp_path)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda k: collections.Counter(a=k),
+        lambda k: frozenset([k]),
+        lambda k: scipy.sparse.lil_array(k * np.eye(2)),
+        lambda k: np.array([k], object),
+        lambda k: [Side(k)],
+        lambda k: Slotted(k, None),
+        lambda k: iter([k]),
+    ],
+)
+def test_arguments_of_rarer_types_are_told_apart(crashes, tmp_path, make):
+    with pytest.raises(Crash):
+        df.run(adds_up, range(99), make(1), checkpoint=tmp_path)
+    with pytest.raises(df.CheckpointError, match="the argument unused of adds_up differs"):
+        df.run(adds_up, range(99), make(2), checkpoint=tmp_path)
+    assert through_crashes(adds_up, lambda: (range(99), make(1)), tmp_path) == sum(range(99))
+
+
+def halve(x):
+    return df.while_loop(lambda s: s[0] < 40, lambda s: (s[0] + 1, s[1] / 2 + 1), (0, x))
+
+
+def test_a_checkpoint_of_format_1_goes_on_resuming(tmp_path):
+    """Users hold such files. If this fails, mend the code, and do not write the file again."""
+    shutil.copy(Path(__file__).with_name("format-1.zip"), tmp_path / "checkpoint-000001.zip")
+    result = df.run(halve, np.arange(3.0), checkpoint=tmp_path, log=tmp_path / "log")
+    assert_identical(result, halve(np.arange(3.0)))
+    (resumed,) = named(read_log(tmp_path / "log"), "checkpoint.resumed")
+    assert 0 < resumed["iterations"]["halve"] < 40
 
 
 def blas_threads():
