@@ -119,8 +119,10 @@ def _inside(value: Any) -> Any:
         with contextlib.suppress(OSError, ValueError):
             return [] if value.writable() else [getattr(value, "buffer", value).tell()]
         return []
-    if type(value).__module__ == "datetime":
+    if type(value).__module__.partition(".")[0] in ("datetime", "pathlib"):
         return [repr(value)]
+    if hasattr(type(value), "to_numpy"):  # A data frame or a series.
+        return [np.ascontiguousarray(value.to_numpy())]
     if type(value) in _BUFFERS:
         return [bytes(value)]
     if type(value) in (map, filter):

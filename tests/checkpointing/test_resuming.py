@@ -345,6 +345,8 @@ def test_a_python_generator_that_the_run_was_given_is_named(crashes, tmp_path):
         lambda k: [Side(k)],
         lambda k: Slotted(k, None),
         lambda k: iter([k]),
+        lambda k: Path(f"{k}.csv"),
+        lambda k: type("Table", (), {"__slots__": (), "to_numpy": lambda _: np.full(2, k)})(),
     ],
 )
 def test_arguments_of_rarer_types_are_told_apart(crashes, tmp_path, make):
