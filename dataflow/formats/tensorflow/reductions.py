@@ -65,6 +65,12 @@ op("Cumsum")(functools.partial(_scan, np.add))
 op("Cumprod")(functools.partial(_scan, np.multiply))
 
 
+@op("SegmentMean")
+def segment_mean(x: Array, ids: Array) -> Array:
+    counts = np.maximum(np.bincount(ids), 1).reshape(-1, *[1] * (x.ndim - 1))
+    return (_segments(np.add, x, ids) / counts).astype(x.dtype)
+
+
 @op("Mean")
 def mean(x: Array, axes: Array, *, keep_dims: bool = False) -> Array:
     # Narrow types are summed in wide ones, where neither the total nor the count overflows.

@@ -1,6 +1,9 @@
 """Ops that make tensors, measure them, or rearrange all their elements."""
 
+import functools
 import math
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -211,6 +214,54 @@ def set_diagonals(x: Array, diagonals: Array) -> Array:
     result, places = x.copy(), np.arange(min(x.shape[-2:]))
     result[..., places, places] = diagonals
     return result
+
+
+def _band_places(rows: int, columns: int, k: Array, align: str) -> Iterator[tuple[Any, Any]]:
+    """Each diagonal's index in the matrices, and in the packed form, where the highest is first."""
+    low, high = integers(k)[0], integers(k)[-1]
+    longest = min(rows + min(high, 0), columns - max(low, 0))
+    for row, offset in enumerate(range(high, low - 1, -1)):
+        steps = np.arange(min(rows + min(offset, 0), columns - max(offset, 0)))
+        start = 0 if align.split("_")[offset < 0] == "LEFT" else longest - len(steps)
+        packed = (..., start + steps) if low == high else (..., row, start + steps)
+        yield (..., steps - min(offset, 0), steps + max(offset, 0)), packed
+
+
+@op("MatrixSetDiagV3")
+def set_band(x: Array, diagonals: Array, k: Array, *, align: str = "RIGHT_LEFT") -> Array:
+    result = x.copy()
+    for place, packed in _band_places(x.shape[-2], x.shape[-1], k, align):
+        result[place] = diagonals[packed]
+    return result
+
+
+@op("MatrixDiagV3")
+def band_matrices(
+    x: Array, k: Array, rows: Array, columns: Array, padding: Array, *, align: str = "RIGHT_LEFT"
+) -> Array:
+    low, high = integers(k)[0], integers(k)[-1]
+    least = [x.shape[-1] - min(high, 0), x.shape[-1] + max(low, 0)]
+    least = [max(least)] * 2 if rows < 0 and columns < 0 else least
+    sizes = (
+        n if given < 0 else int(given) for n, given in zip(least, (rows, columns), strict=True)
+    )
+    shape = (*x.shape[: -1 if low == high else -2], *sizes)
+    return set_band(np.full(shape, padding, x.dtype), x, k, align=align)
+
+
+@op("MatrixDiagPartV3")
+def packed_band(x: Array, k: Array, padding: Array, *, align: str = "RIGHT_LEFT") -> Array:
+    (*batch, rows, columns), low, high = x.shape, integers(k)[0], integers(k)[-1]
+    longest = min(rows + min(high, 0), columns - max(low, 0))
+    result = np.full([*batch, *[high - low + 1] * (low < high), longest], padding, x.dtype)
+    for place, packed in _band_places(rows, columns, k, align):
+        result[packed] = x[place]
+    return result
+
+
+op("MatrixSetDiagV2")(functools.partial(set_band, align="LEFT_LEFT"))
+op("MatrixDiagV2")(functools.partial(band_matrices, align="LEFT_LEFT"))
+op("MatrixDiagPartV2")(functools.partial(packed_band, align="LEFT_LEFT"))
 
 
 @op("MatrixBandPart")
