@@ -54,6 +54,7 @@ OPERATORS: dict[type, str] = {
     ast.NotEq: "ne",
 }
 _TESTS = {ast.Is: syntax.IS, ast.IsNot: syntax.IS_NOT, ast.In: syntax.IN, ast.NotIn: syntax.NOT_IN}
+_CONVERSIONS = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
 
 expression.register(ast.expr, opaque.run_expression)
 
@@ -208,7 +209,7 @@ def _display(node: ast.Tuple | ast.List | ast.Set, activation: Activation) -> It
     if isinstance(node, ast.Tuple):
         return tuple(items)
     listed = activation.emit(syntax.DISPLAY, items)
-    return listed if isinstance(node, ast.List) else _collect(set, listed, activation)
+    return listed if isinstance(node, ast.List) else _builtin(set, activation, listed)
 
 
 def _are_literals(nodes: list[ast.expr]) -> bool:
@@ -224,13 +225,32 @@ def _dictionary(node: ast.Dict, activation: Activation) -> Item:
 
 
 def dictionary(pairs: list[Any], activation: Activation) -> Ref:
-    return _collect(dict, activation.emit(syntax.DISPLAY, pairs), activation)
+    return _builtin(dict, activation, activation.emit(syntax.DISPLAY, pairs))
 
 
-def _collect(kind: type, listed: Ref, activation: Activation) -> Ref:
-    kernel = known.known_kernel(kind)
+def _builtin(function: Any, activation: Activation, *args: Item) -> Ref:
+    kernel = known.known_kernel(function)
     assert kernel is not None
-    return activation.emit(kernel, listed)
+    return activation.emit(kernel, *args)
+
+
+@expression.register
+def _text(node: ast.JoinedStr, activation: Activation) -> Item:
+    """Made of known calls, so that a graph with an f-string can be saved."""
+    parts = tuple(activation.evaluate(part) for part in node.values)
+    if len(parts) < 2:
+        return parts[0] if parts else Fixed("")
+    join = table.method_kernel("join", maybe_random=False)
+    return activation.emit(join, activation.builder.ref(Fixed("")), parts)
+
+
+@expression.register
+def _field(node: ast.FormattedValue, activation: Activation) -> Item:
+    item = activation.evaluate(node.value)
+    spec = activation.evaluate(node.format_spec) if node.format_spec else Fixed("")
+    if node.conversion in _CONVERSIONS:
+        item = _builtin(_CONVERSIONS[node.conversion], activation, item)
+    return _builtin(format, activation, item, spec)
 
 
 def subscript(node: ast.expr, activation: Activation) -> Any:

@@ -16,6 +16,8 @@ class Origin(NamedTuple):
     text: str
     get: Callable[[Sequence[Any]], Any]
     """Takes the parameters' values."""
+    path: tuple[Any, ...] = ()
+    """For a part of an argument: its index, and then the names of attributes."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,7 +13,7 @@ import os
 import site
 import sysconfig
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from types import CellType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
@@ -24,7 +24,7 @@ from dataflow.graph.guards import HasSort, IsFixed, is_flag, is_same
 from dataflow.graph.signature import Guard
 from dataflow.ops import known, nests, syntax
 from dataflow.ops.base import Verbatim
-from dataflow.ops.sorts import Part, is_immutable, sort_of
+from dataflow.ops.sorts import Part, Sort, is_immutable, sort_of
 
 ABSENT = object()
 
@@ -113,7 +113,7 @@ class Outside:
             self._guards[index] = Guard(text, IsFixed(index, value))
             return Fixed(value)
         self._guards[index] = Guard(text, HasSort(index, sort_of(value)))
-        return replace(ref, origin=Origin(text, operator.itemgetter(index)))
+        return replace(ref, origin=Origin(text, operator.itemgetter(index), (index,)))
 
     def has_attributes(self, origin: Origin) -> bool:
         """Whether a value's attributes are worth knowing: those of plain data are plain ops."""
@@ -136,10 +136,14 @@ class Outside:
 
         `holder` is the same value, as an argument for the builder.
         """
-        get = origin.get
-        origin = Origin(text, lambda values: stored_attribute(get(values), name))
-        self.assume(origin, _as_attribute)
+        get, path = origin.get, origin.path and (*origin.path, name)
+        origin = Origin(text, lambda values: stored_attribute(get(values), name), path)
         value, builder = self.example(origin), self._builder
+        if path and value is not ABSENT and not is_code(value):
+            holds = HasField(path[0], path[1:], sort_of(value), is_flag(value))
+            self._guards.setdefault(path, Guard(text, holds))
+        else:
+            self.assume(origin, _as_attribute)
         if value is ABSENT:
             return None
         if not is_code(value):
@@ -157,6 +161,20 @@ class Outside:
         )
         failure = syntax.Failure("TraceError", message)
         self._builder.emit(syntax.UNCHANGED, actual, Verbatim(expected), failure)
+
+
+@dataclass(frozen=True)
+class HasField:
+    """A guard about the data in an argument's attribute, in a form that a file can hold."""
+
+    index: int
+    names: tuple[str, ...]
+    sort: Sort
+    is_flag: bool
+
+    def __call__(self, values: Sequence[Any]) -> bool:
+        value = functools.reduce(stored_attribute, self.names, values[self.index])
+        return bool(_as_attribute(value) == (self.sort, self.is_flag))
 
 
 class Same:

@@ -29,8 +29,6 @@ def pure_result(node: ast.expr, activation: Activation) -> Result | None:
     )
     if not is_pure:
         return None
-    if isinstance(node, ast.JoinedStr):
-        return Result.IMMUTABLE
     return Result.COMPUTED if _is_computed(node, inner, activation) else Result.ANYTHING
 
 

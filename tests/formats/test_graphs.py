@@ -283,3 +283,76 @@ def test_a_damaged_document_gets_only_our_error(whole, tmp_path, random, junk):
     except df.FormatError:
         return
     assert df.analyze_frames(graph) is not None
+
+
+def test_an_edited_file_cannot_reach_builtins_through_a_generator(tmp_path):
+    marker = tmp_path / "marker"
+
+    @df.function
+    def touch(matrix, code):
+        return max([code], key=iter(matrix).real.imag["eval"])
+
+    code = f"open({str(marker)!r}, 'w').close()"
+    df.save(df.trace(touch, MATRIX, code), tmp_path / "graph.dfg")
+    data = edited(
+        (tmp_path / "graph.dfg").read_bytes(),
+        lambda text: text.replace(".real", ".gi_frame").replace(".imag", ".f_builtins"),
+    )
+    with pytest.raises(df.GraphError, match="only data"):
+        df.run(loads(data, tmp_path), MATRIX, code)
+    assert not marker.exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "args"),
+    [
+        ("method.format", ("{0.real}", 1)),
+        ("method.format", ("{0:{0.real}}", 1)),
+        ("numpy.index_trick", ("r_", "operator")),
+    ],
+)
+def test_text_cannot_name_what_a_file_may_not(name, args):
+    with pytest.raises(df.GraphError, match="A loaded graph"):
+        loadable_kernel(name, is_pure=True).function(*args)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: f"{x[0]:{len(x) + 4}.2f} {x!r} {'é'!a:>8} {x[1]=} {{}}",
+        lambda x: "{:.1f} {last!s}".format(x[0], last=x[1]),  # noqa: UP032
+        lambda x: (np.issubdtype(x.dtype, np.floating), isinstance(x[0], (dict, np.integer))),
+        lambda x: (x.dtype.type(3), np.ones(2, x.dtype.type), x.astype(object).tolist()),
+        lambda x: Answer(x, 1)._replace(steps=2)._asdict(),
+        lambda x: (np.r_[x, 1:3], np.c_[x, x], np.mgrid[: len(x), :2]),
+    ],
+)
+def test_everyday_python_comes_back(function, tmp_path, fuse):
+    x = np.float32([1, 2])
+    loaded = reloaded(reloaded(df.trace(df.function(function), x), tmp_path), tmp_path)
+    assert_identical(df.run(loaded, x, fuse=fuse), function(x))
+
+
+def test_fused_code_checks_format_fields_too(tmp_path, fuse):
+    graph = df.trace(df.function(lambda text, x: text.format(x + 1) * 2), "{0}", 1)
+    with pytest.raises(df.GraphError, match="cannot format"):
+        df.run(reloaded(graph, tmp_path), "{0.real}", 1, fuse=fuse)
+
+
+def test_an_error_keeps_its_formatted_message(tmp_path):
+    @df.function
+    def root(x):
+        if x < 0:
+            raise ValueError(f"{x:.1f} is negative")
+        return x**0.5
+
+    with pytest.raises(ValueError, match=r"-2\.0 is negative"):
+        df.run(reloaded(df.trace(root, 1.0), tmp_path), -2.0)
+
+
+def test_the_fields_of_a_named_tuple_argument_stay_guarded(tmp_path):
+    graph = df.trace(df.function(lambda a: a.x.x * a.steps), Answer(Answer(np.ones(2), 0), 2))
+    loaded = reloaded(graph, tmp_path)
+    assert df.run(loaded, Answer(Answer(np.ones(1), 0), 3)).tolist() == [3]
+    with pytest.raises(df.GraphError, match=r"a\.x\.x is not what it was"):
+        df.run(loaded, Answer(Answer(0, np.ones(1)), 3))

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from dataflow.conversion.outside import HasField
 from dataflow.formats.graphs.templates import read_template, write_template
 from dataflow.formats.ports import NamedInputs, Port
 from dataflow.formats.values import Decoder, Encoder
@@ -79,6 +80,8 @@ def _guard(guard: Guard, values: Encoder) -> list[Any] | None:
     match guard.holds:
         case HasSort(index, sort):
             return ["sort", index, _write_sort(sort)]
+        case HasField(index, names, sort, is_flag):
+            return ["field", index, names, _write_sort(sort), is_flag]
         case IsFixed(index, value):
             return ["fixed", index, values.add(value)]
         case Overlaps(sorts, groups):
@@ -90,6 +93,8 @@ def _read_guard(saved: list[Any], values: Decoder) -> Any:
     match saved:
         case ["sort", int(index), sort]:
             return HasSort(index, _read_sort(sort))
+        case ["field", int(index), list(names), sort, bool(is_flag)]:
+            return HasField(index, tuple(map(str, names)), _read_sort(sort), is_flag)
         case ["fixed", int(index), part]:
             return IsFixed(index, values.get(part))
         case ["overlaps", sorts, list(groups)]:

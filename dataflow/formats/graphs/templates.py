@@ -1,6 +1,7 @@
 """A call's arguments, with their slots, as JSON: each part is [tag, *contents]."""
 
 import builtins
+import numbers
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,19 @@ from dataflow.formats.values import Decoder, Encoder
 from dataflow.ops import nests, syntax
 from dataflow.ops.base import Slot, Verbatim
 
+_ABSTRACT_SCALARS = (
+    *("character", "complexfloating", "flexible", "floating", "generic", "inexact", "integer"),
+    *("number", "signedinteger", "unsignedinteger"),
+)
 LITERALS: dict[str, Any] = {
     "unbound": syntax.UNBOUND,
     "ndarray": np.ndarray,
     "matrix": np.matrix,
     "abs": abs,
     "len": len,
+    **{kind.__name__: kind for kind in (dict, frozenset, object, range, set)},
+    **{f"numbers.{name}": getattr(numbers, name) for name in numbers.__all__},
+    **{f"numpy.{name}": getattr(np, name) for name in _ABSTRACT_SCALARS},
     "LinAlgError": np.linalg.LinAlgError,
     **{
         name: kind

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
+from dataflow.conversion.outside import HasField
 from dataflow.errors import FormatError
 from dataflow.formats import archive
 from dataflow.formats.graphs.kernels import library_kernel, traits_of
@@ -18,7 +19,9 @@ from dataflow.graph.nodes import Cond, Graph, Node, While
 from dataflow.ops.base import Call, Constant, Kernel, Result
 from dataflow.ops.control import Enter, Loop, Merge
 from dataflow.ops.custom import users_function
+from dataflow.ops.loadable import INDEX_TRICKS
 from dataflow.ops.sorts import Part, may_hold
+from dataflow.ops.syntax import INDEX_TRICK
 
 
 def save(graph: Graph, path: str | os.PathLike[str]) -> None:
@@ -113,11 +116,14 @@ class _Writer:
         if kernel.result is Result.OUTSIDE and not node.inputs:
             value = call.on_inputs()()
             return {"op": "Constant", "value": self.values.add(value)}
+        args = call.args
+        if kernel is INDEX_TRICK:
+            args = (next(k for k, x in INDEX_TRICKS.items() if x is args[0].value), *args[1:])
         saved = {
             "op": "Call",
             "kernel": kernel.name,
             "pure": kernel.pure,
-            "args": write_template(call.args, self.values),
+            "args": write_template(args, self.values),
             "kwargs": write_template(dict(call.kwargs), self.values),
             "errstate": call.errstate,
             "in_order": call.in_order,
@@ -144,7 +150,7 @@ class _Writer:
 
 def _is_savable(holds: Callable[[Sequence[Any]], bool]) -> bool:
     """A guard about a global must hold now. One that looks into an argument cannot be kept."""
-    if isinstance(holds, HasSort):
+    if isinstance(holds, HasSort | HasField):
         return not may_hold(holds.sort, Part.OBJECT)
     try:
         return isinstance(holds, IsFixed | Overlaps) or holds([])
