@@ -4,6 +4,7 @@ import functools
 import io
 import json
 import os
+import platform
 import zipfile
 from pathlib import Path
 
@@ -205,6 +206,14 @@ def loads(data, folder):
     return df.load(folder / "damaged.dfg")
 
 
+def doubled(text):
+    document = json.loads(text)
+    rows = document["values"]
+    rows += [["tuple", [n - 1], [n - 1]] for n in range(len(rows), len(rows) + 60)]
+    rows.append(["frozenset", [len(rows) - 1]])
+    return json.dumps(document)
+
+
 def nested(text):
     document = json.loads(text)
     for _ in range(200):
@@ -224,6 +233,7 @@ def nested(text):
             ),
             "calls numpy.save, os.system, which a graph file may not",
         ),
+        (doubled, "too large"),
         (nested, "too deeply nested"),
         (lambda text: "[" * 100_000, "damaged"),
         (lambda text: text + " " * 50_000_000, "too large"),
@@ -331,6 +341,19 @@ def test_everyday_python_comes_back(function, tmp_path, fuse):
     x = np.float32([1, 2])
     loaded = reloaded(reloaded(df.trace(df.function(function), x), tmp_path), tmp_path)
     assert_identical(df.run(loaded, x, fuse=fuse), function(x))
+
+
+def test_a_named_tuple_of_the_standard_library_runs_none_of_its_code(whole, tmp_path, monkeypatch):
+    def add_uname(text):
+        document = json.loads(text)
+        rows, fields = document["values"], platform.uname_result._fields
+        rows.append(["tuple", *fields])
+        rows.append(["named_tuple_type", "platform", "uname_result", [len(rows) - 1]])
+        rows.append(["named_tuple", [len(rows) - 1], *fields])
+        return json.dumps(document)
+
+    monkeypatch.setattr(platform.uname_result, "_make", None)
+    assert loads(edited(whole, add_uname), tmp_path).nodes
 
 
 def test_fused_code_checks_format_fields_too(tmp_path, fuse):

@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 from dataflow.conversion.outside import HasField
 from dataflow.errors import FormatError
 from dataflow.formats import archive
+from dataflow.formats.graphs.constants import check_size
 from dataflow.formats.graphs.kernels import library_kernel, traits_of
 from dataflow.formats.graphs.reader import FORMAT, problem_with
 from dataflow.formats.graphs.signatures import write_kind, write_signature
@@ -37,6 +38,7 @@ def save(graph: Graph, path: str | os.PathLike[str]) -> None:
     writer = _Writer()
     document = writer.whole(graph)
     rows, arrays = writer.values.finish()
+    check_size(rows, str(path))
     with archive.replacing(path) as file:
         archive.write(file, FORMAT, document | {"loops": writer.loops, "values": rows}, arrays)
 
