@@ -185,7 +185,8 @@ def _iterator_parts(value: Any) -> Parts | None:
         maker, args, *state = value.__reduce__()
     except (TypeError, ValueError):
         return None
-    is_known = _ITERATORS.get(getattr(maker, "__name__", "")) is maker
+    calls = maker is iter and len(args) != 1
+    is_known = _ITERATORS.get(getattr(maker, "__name__", "")) is maker and not calls
     return ("iterator", [maker.__name__, args, *state]) if is_known else None
 
 
@@ -225,7 +226,9 @@ def _stand_in(name: str, fields: tuple[str, ...]) -> Any:
 def _named_tuple_type(module: str, name: str, fields: tuple[str, ...]) -> Any:
     """The user's own class if its module is loaded. Importing it could run any code."""
     found = getattr(sys.modules.get(module), "__dict__", {}).get(name)
-    is_same = isinstance(found, type) and issubclass(found, tuple)
+    # Python's own get stand-ins: making a `platform.uname_result` runs a process.
+    is_users = module.partition(".")[0] not in sys.stdlib_module_names
+    is_same = is_users and isinstance(found, type) and issubclass(found, tuple)
     return (
         found if is_same and getattr(found, "_fields", None) == fields else _stand_in(name, fields)
     )
@@ -255,6 +258,12 @@ def _bit_generator(name: str, seed: Any, state: dict[str, Any]) -> Any:
     made = getattr(np.random, _BIT_GENERATORS[_BIT_GENERATORS.index(name)])(seed)
     made.state = state
     return made
+
+
+def _iterator(name: str, args: tuple[Any, ...], *state: Any) -> Any:
+    if name == "iter" and len(args) != 1:
+        raise ValueError("an iterator may not call a function")
+    return _with_state(_ITERATORS[name](*args), "__setstate__", *state)
 
 
 def _dict_iterator(name: str, mapping: dict[Any, Any], left: int) -> Any:
@@ -318,9 +327,7 @@ DATA: dict[str, Callable[..., Any]] = {
 }
 
 RUNNING: dict[str, Callable[..., Any]] = {
-    "iterator": lambda name, args, *state: _with_state(
-        _ITERATORS[name](*args), "__setstate__", *state
-    ),
+    "iterator": _iterator,
     "dict_view": _dict_view,
     "dict_iterator": _dict_iterator,
     "function": _function,

@@ -130,7 +130,8 @@ class FrameAnalysis:
         return self._flow(one, other) or self._flow(other, one)
 
     def summary(self) -> str:
-        lines = [f"{len(self.frames):,} frames, nested {self.max_depth} deep"]
+        count = len(self.frames)
+        lines = [f"{count:,} frame{'s' * (count != 1)}, nested {self.max_depth} deep"]
         for frame in list(self.frames.values())[:_LISTED]:
             after = ", ".join(sorted(self.dependencies.get(frame.name, ()))[:5])
             facts = f"{frame.kind}, {len(frame.ops):,} ops"

@@ -1,6 +1,5 @@
 """Checks a file's table of values before any of it is built."""
 
-import sys
 from typing import Any
 
 from dataflow.errors import FormatError
@@ -19,10 +18,3 @@ def check_size(rows: list[list[Any]], file: str) -> None:
                 f"{file} is too large: a constant holds itself, or repeats more than "
                 f"{MAX_REPEATED_PARTS:,} parts. Keep such data in an array."
             )
-
-
-def without_library_classes(row: list[Any]) -> list[Any]:
-    """Python's own named tuples get stand-ins: making a `platform.uname_result` runs a process."""
-    if row[0] == "named_tuple_type" and row[1].partition(".")[0] in sys.stdlib_module_names:
-        return [row[0], "", *row[2:]]
-    return row

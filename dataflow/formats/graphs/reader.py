@@ -8,7 +8,7 @@ import numpy as np
 
 from dataflow.errors import FormatError
 from dataflow.formats import archive
-from dataflow.formats.graphs.constants import check_size, without_library_classes
+from dataflow.formats.graphs.constants import check_size
 from dataflow.formats.graphs.kernels import Kernels, Ops
 from dataflow.formats.graphs.signatures import read_kind, read_signature, read_source
 from dataflow.formats.graphs.templates import LITERALS, read_template
@@ -50,7 +50,7 @@ def read(path: Path, ops: Ops) -> Graph:
         document, arrays = archive.read(file, FORMAT, str(path))
     with archive.reading(str(path), FORMAT.name):
         check_size(document["values"], str(path))
-        values = Decoder([*map(without_library_classes, document["values"])], arrays, LITERALS)
+        values = Decoder(document["values"], arrays, LITERALS)
         loops = [*map(_loop, document["loops"])]
         graph = _Reader(str(path), values, loops, kernels).whole(document)
         kernels.check()
