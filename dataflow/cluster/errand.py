@@ -18,8 +18,8 @@ from dataflow.cluster.mirror import Mirror
 from dataflow.cluster.relay import Relay
 from dataflow.scheduler.pool import Pool
 
-_WHILE_QUEUED = 0.25
-"""The most seconds between two looks at a task that waits for a worker."""
+_LONGEST_PAUSE = 0.25
+"""The most seconds between two looks at a task that nobody is waiting to stop or save."""
 _SILENCE = 4 * events.HEARTBEAT
 """A worker that is told to stop, and says nothing for this long, is taken to be gone."""
 
@@ -83,7 +83,8 @@ class Errand:
         started = heard_at = time.monotonic()
         is_over = False
         while True:
-            longest = remote.INTERVAL if self._workers else _WHILE_QUEUED
+            # Each look costs the scheduler milliseconds, so an old task's events come in batches.
+            longest = remote.INTERVAL if self._is_stopped or self._saves else _LONGEST_PAUSE
             pause = min(longest, max(0.002, (time.monotonic() - started) / 4))
             has_ended, batches = await self._connection.call(partial(self._poll, pause))
             for data in batches:

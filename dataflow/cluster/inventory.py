@@ -189,6 +189,8 @@ def _can_change(value: Any) -> bool:
 def _inside_class(kind: type) -> Iterator[tuple[str, Any]]:
     yield from ((base.__name__, base) for base in kind.__bases__)
     for name, member in vars(kind).items():
+        if name.startswith("__annotate"):
+            continue  # From Python 3.14, annotations are a function over the class's own scope.
         if isinstance(member, property):
             member = member.fget, member.fset
         member = getattr(member, "__func__", member)

@@ -53,7 +53,7 @@ def _parse(data: bytes, name: str) -> onnx.ModelProto:
     try:
         model: onnx.ModelProto = onnx.ModelProto.FromString(data)
     except DecodeError as error:
-        if "depth" in str(error).lower():
+        if any(word in str(error).lower() for word in ("depth", "nesting")):
             raise Refusal(
                 "is too deeply nested: protobuf reads about 30 levels of bodies."
             ) from None
