@@ -1,6 +1,7 @@
 """One run of a function or a graph, and the handle to it."""
 
 import asyncio
+import math
 import os
 import secrets
 import socket
@@ -26,7 +27,7 @@ from dataflow.scheduler.executor import Executor
 from dataflow.scheduler.listeners import Listeners, RunInfo
 from dataflow.scheduler.plan import Plan, prepare
 from dataflow.scheduler.pool import Pool
-from dataflow.scheduler.sampling import RunSampler
+from dataflow.scheduler.sampling import NOTICED_AFTER, RunSampler
 from dataflow.scheduler.sliced import Accelerator
 from dataflow.termination.analyzer import Analyzer
 from dataflow.termination.watch import Watch
@@ -89,6 +90,7 @@ class Run:
         checkpoint: FolderPath | None,
         *,
         keep_events: bool,
+        is_glanced_at: bool = False,
         on_done: Callable[["Run"], None],
     ) -> None:
         signature = target.signature if isinstance(target, Graph) else None
@@ -96,13 +98,15 @@ class Run:
         self._services = services
         self._on_done = on_done
         self._loop = asyncio.get_running_loop()
-        self._done = anyio.Event()
+        self._done = asyncio.Event()
         self._result: Any = None
         self._started_at = time.perf_counter()
         self._has_begun = self._analyzer_has_failed = False
         self._stop_reason: _Stop | None = None
-        is_read = keep_events or services.log.is_kept
-        self._analyzer = Analyzer(services.watch, forecasts=is_read)
+        # One who only glances at a run's progress has no use for that of its first moments.
+        is_read = (keep_events and not is_glanced_at) or services.log.is_kept
+        forecasts_from = 0.0 if is_read else NOTICED_AFTER if keep_events else math.inf
+        self._analyzer = Analyzer(services.watch, forecasts_from=forecasts_from)
         self._buffer = EventBuffer(self._loop)
         sinks: list[Sink] = [services.log]
         if keep_events:

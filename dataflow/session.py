@@ -163,6 +163,7 @@ class Session:
         checkpoint: FolderPath | None,
         *,
         keep_events: bool,
+        is_glanced_at: bool = False,
     ) -> Run:
         if self._services is None:
             raise RuntimeError(
@@ -177,6 +178,7 @@ class Session:
             timeout,
             checkpoint,
             keep_events=keep_events,
+            is_glanced_at=is_glanced_at,
             on_done=self._runs.remove,
         )
         self._runs.add(run)

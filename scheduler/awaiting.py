@@ -26,8 +26,7 @@ class AsyncOps:
         self._report = report
         self._queued: deque[Firing] = deque()
         self._is_waking = False
-        self._caught_up = threading.Event()
-        self._caught_up.set()
+        self._caught_up: threading.Event | None = None
         self._tasks: dict[asyncio.Task[Outcome], Firing] = {}
 
     def start(self, firing: Firing) -> None:
@@ -39,8 +38,8 @@ class AsyncOps:
         if len(self._queued) == _BATCH:
             # Lend the loop the GIL. If ops start in one bunch they end in one, and all then
             # wait while the whole bunch is dealt with.
-            self._caught_up.clear()
-            self._caught_up.wait(0.001)
+            caught_up = self._caught_up = threading.Event()
+            caught_up.wait(0.001)
 
     def in_flight(self) -> list[Firing]:
         return list(self._tasks.values())
@@ -59,7 +58,7 @@ class AsyncOps:
             task = self._loop.create_task(_call(firing), context=self._context.copy())
             self._tasks[task] = firing
             task.add_done_callback(self._on_done)
-        if not self._caught_up.is_set():
+        if self._caught_up and not self._caught_up.is_set():
             self._loop.call_soon(self._caught_up.set)
 
     def _cancel_tasks(self, is_unwanted: Callable[[Firing], bool]) -> None:

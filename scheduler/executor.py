@@ -37,6 +37,8 @@ from dataflow.scheduler.turns import Turns
 SLOW_TASK = 200e-6
 """From this many seconds, a task is worth waking another thread for."""
 
+_HEAVY_TASK = 1e-3
+"""From this many, it is worth changing the number of BLAS threads for."""
 _TASKS_PER_OUTCOME = 8
 
 
@@ -198,7 +200,7 @@ class Executor:
                     self._async.cancel(failures.is_later)
                 firing = None
             elif (seconds := firing.step.seconds) is None or seconds > SLOW_TASK:
-                value = self._run_slow_firing(firing, is_known=seconds is not None)
+                value = self._run_slow_firing(firing, is_heavy=(seconds or 0) > _HEAVY_TASK)
             else:
                 value = self._run_firing(firing)
         return False
@@ -246,9 +248,9 @@ class Executor:
         firing.inputs.clear()
         return value
 
-    def _run_slow_firing(self, firing: Firing, *, is_known: bool) -> Any:
-        """A kernel that is known to be slow claims a core, unless its frame already has one."""
-        claims = is_known and not self._pacer.is_computing(firing.iteration.frame)
+    def _run_slow_firing(self, firing: Firing, *, is_heavy: bool) -> Any:
+        """A kernel that is known to be heavy claims a core, unless its frame already has one."""
+        claims = is_heavy and not self._pacer.is_computing(firing.iteration.frame)
         self._share_work()
         if claims:
             self._count_heavy_task(1)

@@ -26,6 +26,7 @@ NOTICED_AFTER = 0.1
 """An entry that sampling passed over is reported once it has lasted this many seconds."""
 
 _SHARE_OF_TIME = 0.01
+_FIRST_STRIDE = 16
 _NEVER = 1 << 29
 """Large, and yet a number that Python counts down quickly."""
 
@@ -235,7 +236,7 @@ class LoopSampler:
 
     def _next_sample(self, iteration: int) -> int:
         if self._entry or not self._can_afford(self._sampled_at):
-            return max(1, 4 * iteration)
+            return max(1 if self.run.detailed else _FIRST_STRIDE, 4 * iteration)
         return iteration + 1 if iteration < DENSE else iteration + iteration // 3
 
     def _digest(self, state: list[Any] | None) -> dict[str, Any]:

@@ -22,8 +22,9 @@ class Finding(NamedTuple):
 
 
 class Analyzer:
-    def __init__(self, watch: Watch, *, forecasts: bool = True) -> None:
-        self._forecasts = forecasts
+    def __init__(self, watch: Watch, *, forecasts_from: float = 0.0) -> None:
+        """A loop gets forecasts once it is so many seconds old."""
+        self._forecasts_from = forecasts_from
         self._watch = watch
         self._loops: dict[tuple[Any, Any], LoopRecord] = {}
         self._voiced: dict[LoopRecord, Verdict] = {}
@@ -88,7 +89,11 @@ class Analyzer:
             fields = {"iteration": loop.iteration, "cause": voiced.cause, "message": message}
             findings.append(Finding(events.LOOP_RECOVERED, "warning", fields))
         is_healthy = not verdict and event is loop.last_sample and event["continues"]
-        if self._forecasts and is_healthy and (forecast := forecast_fields(loop)):
+        if (
+            is_healthy
+            and loop.elapsed >= self._forecasts_from
+            and (forecast := forecast_fields(loop))
+        ):
             findings.append(Finding(events.LOOP_FORECAST, "debug", forecast))
         return findings
 

@@ -50,8 +50,8 @@ class Attempt:
         may_start_over = True
         while not self.is_interrupted:
             try:
-                options = {"timeout": self.lease.timeout, "checkpoint": folder}
-                return await callee.call(session, args, self._follow, self._read, **options)
+                timeout = self.lease.timeout
+                return await callee.call(session, args, self._follow, self._read, timeout, folder)
             except CheckpointError as error:
                 if error.cause == "unsavable" and folder:
                     folder, self._note = None, f"It runs without checkpoints. {error}"

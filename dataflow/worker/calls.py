@@ -11,7 +11,7 @@ from dataflow.conversion.function import function
 from dataflow.errors import CheckpointError, TraceError
 from dataflow.events import Event
 from dataflow.graph.nodes import Graph
-from dataflow.handle import Run
+from dataflow.handle import FolderPath, Run
 from dataflow.session import Session
 from dataflow.targets import TargetError
 
@@ -44,12 +44,15 @@ class Callee:
         args: Sequence[Any],
         on_start: Callable[[Run], None],
         on_event: Callable[[Event], None],
-        **options: Any,
+        timeout: float | None = None,
+        checkpoint: FolderPath | None = None,
     ) -> Any:
         """A function that cannot be traced is run again, as if `@df.function` were above it."""
 
         async def follow(target: Any) -> Any:
-            run = session.start(target, *args, **options)
+            run = session._start(
+                target, (*args,), timeout, checkpoint, keep_events=True, is_glanced_at=True
+            )
             try:
                 on_start(run)
                 async for event in run:
