@@ -64,7 +64,7 @@ async def watching(session: df.Session, logging: df.Session, name: str) -> None:
             await work()
 
     without, watched, logged = await race(
-        unwatched, work, partial(logging.run, function), rounds=25
+        unwatched, work, partial(logging.run, function), rounds=15
     )
     row(
         f"{name}, watched / unwatched",
@@ -190,6 +190,16 @@ async def peak_memory(name: str, session: df.Session, trips: int) -> None:
     row(f"peak memory, 10 x the iterations, {name}", many / few, "x", 1.1, f"{many / 1e3:.0f} kB")
 
 
+async def memory_against_plain(session: df.Session, name: str) -> None:
+    loops, peaks = workloads.WORKLOADS[name](np), []
+    for work in (partial(workloads.run_plain, loops), partial(session.run, as_function(loops))):
+        tracemalloc.start()
+        await seconds(work)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    row(f"peak memory / plain NumPy, {name}", peaks[1] / peaks[0], "x", 1.1)
+
+
 async def long_chain(session: df.Session) -> None:
     short, long = await race(
         *(partial(session.run, chain(n), 0.0) for n in (10**4, 10**5)), rounds=3
@@ -236,6 +246,8 @@ async def main() -> None:
                 await watching(session, logging, name)
         await peak_memory("fused", session, 2000)
         await peak_memory("unfused", tokens, 500)
+        await memory_against_plain(session, "stencil")
+        await memory_against_plain(session, "frames")
         await long_chain(session)
         await cancelling(session)
         await short_run_under_load(session)

@@ -60,10 +60,13 @@ def warm_call() -> tuple[float, float]:
     return time.perf_counter() - started, _kilobytes("VmHWM") / 1000
 
 
-def import_time(modules: str) -> float:
-    code = f"import time; t = time.perf_counter(); import {modules}; print(time.perf_counter() - t)"
+def import_time(module: str, cache: str) -> float:
+    """The best of four, with bytecode as an installed package has it."""
+    code = f"import time; t = time.perf_counter(); import {module}; print(time.perf_counter() - t)"
+    env = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
+    env |= {"PYTHONPYCACHEPREFIX": cache} if module.startswith("dataflow") else {}
     command = [sys.executable, "-c", code]
-    runs = (subprocess.run(command, capture_output=True, check=True) for _ in range(3))
+    runs = (subprocess.run(command, capture_output=True, check=True, env=env) for _ in range(4))
     return min(float(run.stdout) for run in runs)
 
 
@@ -137,7 +140,7 @@ def main() -> None:
                 table[name] = row
         for pool in pools.values():
             pool.shutdown()
-    tables[1]["import"] = {engine: import_time(modules) for engine, (modules, _) in ENGINES.items()}
+        tables[1]["import"] = {name: import_time(ENGINES[name][0], cache) for name in ENGINES}
     titles = "Warm time / NumPy's", "First call, s", "Peak memory of the process, MB"
     for title, table in zip(titles, tables, strict=True):
         show(title, table)
