@@ -44,6 +44,8 @@ async def main(cluster: distributed.LocalCluster, processes: ProcessPoolExecutor
 
 if __name__ == "__main__":
     local = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": None}
-    with distributed.LocalCluster(n_workers=2, threads_per_worker=1, **local) as cluster:
-        with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as processes:
-            asyncio.run(main(cluster, processes))
+    with (
+        distributed.LocalCluster(n_workers=2, threads_per_worker=1, **local) as cluster,
+        ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as processes,
+    ):
+        asyncio.run(main(cluster, processes))

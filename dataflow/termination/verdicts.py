@@ -23,7 +23,7 @@ class Verdict:
         return f"The loop {frame} {modal} never end: {self.detail}."
 
 
-_CAP = "Set max_iterations to bound the loop."
+_CAP = "Bound the loop, with `for` over a range or with max_iterations."
 
 ADVICE = {
     "fixed_point": "Check that the body updates what the condition reads, and that the condition "
