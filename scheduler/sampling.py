@@ -236,7 +236,8 @@ class LoopSampler:
 
     def _next_sample(self, iteration: int) -> int:
         if self._entry or not self._can_afford(self._sampled_at):
-            return max(1 if self.run.detailed else _FIRST_STRIDE, 4 * iteration)
+            # Iteration 1 is always seen: it proves a loop that changes nothing.
+            return max(_FIRST_STRIDE if iteration and not self.run.detailed else 1, 4 * iteration)
         return iteration + 1 if iteration < DENSE else iteration + iteration // 3
 
     def _digest(self, state: list[Any] | None) -> dict[str, Any]:
