@@ -229,7 +229,9 @@ class Run:
 
     def _ops_in_flight(self) -> list[str]:
         elsewhere = self._delegate.ops_in_flight() if self._delegate else []
-        return elsewhere or [str(node) for node in self._executor.in_flight().values()]
+        return elsewhere or [
+            f"{node.text} ({node.source})" for node in self._executor.in_flight().values()
+        ]
 
     def _has_timed_out(self) -> bool:
         return self._stop_reason is not None and self._stop_reason.reason == "timeout"

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from dataflow.ops.base import Op, Source
+from dataflow.ops.base import Op
+from dataflow.ops.source import Source
 
 KINDS = ("Enter", "Merge", "Switch", "LoopCond", "NextIteration", "Exit")
 PARALLEL_ITERATIONS = 10

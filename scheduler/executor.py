@@ -364,6 +364,8 @@ class Executor:
         self._outcomes.clear()
         self._awaited.clear()
         result, error = None, self._turns.error or self.failures.error
+        if error is not None:
+            self.failures.retrace(error)
         self.failures.clear()
         if error is None:
             try:

@@ -10,6 +10,7 @@ from dataflow.graph.nodes import Node
 from dataflow.scheduler.frame_state import Firing, FrameState, Iteration
 from dataflow.scheduler.notes import annotate
 from dataflow.scheduler.plan import Plan
+from dataflow.scheduler.tracebacks import users_traceback
 
 Moment = tuple[int, ...]
 """A place in program order: (position, iteration) for each frame around it, then its position."""
@@ -23,6 +24,7 @@ class Failures:
         self.frame: str | None = None
         """The frame in which the kernel raised. The root's name is empty."""
         self._deferred: list[BaseException] = []
+        self._nodes: list[tuple[BaseException, Node]] = []
         self._lock = threading.Lock()
 
     def add(
@@ -31,6 +33,7 @@ class Failures:
         """Take the error of a task: an op, a chain, or a generated `loop`."""
         assert self.plan is not None
         node, frame = annotate(error, task, iteration)
+        self._nodes.append((error, node))
         is_deferred = self.plan.signature.in_order and isinstance(error, Exception)
         position = _position(loop) if loop else self.plan.positions.get(node, 0)
         moment = (*_moment(iteration), position)
@@ -52,9 +55,14 @@ class Failures:
         start = task.step.chain[0] if task.step.chain else task.step.node
         return (*_moment(task.iteration), self.plan.positions[start]) > self.first
 
+    def retrace(self, error: BaseException) -> None:
+        """Give a kernel's error the user's chain of calls, in place of the executor's frames."""
+        if node := next((node for other, node in self._nodes if other is error), None):
+            error.with_traceback(users_traceback(error.__traceback__, node))
+
     def clear(self) -> None:
         """Let go of the errors, whose tracebacks hold the run's values."""
-        self.error, self._deferred = None, []
+        self.error, self._deferred, self._nodes = None, [], []
 
 
 def _position(frame: FrameState) -> int:

@@ -1,6 +1,5 @@
 """Says where in the user's program a run failed or stalled."""
 
-import linecache
 import sys
 import traceback
 
@@ -30,10 +29,11 @@ def annotate(error: BaseException, node: Node, iteration: Iteration) -> tuple[No
                 places.insert(0, (inner.name, iteration_in(frame.f_locals, inner, "j")))
     for name in node.moved_from:  # It was hoisted, and stands for that loop's first iteration.
         places.insert(0, (f"{places[0][0]}/{name}" if places else name, 0))
-    code = linecache.getline(*node.source).strip()
+    code, is_named = node.source.code, node.text == node.name and not node.source.span
+    op = f"{node.name} ({node.op.kind})" if is_named else f"`{node.text}`"
     # Not `add_note`, which a frozen dataclass refuses.
     vars(error).setdefault("__notes__", []).append(
-        f"Raised by the op {node.name} ({node.op.kind}) at {node.source}, {_describe(places)}."
+        f"Raised by the op {op} at {node.source}, {_describe(places)}."
         + (f"\n    {code}" if code else "")
     )
     return node, places[0][0] if places else ""

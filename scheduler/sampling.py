@@ -211,7 +211,7 @@ class LoopSampler:
             variables={},
             digest=None,
             heartbeat=True,
-            waiting_on=op and {"op": op.name, "source": str(op.source)},
+            waiting_on=op and {"op": op.text, "source": str(op.source)},
         )
 
     def close(self) -> None:

@@ -3,7 +3,6 @@
 The layout is JSON, in which a step is its position in the plan and a value its index in a list.
 """
 
-import linecache
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -124,15 +123,14 @@ def saved_values(plan: FramePlan, at: int) -> list[Value]:
 
 
 def _register_label(source: Value, plan: FramePlan) -> Callable[[], str]:
-    return lambda: _label(source.node.name, source.node, plan)
+    return lambda: _label(source.node.source.variable or source.node.text, source.node, plan)
 
 
 def _label(text: str, node: Node, plan: FramePlan) -> str:
     """The graph knows only the variables that loops carry, so the line shows the others."""
     while isinstance(node.op, Enter):
         node = node.inputs[0].node
-    path, _, number = str(node.source).rpartition(":")
-    line = linecache.getline(path, int(number)).strip() if number.isdigit() else ""
+    line = node.source.code
     text += f" in `{line:.100}`" if line else ""
     return f"{text} ({node.source}) in {plan.frame}"
 

@@ -49,7 +49,7 @@ def test_a_kernels_error_keeps_its_type_and_says_where(fuse):
         df.run(function, np.arange(40), fuse=fuse)
     line = function.__code__.co_firstlineno + 3
     assert caught.value.__notes__ == [
-        f"Raised by the op getitem (operator.getitem) at {__file__}:{line}, in frame outer/inner, "
+        f"Raised by the op `xs[i + j]` at {__file__}:{line}, in frame outer/inner, "
         "iteration 1, in frame outer, iteration 39.\n    return j + 1 + 0 * xs[i + j]"
     ]
 

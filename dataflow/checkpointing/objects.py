@@ -17,12 +17,12 @@ from typing import Any
 
 import numpy as np
 
-from dataflow.conversion.outside import is_library_file
 from dataflow.formats import parts
 from dataflow.formats.values import Unsavable
 from dataflow.ops import nests
 from dataflow.ops.digest import Opaque, digest, fingerprint
 from dataflow.ops.sorts import is_immutable
+from dataflow.ops.source import is_library_file
 from dataflow.ops.values import is_dense, is_generator, is_sparse
 
 NAMED_ITEMS = 1000

@@ -126,7 +126,7 @@ class Surroundings:
             literal = repr(literal) if type(literal) is slice else literal
             self._add(literal, f"{name} literal {index}", label, is_spared=False)
         if kernel.custom or kernel.name.startswith(("python.", "call.")):
-            label = f"the code of {node.name} ({node.source})"
+            label = f"the code of {node.text} ({node.source})"
             self._add(users_function(kernel), f"{name} code", label, is_spared=False)
 
     def _add_place(self, holder: Any, attribute: str) -> None:

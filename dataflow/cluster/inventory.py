@@ -35,9 +35,11 @@ def check_ops(nodes: Iterable[Node]) -> None:
     """Refuse what is tied to this process whatever the values are."""
     for node in nodes:
         if isinstance(node.op, Call) and node.op.kernel.is_async:
-            raise Unshippable(f"{node} is async, and belongs on this event loop")
+            raise Unshippable(
+                f"{node.text} ({node.source}) is async, and belongs on this event loop"
+            )
         if node.op.kind.startswith("set_attribute."):
-            raise Unshippable(f"{node} assigns to a global or an attribute")
+            raise Unshippable(f"{node.text} ({node.source}) assigns to a global or an attribute")
         for inner in node.op.graphs if isinstance(node.op, While) else ():
             for read in inner.nodes:
                 kernel = read.op.kernel if isinstance(read.op, Call) else None
@@ -84,8 +86,8 @@ class Inventory:
             self._add(parameter.name, value, is_captured=False)
 
     def _add_call(self, node: Node, call: Call) -> None:
-        subject = f"an argument of {node.name}"
-        self._add(node.name, users_function(call.kernel), is_captured=True)
+        subject = f"an argument of {node.text}"
+        self._add(node.text, users_function(call.kernel), is_captured=True)
         if call.kernel.attribute and call.args and type(call.args[0]) is not Slot:
             for name, value in self._follow(
                 subject, fill(call.args[0], ()), (call.kernel.attribute,)

@@ -27,7 +27,8 @@ from dataflow.conversion.names import Names
 from dataflow.conversion.outside import ABSENT, Outside, Same
 from dataflow.conversion.sources import Definition
 from dataflow.ops import syntax
-from dataflow.ops.base import Source, Verbatim
+from dataflow.ops.base import Verbatim
+from dataflow.ops.source import Source, Span
 
 # Control flow is kept in variables of our own, whose names start with a dot.
 SKIPS = ".skips"
@@ -37,6 +38,11 @@ STOPS = ".stops"
 RETURNED = ".returned"
 RESULT = ".result"
 _FILLED = ".filled"
+
+
+def is_hidden(name: str) -> bool:
+    """Whether a variable is one of our own, which no message shows."""
+    return name.startswith((".", "_df_"))
 
 
 @dataclass(frozen=True)
@@ -72,8 +78,8 @@ class Conversion:
 
 
 class Activation:
-    def __init__(self, conversion: Conversion, callee: Callee) -> None:
-        self.conversion, self.callee = conversion, callee
+    def __init__(self, conversion: Conversion, callee: Callee, caller: Source | None) -> None:
+        self.conversion, self.callee, self.caller = conversion, callee, caller
         self.builder, self.outside = conversion.builder, conversion.outside
         self.emit = self.builder.emit
         self.is_async = any(isinstance(d, ast.AsyncFunctionDef) for d in conversion.stack)
@@ -90,7 +96,14 @@ class Activation:
     @contextlib.contextmanager
     def at(self, node: ast.expr | ast.stmt) -> Iterator[None]:
         before = self.builder.source
-        self.builder.source = Source(self.callee.code.co_filename, node.lineno)
+        # Python blames a method call or an attribute on the line of its name.
+        named = node.func if isinstance(node, ast.Call) else node
+        line = named.end_lineno if isinstance(named, ast.Attribute) else None
+        self.builder.source = Source(self.callee.code.co_filename, line or node.lineno).within(
+            getattr(self.callee.definition, "name", "<lambda>"),
+            Span(*(getattr(node, name) or 0 for name in Span._fields)),
+            self.caller,
+        )
         yield
         self.builder.source = before
 
@@ -141,6 +154,8 @@ class Activation:
 
     def store(self, name: str, item: Item) -> None:
         place = self.find(name)
+        if isinstance(item, Ref) and not is_hidden(name):
+            item.name_after(name)
         if place is None:
             namespace = self.outside.namespace(self.callee.globals)
             self.emit(syntax.set_attribute_kernel(name), Verbatim(namespace), item)

@@ -20,8 +20,9 @@ from dataflow.graph.nodes import Graph, Value
 from dataflow.graph.signature import Guard, Signature
 from dataflow.graph.traversal import needed
 from dataflow.ops import known, nests, syntax
-from dataflow.ops.base import Slot, Source
+from dataflow.ops.base import Slot
 from dataflow.ops.sorts import Part, may_hold, sort_of
+from dataflow.ops.source import Source
 from dataflow.ops.values import is_mutable
 from dataflow.passes.pruning import prune
 from dataflow.tracing import callsite
@@ -131,7 +132,8 @@ def _enter(
                 f"{Source(source.file, problem[0])}: {name} {problem[1]}, so it cannot be a graph. "
                 "Move that code into a helper function, which then runs as one op."
             )
-        result = inlining.enter(callee, args, kwargs, conversion)
+        caller = conversion.builder.source if conversion.builder.source.function else None
+        result = inlining.enter(callee, args, kwargs, conversion, caller)
     except RecursionError:
         raise TraceError(
             f"{conversion.builder.source}: the code here is nested too deeply to be converted. "

@@ -126,7 +126,8 @@ def _binary(node: ast.BinOp, activation: Activation) -> Item:
     item = activation.evaluate(spine[-1].left)
     for part in reversed(spine):
         kernel = table.OPERATORS[OPERATORS[type(part.op)]]
-        item = apply(kernel, activation, item, activation.evaluate(part.right))
+        with activation.at(part):
+            item = apply(kernel, activation, item, activation.evaluate(part.right))
     return item
 
 

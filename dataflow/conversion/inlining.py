@@ -10,9 +10,10 @@ from typing import Any
 from dataflow.conversion import blocks, expressions, names, opaque
 from dataflow.conversion.activation import RESULT, Activation, Box, Callee, Conversion, expression
 from dataflow.conversion.items import NONE, Fixed, Item, Origin, Ref, active_scope
-from dataflow.conversion.outside import Same, is_library_file
+from dataflow.conversion.outside import Same
 from dataflow.conversion.purity import pure_result
 from dataflow.conversion.sources import Definition, find_definition
+from dataflow.ops.source import Source, is_library_file
 from dataflow.tracing.decorators import custom_op_of
 
 MAX_CALL_DEPTH = 16
@@ -109,11 +110,15 @@ def inline(
         or obstacle(callee.definition)
     ):
         return None
-    return enter(callee, args, kwargs, conversion)
+    return enter(callee, args, kwargs, conversion, conversion.builder.source)
 
 
 def enter(
-    callee: Callee, args: Sequence[Item], kwargs: Mapping[str, Item], conversion: Conversion
+    callee: Callee,
+    args: Sequence[Item],
+    kwargs: Mapping[str, Item],
+    conversion: Conversion,
+    caller: Source | None,
 ) -> Item | None:
     """Convert the callee's body. `None` if the arguments do not fit it."""
     signature = _signature(callee.definition)
@@ -131,7 +136,7 @@ def enter(
     if any(item is None for item in given.values()):
         return None
     conversion.stack.append(callee.definition)
-    activation = Activation(conversion, callee)
+    activation = Activation(conversion, callee, caller)
     for name, item in given.items():
         activation.store(name, _keywords(name, item, activation) if type(item) is dict else item)
     blocks.convert_block(names.body_of(callee.definition), activation)
@@ -216,9 +221,9 @@ def _list_comprehension(node: ast.ListComp, activation: Activation) -> Item:
             inner = ast.copy_location(ast.If(test, [inner], []), test)
         items = first if clause is node.generators[0] else clause.iter
         inner = ast.copy_location(ast.For(clause.target, items, [inner], [], None), node)
-    definition.body[1] = inner
+    definition.body[1], definition.name = inner, activation.builder.source.function
     items_given = activation.evaluate(node.generators[0].iter)
     callee = _nested(definition, activation.callee.name, activation)
-    result = enter(callee, [items_given], {}, activation.conversion)
+    result = enter(callee, [items_given], {}, activation.conversion, activation.caller)
     assert result is not None
     return result

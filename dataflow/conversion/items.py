@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 from dataflow.graph.nodes import Cond, Value
 from dataflow.ops import known, syntax
-from dataflow.ops.base import Call, Constant, Kernel, Parameter, Slot, Source, Verbatim
+from dataflow.ops.base import Call, Constant, Kernel, Parameter, Slot, Verbatim
+from dataflow.ops.source import Source
 from dataflow.tracing.scope import Scope, close_bodies, current_scope
 
 
@@ -45,6 +46,12 @@ class Ref:
     @property
     def is_argument(self) -> bool:
         return self.origin is not None and isinstance(self.value.node.op, Parameter)
+
+    def name_after(self, variable: str) -> None:
+        """Have messages call the value by the first variable that it is assigned to."""
+        node = self.value.node
+        if isinstance(node.op, Call) and not node.source.variable:
+            node.source = node.source.assigned_to(variable)
 
 
 Item = Fixed | Ref | tuple[Any, ...]

@@ -7,7 +7,15 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 
 from dataflow.conversion import blocks, names, opaque
-from dataflow.conversion.activation import RESULT, RETURNED, SKIPS, STOPS, Activation, statement
+from dataflow.conversion.activation import (
+    RESULT,
+    RETURNED,
+    SKIPS,
+    STOPS,
+    Activation,
+    is_hidden,
+    statement,
+)
 from dataflow.conversion.exits import SYMBOLS, Exits
 from dataflow.conversion.expressions import decide
 from dataflow.conversion.items import (
@@ -26,9 +34,8 @@ from dataflow.graph.nodes import Value, While
 from dataflow.ops import syntax
 from dataflow.ops.base import Verbatim
 from dataflow.ops.control import Loop
+from dataflow.ops.source import shortened
 from dataflow.tracing.scope import Scope, close_bodies
-
-_MAX_TEXT = 60
 
 
 @statement.register
@@ -160,7 +167,7 @@ class _Frame:
             results = [builder.lift(activation.variables[key]) for key in initial]
 
         graphs, invariants = close_bodies(scopes, ([predicate], results))
-        shown = [None if key.startswith((".", "_df_")) else key for key in initial]
+        shown = [None if is_hidden(key) else key for key in initial]
         inputs = [*map(builder.lift, initial.values()), *invariants]
         node = outer.add(While(graphs, loop, shown), inputs, source, name)
         last = {key: Ref(Value(node, i), outer, key in doubtful) for i, key in enumerate(initial)}
@@ -232,5 +239,4 @@ class _Frame:
 
 
 def _text(node: ast.expr) -> str:
-    text = ast.unparse(node)
-    return text if len(text) <= _MAX_TEXT else f"{text[: _MAX_TEXT - 3]}..."
+    return shortened(ast.unparse(node))

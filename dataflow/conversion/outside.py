@@ -9,9 +9,6 @@ import functools
 import gc
 import inspect
 import operator
-import os
-import site
-import sysconfig
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from types import CellType, FunctionType, MemberDescriptorType, MethodType, ModuleType
@@ -25,17 +22,9 @@ from dataflow.graph.signature import Guard
 from dataflow.ops import known, nests, syntax
 from dataflow.ops.base import Verbatim
 from dataflow.ops.sorts import Part, Sort, is_immutable, sort_of
+from dataflow.ops.source import is_library_file
 
 ABSENT = object()
-
-_LIBRARY_FOLDERS = tuple(
-    os.path.join(folder, "")
-    for folder in (
-        sysconfig.get_path("stdlib"),
-        site.getusersitepackages(),
-        *site.getsitepackages(),
-    )
-)
 
 
 class Namespace:
@@ -43,10 +32,6 @@ class Namespace:
 
     def __init__(self, names: dict[str, Any]) -> None:
         self.__dict__ = names
-
-
-def is_library_file(path: str) -> bool:
-    return path.startswith((*_LIBRARY_FOLDERS, "<frozen"))
 
 
 def is_code(value: Any) -> bool:

@@ -8,7 +8,8 @@ import numpy as np
 
 from dataflow.errors import GraphError
 from dataflow.graph.signature import Signature
-from dataflow.ops.base import Slot, Source
+from dataflow.ops.base import Slot
+from dataflow.ops.source import Source
 
 
 class Port(NamedTuple):

@@ -242,7 +242,7 @@ def _variable_behind(value: Value) -> str:
     node = value.node
     while isinstance(node.op, Switch):
         node = node.inputs[0].node
-    return node.op.variable or "iteration" if isinstance(node.op, Merge) else node.name
+    return node.op.variable or "iteration" if isinstance(node.op, Merge) else value_text(node, 1)
 
 
 def _count(region: Region, kind: type) -> int:

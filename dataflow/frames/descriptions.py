@@ -1,6 +1,5 @@
 """A frame in the user's terms, as strict JSON: what its `frame.entered` event says of it."""
 
-import linecache
 from collections.abc import Iterator
 from typing import Any
 
@@ -34,7 +33,7 @@ def describe(frame: Frame, condition: Condition | None) -> dict[str, Any]:
     description = {
         "kind": loop.kind,
         "source": str(loop.source),
-        "code": linecache.getline(*loop.source).strip()[:120],
+        "code": loop.source.code[:120],
         "depth": frame.depth,
         "parent": parent.name or None,
         "children": [child.name for child in frame.children.values()][:8],
@@ -45,7 +44,7 @@ def describe(frame: Frame, condition: Condition | None) -> dict[str, Any]:
         return description
     watched = [condition.variables[index] for index in condition.watched]
     return description | {
-        "effects": [node.name for node in condition.effects[:8]],
+        "effects": [*dict.fromkeys(node.text for node in condition.effects)][:8],
         "watched": [*_names(watched), *_captured_names(condition)][:MAX_LISTED],
         "accumulators": _names([merge for merge in watched if _accumulates(merge)]),
         "tests": [_describe_comparison(node, condition) for node in condition.comparisons],
@@ -130,12 +129,18 @@ def value_text(node: Node, depth: int) -> str:
         return _argument_text(op.value, node, 0)
     if not isinstance(op, Call):
         return f"{_frame_left(node).rpartition('/')[2]}(...)" if _frame_left(node) else node.name
+    if node.source.variable:
+        return node.source.variable
+    if op.kernel is syntax.CURSOR:
+        return f"the items of `{node.text}`"
     if op.kernel is glue.COMMON_LENGTH:
         return "len(xs)"
     if op.kernel is syntax.NEW_CELL and op.args:
         return str(op.args[0])
     if op.kernel.result is Result.OUTSIDE and op.kernel.attribute:
         return op.kernel.attribute
+    if op.in_order and node.source.expression:
+        return node.source.expression
     if not depth:
         return "..."
     if op.kernel is glue.IDENTITY and node.inputs:

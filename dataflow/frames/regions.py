@@ -7,8 +7,9 @@ from functools import cached_property
 from dataflow.frames.structure import Frame, Structure, is_back_edge, is_loop_merge, token_inputs
 from dataflow.graph.nodes import Graph, Node, Value
 from dataflow.ops import glue
-from dataflow.ops.base import Call, Constant, Source
+from dataflow.ops.base import Call, Constant
 from dataflow.ops.control import Enter, Exit, LoopCond, Merge, Switch
+from dataflow.ops.source import Source
 from dataflow.passes.lowering import lower
 
 ROOT = "<root>"

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 from dataflow.errors import GraphError
 from dataflow.graph.signature import Kind, Signature
-from dataflow.ops.base import Op, Source
+from dataflow.ops.base import Call, Op
 from dataflow.ops.control import Loop
+from dataflow.ops.source import Source
 
 OUTSIDE = -1
 """The resource that stands for everything outside the graph."""
@@ -43,6 +44,15 @@ class Node:
     @property
     def dependencies(self) -> tuple[Value, ...]:
         return self.inputs + self.after
+
+    @property
+    def text(self) -> str:
+        """What a message calls it: the user's expression, or failing that, the function."""
+        op = self.op
+        if not isinstance(op, Call) or not self.source.function:
+            return self.name  # It is a primitive or an input, or has its name from a file.
+        function = op.kind.rpartition(".")[2]
+        return function if op.kernel.custom else self.source.expression or function
 
     def __repr__(self) -> str:
         return f"<{self.op.kind} {self.name} at {self.source}>"

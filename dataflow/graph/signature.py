@@ -8,7 +8,8 @@ import numpy as np
 
 from dataflow.errors import GraphError
 from dataflow.ops import nests
-from dataflow.ops.base import Slot, Source, fill
+from dataflow.ops.base import Slot, fill
+from dataflow.ops.source import Source
 from dataflow.ops.values import (
     is_data,
     is_generator,

@@ -32,9 +32,8 @@ def explain_repeat(repeat: Repeat, entered: Event, samples: Sequence[Event]) -> 
     last, watched = samples[-1], tuple(entered.get("watched", ()))
     how = f"comes back every {repeat.period:,} iterations"
     cause, how = ("fixed_point", "no longer changes") if repeat.period == 1 else ("cycle", how)
-    detail = (
-        f"the state that its condition depends on ({', '.join(watched) or 'no variable'}) {how}"
-    )
+    names = f" ({', '.join(watched)})" if watched else ""
+    detail = f"the state that its condition depends on{names} {how}"
     at_fault = watched
     if refined := _nonfinite(watched, last) or _rounding(entered, samples, repeat):
         cause, why, at_fault = refined

@@ -8,8 +8,9 @@ from typing import Any
 
 from dataflow.errors import TraceError
 from dataflow.ops import nests
-from dataflow.ops.base import Call, Constant, Slot, Source, fill, slots
+from dataflow.ops.base import Call, Constant, Slot, fill, slots
 from dataflow.ops.digest import fingerprint
+from dataflow.ops.source import Source
 from dataflow.ops.values import is_generator, owner
 from dataflow.tracing.callsite import user_source
 from dataflow.tracing.constants import Constants, Sighting

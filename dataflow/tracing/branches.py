@@ -7,7 +7,8 @@ from dataflow.errors import TraceError
 from dataflow.graph.nodes import Cond, Value
 from dataflow.graph.signature import same_static
 from dataflow.ops import nests
-from dataflow.ops.base import Slot, Source
+from dataflow.ops.base import Slot
+from dataflow.ops.source import Source
 from dataflow.tracing.bodies import refusing_draws, trace_body
 from dataflow.tracing.callsite import user_source
 from dataflow.tracing.loops import expand

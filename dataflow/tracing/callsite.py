@@ -13,7 +13,7 @@ from types import CodeType, FrameType
 from typing import Any
 
 from dataflow.ops import nests
-from dataflow.ops.base import Source
+from dataflow.ops.source import Source, Span
 
 NOWHERE = Source("<unknown>", 0)
 
@@ -63,10 +63,27 @@ def standing_in(source: Source, function: str) -> Iterator[None]:
 
 
 def user_source() -> Source:
+    """The line that is being traced, with the calls that led to it."""
     if _stand_in.place:
         return _stand_in.place[0]
-    frame = _user_frame()
-    return Source(frame.f_code.co_filename, frame.f_lineno) if frame else NOWHERE
+    frames = itertools.takewhile(lambda f: _module(f) != _TRACE_MODULE, _outward(sys._getframe(1)))
+    source = None
+    for frame in reversed([frame for frame in frames if not _is_library(_module(frame))]):
+        source = source_of(frame, source)
+    return source or NOWHERE
+
+
+def source_of(frame: FrameType, caller: Source | None = None) -> Source:
+    """The expression that a running frame is at."""
+    code = frame.f_code
+    source = Source(code.co_filename, frame.f_lineno or code.co_firstlineno)
+    return source.within(code.co_name, _spans(code)[max(frame.f_lasti, 0) // 2], caller)
+
+
+@functools.lru_cache(maxsize=256)
+def _spans(code: CodeType) -> list[Span | None]:
+    positions: Iterator[Any] = iter(code.co_positions())
+    return [None if None in position else Span(*position) for position in positions]
 
 
 def traced_cell_names() -> set[str]:

@@ -8,8 +8,9 @@ import numpy as np
 
 from dataflow.errors import TraceError
 from dataflow.graph.nodes import Value
-from dataflow.ops.base import Constant, Source
+from dataflow.ops.base import Constant
 from dataflow.ops.digest import fingerprint, size_in_bytes
+from dataflow.ops.source import Source
 from dataflow.ops.values import is_dense, is_generator, owner
 
 SNAPSHOT_LIMIT = 4 << 20

@@ -9,8 +9,9 @@ from typing import Any
 
 from dataflow.errors import TraceError
 from dataflow.ops import nests
-from dataflow.ops.base import Kernel, Source, Verbatim
+from dataflow.ops.base import Kernel, Verbatim
 from dataflow.ops.custom import CustomOp
+from dataflow.ops.source import Source
 from dataflow.tracing.callsite import traced_cell_names
 
 _SEARCH_LIMIT = 200

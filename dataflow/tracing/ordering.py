@@ -12,8 +12,9 @@ from typing import Protocol
 
 from dataflow.errors import TraceError
 from dataflow.graph.nodes import Compound, Cond, Graph, Node, Value, While
-from dataflow.ops.base import Call, Constant, Parameter, Source, Token
+from dataflow.ops.base import Call, Constant, Parameter, Token
 from dataflow.ops.control import Primitive
+from dataflow.ops.source import Source
 
 Resource = int | Node
 """A node is the resource that keeps its own firings in iteration order."""

@@ -10,8 +10,9 @@ import numpy as np
 from dataflow.errors import TraceError
 from dataflow.graph.nodes import Value
 from dataflow.ops import nests
-from dataflow.ops.base import Call, Kernel, Slot, Source, Verbatim
+from dataflow.ops.base import Call, Kernel, Slot, Verbatim
 from dataflow.ops.numpy_names import DESCRIBING_ATTRIBUTES
+from dataflow.ops.source import Source
 from dataflow.ops.values import is_mutable
 from dataflow.tracing.callsite import user_source
 from dataflow.tracing.objects import objects_within

@@ -12,8 +12,9 @@ from dataflow.errors import TraceError
 from dataflow.graph.nodes import Graph, Node, Value
 from dataflow.graph.signature import Guard
 from dataflow.graph.traversal import needed
-from dataflow.ops.base import Call, Constant, Op, Parameter, Source
+from dataflow.ops.base import Call, Constant, Op, Parameter
 from dataflow.ops.digest import fingerprint
+from dataflow.ops.source import Source
 from dataflow.ops.stopping import check_stop
 from dataflow.ops.values import is_mutable, owner
 from dataflow.tracing.constants import Constants, Kept, Sighting

@@ -11,7 +11,8 @@ from dataflow.graph.nodes import Graph, Node, Value
 from dataflow.graph.signature import Signature, mutability, plain_kind
 from dataflow.graph.traversal import needed
 from dataflow.ops import nests
-from dataflow.ops.base import Call, Constant, Slot, Source, Verbatim, fill
+from dataflow.ops.base import Call, Constant, Slot, Verbatim, fill
+from dataflow.ops.source import Source
 from dataflow.ops.values import is_data, is_dense, is_generator, is_mutable, owner
 from dataflow.tracing import callsite
 from dataflow.tracing.bodies import difference_error, first_difference

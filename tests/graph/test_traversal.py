@@ -3,7 +3,8 @@ import pytest
 import dataflow as df
 from dataflow.graph.nodes import Node, Value
 from dataflow.graph.traversal import topological_sort, use_counts
-from dataflow.ops.base import Source, Token
+from dataflow.ops.base import Token
+from dataflow.ops.source import Source
 
 
 def node(name, *inputs):

@@ -8,8 +8,8 @@ from dataflow.formats.ports import NamedInputs, Port
 from dataflow.formats.values import Decoder, Encoder
 from dataflow.graph.guards import Completion, HasSort, IsFixed, Overlaps
 from dataflow.graph.signature import FACTS, Guard, Kind, Signature
-from dataflow.ops.base import Source
 from dataflow.ops.sorts import Part, Sort
+from dataflow.ops.source import Source
 
 
 def write_signature(signature: Signature, values: Encoder) -> dict[str, Any]:

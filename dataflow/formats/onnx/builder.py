@@ -8,8 +8,9 @@ from typing import Any
 from dataflow.formats.onnx.inference import Types
 from dataflow.graph.nodes import Cond, Node, Value, While
 from dataflow.ops import nests, table
-from dataflow.ops.base import Call, Constant, Kernel, Op, Slot, Source
+from dataflow.ops.base import Call, Constant, Kernel, Op, Slot
 from dataflow.ops.control import Loop
+from dataflow.ops.source import Source
 from dataflow.tracing.constants import Constants
 from dataflow.tracing.scope import Scope, Trace, close_bodies
 

@@ -19,7 +19,8 @@ from dataflow.formats.onnx.tensors import Tensors
 from dataflow.formats.ports import NamedInputs, Port, named_signature
 from dataflow.graph.nodes import Graph
 from dataflow.graph.traversal import needed
-from dataflow.ops.base import Kernel, Source
+from dataflow.ops.base import Kernel
+from dataflow.ops.source import Source
 
 MAX_FILE_BYTES = (1 << 31) - 1
 """The most that protobuf can parse."""

@@ -11,7 +11,8 @@ from dataflow.formats.tensorflow.attributes import Unsupported, attribute
 from dataflow.formats.tensorflow.graphdef import NodeDef, Nodes, Tensor
 from dataflow.frames.structure import Structure
 from dataflow.graph.nodes import Graph
-from dataflow.ops.base import Kernel, Source
+from dataflow.ops.base import Kernel
+from dataflow.ops.source import Source
 
 MAX_NESTING = 64
 

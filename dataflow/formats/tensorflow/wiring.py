@@ -11,7 +11,8 @@ from dataflow.formats.tensorflow.attributes import Constants, Unsupported, attri
 from dataflow.formats.tensorflow.graphdef import NodeDef, Nodes, Tensor
 from dataflow.graph.nodes import Node, Value
 from dataflow.ops import control, glue, table
-from dataflow.ops.base import Call, Constant, Kernel, Op, Parameter, Slot, Source, Token
+from dataflow.ops.base import Call, Constant, Kernel, Op, Parameter, Slot, Token
+from dataflow.ops.source import Source
 
 PLACEHOLDERS = ("Placeholder", "PlaceholderV2", "PlaceholderWithDefault")
 MAX_OUTPUTS = 1 << 16
