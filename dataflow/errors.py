@@ -37,11 +37,19 @@ class CheckpointError(Exception):
 
 
 class _Reported(Exception):
-    """An error whose message is its `report`, a `dataflow.Report`."""
+    """An error whose message is its `report`, a `dataflow.Report`.
+
+    `state` holds the variables of the loops that were running, by the loop's name.
+    """
 
     def __init__(self, report: Any) -> None:
         super().__init__(report)
         self.report = report
+        self.state: dict[str, dict[str, Any]] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Without `state`, which may hold any object, so that the error can cross processes."""
+        return type(self), (self.report,), vars(self) | {"state": {}}
 
 
 class RunawayLoopError(_Reported):

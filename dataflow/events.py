@@ -9,6 +9,7 @@ FORMAT_VERSION = 1
 
 RUN_STARTED = "run.started"
 RUN_FINISHED = "run.finished"
+RUN_WARNING = "run.warning"
 FRAME_ENTERED = "frame.entered"
 FRAME_EXITED = "frame.exited"
 LOOP_ITERATION = "loop.iteration"

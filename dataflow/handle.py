@@ -1,42 +1,38 @@
 """One run of a function or a graph, and the handle to it."""
 
 import asyncio
-import math
 import os
-import secrets
-import socket
-import time
-from collections.abc import AsyncIterator, Callable, Generator, Sequence
+import sys
+from collections.abc import AsyncIterator, Callable, Generator, Mapping, Sequence
 from concurrent import futures
-from dataclasses import dataclass
-from traceback import format_exception_only
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
 
 import anyio
 
-from dataflow import events
 from dataflow.checkpointing.checkpointer import Checkpointer
+from dataflow.conversion import rules
 from dataflow.conversion.function import graph_for
-from dataflow.errors import RunawayLoopError, RunTimeoutError
 from dataflow.events import Event
 from dataflow.graph.nodes import Graph
+from dataflow.graph.signature import checked_keywords
+from dataflow.runtime.supervisor import Supervisor
 from dataflow.scheduler.buffer import EventBuffer
 from dataflow.scheduler.delegation import Delegate, Relayed
-from dataflow.scheduler.emission import Emitter, Log, Sink, logger
+from dataflow.scheduler.emission import Emitter, Log, Sink
 from dataflow.scheduler.executor import Executor
 from dataflow.scheduler.listeners import Listeners, RunInfo
 from dataflow.scheduler.plan import Plan, prepare
 from dataflow.scheduler.pool import Pool
-from dataflow.scheduler.sampling import NOTICED_AFTER, RunSampler
+from dataflow.scheduler.sampling import RunSampler, State
 from dataflow.scheduler.sliced import Accelerator
-from dataflow.termination.analyzer import Analyzer
 from dataflow.termination.watch import Watch
 from dataflow.tracing.trace import name_of
 
 Target = Callable[..., Any] | Graph
 FolderPath = str | os.PathLike[str]
 
-_STATUSES = {"error": "failed", "out_of_memory": "failed", "budget": "runaway"}
+_STATE_POLL = 0.005
 
 
 @dataclass(frozen=True)
@@ -53,6 +49,23 @@ class Services:
     """Makes what takes a run's work to a cluster."""
     accelerator: Callable[[RunSampler], Accelerator] | None = None
     """Makes a run's native back end."""
+    abandon_after: float | None = None
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a caller asks to have run."""
+
+    target: Target
+    args: Sequence[Any]
+    kwargs: Mapping[str, Any] = field(default_factory=dict)
+    timeout: float | None = None
+    checkpoint: FolderPath | None = None
+
+    def __post_init__(self) -> None:
+        if self.timeout is not None and not self.timeout >= 0:
+            raise ValueError(f"timeout must be 0 or more seconds, or None, not {self.timeout!r}.")
+        object.__setattr__(self, "kwargs", checked_keywords(self.kwargs))
 
 
 class Assignment(NamedTuple):
@@ -61,79 +74,72 @@ class Assignment(NamedTuple):
     services: Services
     info: RunInfo
     emitter: Emitter
-    detailed: bool
+    sampler: RunSampler
     checkpoint: FolderPath | None
     keeper: Checkpointer | None
     has_timed_out: Callable[[], bool]
-
-
-class _Stop(NamedTuple):
-    error: BaseException
-    reason: str
-    frame: str | None
-    """The frame at fault, or `None` if all are stopped alike."""
 
 
 class Run:
     """A run that has been started. Await it for its result, or iterate over its events.
 
     As with an `asyncio.Task`, cancelling a task that awaits it cancels the run, and awaiting a
-    cancelled run raises `CancelledError`.
+    cancelled run raises `CancelledError`. Leaving `async with run:` cancels it too.
     """
 
     def __init__(
         self,
         services: Services,
-        target: Target,
-        args: Sequence[Any],
-        timeout: float | None,
-        checkpoint: FolderPath | None,
+        request: Request,
         *,
         keep_events: bool,
         is_glanced_at: bool = False,
         on_done: Callable[["Run"], None],
     ) -> None:
+        target, timeout, checkpoint = request.target, request.timeout, request.checkpoint
         signature = target.signature if isinstance(target, Graph) else None
-        self._info = RunInfo(secrets.token_hex(8), signature.name if signature else name_of(target))
         self._services = services
         self._on_done = on_done
         self._loop = asyncio.get_running_loop()
         self._done = asyncio.Event()
         self._result: Any = None
-        self._started_at = time.perf_counter()
-        self._has_begun = self._analyzer_has_failed = False
-        self._stop_reason: _Stop | None = None
-        # One who only glances at a run's progress has no use for that of its first moments.
-        is_read = (keep_events and not is_glanced_at) or services.log.is_kept
-        forecasts_from = 0.0 if is_read else NOTICED_AFTER if keep_events else math.inf
-        self._analyzer = Analyzer(services.watch, forecasts_from=forecasts_from)
         self._buffer = EventBuffer(self._loop)
         sinks: list[Sink] = [services.log]
         if keep_events:
             sinks.append(self._buffer.add)
-        self._emitter = Emitter(self.id, sinks, self._analyze)
-        # With little grace, trends are judged before the clock has paid for enough samples.
-        detailed = is_read or services.watch.grace < 1
-        self._sampler = RunSampler(self._emitter, services.watch.budget, detailed=detailed)
-        self._checkpointer = (
-            None if checkpoint is None else Checkpointer(checkpoint, self._emitter.emit)
+        self._supervisor = supervisor = Supervisor(
+            signature.name if signature else name_of(target),
+            services.watch,
+            sinks,
+            lambda error: self._executor.stop(error),
+            timeout=timeout,
+            is_read=(keep_events and not is_glanced_at) or services.log.is_kept,
+            is_glanced_at=keep_events,
         )
+        self._info, self._sampler = supervisor.info, supervisor.sampler
+        self._checkpointer = (
+            None if checkpoint is None else Checkpointer(checkpoint, supervisor.emitter.emit)
+        )
+        self._sampler.has_checkpoints = checkpoint is not None
         self._delegate = None
         if services.delegate:
-            lent = self._info, self._emitter, detailed, checkpoint, self._checkpointer
+            lent = self._info, supervisor.emitter, self._sampler, checkpoint, self._checkpointer
             self._delegate = services.delegate(Assignment(services, *lent, self._has_timed_out))
-        self._executor = Executor(
-            lambda: self._prepare(target, args),
+        self._executor: Executor = Executor(
+            lambda: self._prepare(request),
             self._finish,
             services.pool,
             self._sampler,
             services.listeners,
             self._checkpointer and (self._delegate or self._checkpointer),
             services.accelerator(self._sampler) if services.accelerator else None,
+            services.abandon_after,
         )
         self._timer = None
         if timeout is not None:
             self._timer = self._loop.call_later(timeout, self._time_out, timeout)
+            # An async op that computes keeps the event loop from its timers.
+            self._sampler.on_deadline = lambda: self._time_out(timeout)
         self._executor.start()
 
     @property
@@ -145,8 +151,24 @@ class Run:
         return self._done.is_set()
 
     def cancel(self) -> None:
-        """Stop the computation after the kernels in flight. A finished run keeps its result."""
+        """Stop the computation. A finished run keeps its result."""
         self._executor.stop(asyncio.CancelledError())
+
+    async def state(self) -> State:
+        """Copies of the variables of each running loop, by its name, from between two iterations.
+
+        A loop whose iteration does not end soon gives an earlier one's. A run that was stopped
+        gives those of the loops that it was in.
+        """
+        if self._delegate and self._delegate.is_elsewhere and not self.done():
+            raise RuntimeError(
+                "This run's loops are on a cluster, where run.state() cannot reach them. Read "
+                "their summaries in its events, or the `state` of its TimeoutError."
+            )
+        is_ready = self._sampler.request_state()
+        while not (self.done() or is_ready()):
+            await asyncio.sleep(_STATE_POLL)
+        return self._sampler.state()
 
     async def save(self) -> bool:
         """Write a checkpoint once the kernels in flight have ended. False if the run ends first."""
@@ -168,6 +190,15 @@ class Run:
         """The run's events, to its last. A reader that falls behind loses the oldest samples."""
         return self._buffer.read()
 
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        """Cancel it unless it has ended, and wait until it has."""
+        self.cancel()
+        with anyio.CancelScope(shield=True):
+            await self._wait()
+
     async def _wait_for_result(self) -> Any:
         await self._wait()
         return self._outcome()
@@ -178,8 +209,25 @@ class Run:
         except anyio.get_cancelled_exc_class():
             self.cancel()
             with anyio.CancelScope(shield=True):
-                await self._done.wait()
+                await self._wait_while_stopping()
             raise
+
+    async def _wait_while_stopping(self) -> None:
+        try:
+            self._loop.call_soon(self._abandon_at_interrupt)
+            await self._done.wait()
+        finally:
+            self._loop.call_soon(self._abandon_at_interrupt)
+
+    def _abandon_at_interrupt(self) -> None:
+        """After a second Ctrl-C, `asyncio.run` ends its tasks while it handles the interrupt."""
+        if isinstance(sys.exception(), KeyboardInterrupt):
+            self._abandon()
+
+    def _abandon(self) -> None:
+        """Stop it, and do not wait for a call that cannot be interrupted."""
+        self.cancel()
+        self._executor.abandonment.hurry()
 
     def _outcome(self) -> Any:
         if self._info.error is not None:
@@ -187,99 +235,45 @@ class Run:
         return self._result
 
     def _begin(self) -> None:
-        if not self._has_begun:
-            self._has_begun = True
-            self._emitter.emit(
-                events.RUN_STARTED,
-                "info",
-                function=self._info.name,
-                host=socket.gethostname(),
-                pid=os.getpid(),
-                watch=self._services.watch.as_fields(),
-            )
+        if self._supervisor.begin():
             self._services.listeners.call("run_started", self._info)
 
-    def _prepare(self, target: Target, args: Sequence[Any]) -> tuple[Plan, list[Any]]:
+    def _prepare(self, request: Request) -> tuple[Plan, list[Any]]:
         self._begin()
-        if isinstance(target, Graph):
-            graph, values = target, target.bind(args)
-        else:
-            graph, values = graph_for(target, args)
+        with rules.using(self._checkpointer.read_rules() if self._checkpointer else rules.ALL):
+            graph, values = graph_for(request.target, request.args, request.kwargs)
         services = self._services
         plan = prepare(graph, values, fuse=services.fuse, optimize=services.optimize)
         return self._delegate.divide(plan, values) if self._delegate else plan, values
 
-    def _analyze(self, event: Event) -> int | None:
-        if self._stop_reason:
-            return None
-        try:
-            findings = self._analyzer.read(event)
-        except Exception:  # A fault in watching must not cost the user a result.
-            if not self._analyzer_has_failed:
-                logger.exception("The analyzer could not judge a loop. The run goes on.")
-            findings, self._analyzer_has_failed = [], True
-        for finding in findings:
-            place = {"frame": event["frame"], "instance": event["instance"]}
-            self._emitter.emit(finding.name, finding.level, **place, **finding.fields)
-            report = finding.report
-            if report and self._services.watch.stops(report.certainty, report.cause):
-                reason = "budget" if report.cause == "budget" else "runaway"
-                self._stop(_Stop(RunawayLoopError(report), reason, report.frame))
-        return self._analyzer.wanted(event)
-
     def _ops_in_flight(self) -> list[str]:
         elsewhere = self._delegate.ops_in_flight() if self._delegate else []
-        return elsewhere or [
-            f"{node.text} ({node.source})" for node in self._executor.in_flight().values()
-        ]
+        nodes = self._executor.in_flight().values()
+        return elsewhere or [f"`{node.text}` ({node.source})" for node in nodes]
+
+    def _is_in_observed_loop(self) -> bool:
+        return any(sampler.is_observed for sampler in list(self._sampler.live))
 
     def _has_timed_out(self) -> bool:
-        return self._stop_reason is not None and self._stop_reason.reason == "timeout"
+        stop = self._supervisor.stop
+        return stop is not None and stop.reason == "timeout"
 
     def _time_out(self, seconds: float) -> None:
-        ops = self._ops_in_flight()
-        with self._emitter.lock:
-            report = self._analyzer.timeout_report(seconds, ops)
-        self._stop(_Stop(RunTimeoutError(report), "timeout", None))
-
-    def _stop(self, stop: _Stop) -> None:
-        self._stop_reason = self._stop_reason or stop
-        self._executor.stop(stop.error)
+        self._supervisor.time_out(seconds, self._ops_in_flight())
 
     def _finish(self, result: Any, error: BaseException | None) -> None:
         """Runs on whichever thread was last to work for the run."""
         try:
             self._begin()
-            self._result, info = result, self._info
+            self._result = result
             error = error.error if isinstance(error, Relayed) else error
-            reason, culprit = self._reason(error)
-            self._sampler.close_all(reason, culprit)
+            self._supervisor.end_loops(error, self._executor.failures.frame)
             if self._checkpointer:
                 self._checkpointer.end(is_done=error is None)
-            info.error, info.duration = error, time.perf_counter() - self._started_at
-            info.status = _STATUSES.get(reason, reason)
-            for node, count in self._sampler.counts.items():
-                info.firings[node.op.kind, node.name] += count
-            self._emitter.emit(
-                events.RUN_FINISHED,
-                "info",
-                status=info.status,
-                duration=info.duration,
-                error=None if error is None else "".join(format_exception_only(error)).strip(),
-            )
-            self._services.listeners.call("run_finished", info)
+            self._supervisor.end()
+            self._services.listeners.call("run_finished", self._info)
         finally:
             self._loop.call_soon_threadsafe(self._resolve)
-
-    def _reason(self, error: BaseException | None) -> tuple[str, str | None]:
-        if error is None:
-            return "done", None
-        if self._stop_reason and self._stop_reason.error is error:
-            return self._stop_reason.reason, self._stop_reason.frame
-        if isinstance(error, asyncio.CancelledError):
-            return "cancelled", None
-        reason = "out_of_memory" if isinstance(error, MemoryError) else "error"
-        return reason, self._executor.failures.frame
 
     def _resolve(self) -> None:
         if self._timer:
@@ -287,6 +281,6 @@ class Run:
         self._done.set()
         if self._executor.standstill:
             self._executor.standstill.close()
-        self._emitter.close()
-        self._delegate = None  # It refers back to the run, and so to its result.
+        # These refer back to the run, and so to its result.
+        self._delegate = self._sampler.on_deadline = None
         self._on_done(self)

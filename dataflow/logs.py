@@ -18,7 +18,7 @@ from dataflow.events import Event
 MAX_LINE = 1 << 20
 
 _STARTS_TRIED = 3
-_NOT_ABOUT_LOOPS = ("checkpoint.", "cluster.", "job.", "native.")
+_NOT_ABOUT_LOOPS = ("checkpoint.", "cluster.", "job.", "native.", events.RUN_WARNING)
 _FORECAST = f'{{"event": "{events.LOOP_FORECAST}"'
 _NUMBER = (int, float)
 _PLACE: dict[str, Any] = {"frame": str, "instance": int}

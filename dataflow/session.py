@@ -1,14 +1,13 @@
 """The session: a pool of threads that serves many runs at once."""
 
-import math
 import os
-from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, Mapping
 from typing import Any, Self
 
 import anyio
 
 from dataflow.cluster.connection import Connection
-from dataflow.handle import FolderPath, Run, Services, Target
+from dataflow.handle import FolderPath, Request, Run, Services, Target
 from dataflow.scheduler.emission import Log
 from dataflow.scheduler.listeners import Listener, Listeners
 from dataflow.scheduler.pool import Pool
@@ -28,7 +27,8 @@ class Session:
     at least two. `fuse=False` makes every op a task of its own, and `optimize=False` runs graphs
     as they were traced. `log` is the path of a JSON Lines file to append to, or a structlog
     logger; without one, only warnings are shown. `cluster` is a Dask scheduler's address, a client
-    or a cluster, whose workers then do the work. `native=True` compiles hot loops.
+    or a cluster, whose workers then do the work. `native=True` compiles hot loops. A stopped run
+    waits for a compiled call that is in flight, but no longer than `abandon_after` seconds.
     """
 
     def __init__(
@@ -42,6 +42,7 @@ class Session:
         log: Any = None,
         listeners: Iterable[Listener] = (),
         cluster: Any = None,
+        abandon_after: float | None = None,
     ) -> None:
         if threads is not None and not (isinstance(threads, int) and 1 <= threads <= MAX_THREADS):
             raise ValueError(f"threads must be from 1 to {MAX_THREADS}, not {threads!r}.")
@@ -49,6 +50,11 @@ class Session:
             raise TypeError(
                 f"watch must be a df.Watch, not {watch!r}. Watch(stop_on='never') stops no loop."
             )
+        if abandon_after is not None and not abandon_after >= 0:
+            raise ValueError(
+                f"abandon_after must be 0 or more seconds, or None, not {abandon_after!r}."
+            )
+        self._abandon_after = abandon_after
         self._threads = threads or max(2, _usable_cores())
         self._listeners = Listeners(listeners)
         self._fuse = fuse and not self._listeners.want_ops
@@ -80,6 +86,7 @@ class Session:
             self._listeners,
             delegate,
             self._accelerator,
+            self._abandon_after,
         )
         return self
 
@@ -92,7 +99,7 @@ class Session:
         while self._runs:
             try:
                 with anyio.CancelScope(shield=True):
-                    await next(iter(self._runs))._wait()
+                    await next(iter(self._runs))._wait_while_stopping()
             except anyio.get_cancelled_exc_class() as error:
                 interruption = error  # `Task.cancel` passes the shield. The threads must still end.
         try:
@@ -110,26 +117,31 @@ class Session:
         fn_or_graph: Target,
         /,
         *args: Any,
+        kwargs: Mapping[str, Any] | None = None,
         timeout: float | None = None,
         checkpoint: FolderPath | None = None,
     ) -> Any:
         """Run a function or a graph on these arguments, and return its result.
 
-        After `timeout` seconds the run is stopped with a `TimeoutError` that has a `report`. With
-        a `checkpoint` folder it is saved as it goes, and the same call resumes it.
+        `kwargs` are the function's keywords. After `timeout` seconds the run is stopped with a
+        `TimeoutError` that has a `report` and a `state`. With a `checkpoint` folder it is saved as
+        it goes, and the same call resumes it.
         """
-        return await self._start(fn_or_graph, args, timeout, checkpoint, keep_events=False)
+        request = Request(fn_or_graph, args, kwargs or {}, timeout, checkpoint)
+        return await self._start(request, keep_events=False)
 
     def start(
         self,
         fn_or_graph: Target,
         /,
         *args: Any,
+        kwargs: Mapping[str, Any] | None = None,
         timeout: float | None = None,
         checkpoint: FolderPath | None = None,
     ) -> Run:
         """Like `run`, but return a handle at once: await it, cancel it, or read its events."""
-        return self._start(fn_or_graph, args, timeout, checkpoint, keep_events=True)
+        request = Request(fn_or_graph, args, kwargs or {}, timeout, checkpoint)
+        return self._start(request, keep_events=True)
 
     def stream(
         self,
@@ -137,6 +149,7 @@ class Session:
         items: AsyncIterable[Any] | Iterable[Any],
         /,
         *,
+        kwargs: Mapping[str, Any] | None = None,
         concurrency: int | None = None,
         timeout: float | None = None,
     ) -> AsyncGenerator[Any, None]:
@@ -151,32 +164,20 @@ class Session:
             raise TypeError(f"stream takes an iterable of items, not a {type(items).__name__}.")
 
         def start(item: Any) -> Run:
-            return self._start(fn_or_graph, (item,), timeout, None, keep_events=False)
+            return self._start(
+                Request(fn_or_graph, (item,), kwargs or {}, timeout), keep_events=False
+            )
 
         return stream(start, items, limit)
 
-    def _start(
-        self,
-        target: Target,
-        args: tuple[Any, ...],
-        timeout: float | None,
-        checkpoint: FolderPath | None,
-        *,
-        keep_events: bool,
-        is_glanced_at: bool = False,
-    ) -> Run:
+    def _start(self, request: Request, *, keep_events: bool, is_glanced_at: bool = False) -> Run:
         if self._services is None:
             raise RuntimeError(
                 "This session is not open. Use it inside `async with df.Session() as session:`."
             )
-        if timeout is not None and (math.isnan(timeout) or timeout < 0):
-            raise ValueError(f"timeout must be 0 or more seconds, or None, not {timeout!r}.")
         run = Run(
             self._services,
-            target,
-            args,
-            timeout,
-            checkpoint,
+            request,
             keep_events=keep_events,
             is_glanced_at=is_glanced_at,
             on_done=self._runs.remove,

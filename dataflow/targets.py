@@ -1,5 +1,6 @@
 """Finds the function or the graph, and the arguments that a command line names."""
 
+import functools
 import importlib
 import json
 import os
@@ -9,7 +10,7 @@ import sys
 import threading
 import zipfile
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -27,6 +28,11 @@ _running_a_file = threading.RLock()  # `run_path` swaps entries of `sys.modules`
 
 class TargetError(Exception):
     """The message says what could not be found or read, and what to write."""
+
+
+class Arguments(NamedTuple):
+    args: Sequence[Any]
+    kwargs: dict[str, Any]
 
 
 class Guard(Protocol):
@@ -131,15 +137,21 @@ def _look_in(folder: str) -> None:
         sys.path.insert(0, folder)
 
 
-def load_arguments(target: str, texts: Sequence[str]) -> list[Any]:
-    """An imported graph's one dict may also be given as NAME=VALUE, and sets its own dtypes."""
+def load_arguments(target: str, texts: Sequence[str]) -> Arguments:
+    """NAME=VALUE is a keyword. An imported graph takes them as one dict, and sets their dtypes."""
     file = _graph_file(target)
-    if not file or file[2].lower() not in IMPORTED:
-        return [*map(load_argument, texts)]
-    named = [match for text in texts if (match := _NAMED.fullmatch(text))]
-    if named and len(named) == len(texts):
-        return [{match[1]: load_argument(match[2], as_arrays=False) for match in named}]
-    return [load_argument(text, as_arrays=False) for text in texts]
+    is_imported = file is not None and file[2].lower() in IMPORTED
+    load = functools.partial(load_argument, as_arrays=not is_imported)
+    args, kwargs = [], {}
+    for text in texts:
+        named = _NAMED.fullmatch(text)
+        if not named or os.path.exists(text) or not (is_imported or named[1].isidentifier()):
+            args.append(load(text))
+        elif named[1] in kwargs:
+            raise TargetError(f"The keyword {named[1]} is given twice. Leave out one of them.")
+        else:
+            kwargs[named[1]] = load(named[2])
+    return Arguments([*args, kwargs], {}) if is_imported and kwargs else Arguments(args, kwargs)
 
 
 def load_argument(text: str, *, as_arrays: bool = True) -> Any:

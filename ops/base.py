@@ -170,6 +170,8 @@ class Call(Op):
     """Whether it is an effect, where its arguments decide that and not its kernel."""
     light: bool = False
     """It is expected to take next to no time or memory. Only speed may depend on this."""
+    why_opaque: str | None = None
+    """Why it is one op that Python runs, so that any loop in it is no frame."""
     written: tuple[int, ...] = field(init=False)
     """The inputs that the call may change."""
 
@@ -245,3 +247,12 @@ class Call(Op):
         if kernel.name == "method.shuffle":
             written.append(named.get("x"))
         return written
+
+
+def why_opaque(op: Op) -> str:
+    """Why a loop that runs inside this op is no frame."""
+    if isinstance(op, Call) and op.why_opaque:
+        return op.why_opaque
+    if isinstance(op, Call) and op.kernel.custom:
+        return f"{op.kind} is declared as one op"
+    return "it runs inside an op, in code that is not converted"

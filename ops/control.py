@@ -23,6 +23,8 @@ class Loop:
     """It has `max_iterations`, so its predicate is `under_cap(condition, count, cap)`."""
     is_plain: bool = False
     """It is a Python statement of a converted function."""
+    is_speculative: bool = False
+    """It is in code that could as well have been left to Python, so it need not be savable."""
 
     @property
     def is_bounded(self) -> bool:

@@ -13,7 +13,11 @@ import anyio
 
 from dataflow.ops.base import Kernel, Result
 from dataflow.ops.loans import Loan
-from dataflow.ops.stopping import check_stop
+from dataflow.ops.stopping import check_stop, current_attendance, entry_point
+
+
+def is_async_callable(function: Callable[..., Any]) -> bool:
+    return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +36,7 @@ class CustomOp:
 
     @functools.cached_property
     def is_async(self) -> bool:
-        return any(map(inspect.iscoroutinefunction, (self.function, type(self.function).__call__)))
+        return is_async_callable(self.function)
 
     def kernel(self, lasting: Container[int]) -> Kernel:
         """The kernel for one trace. `lasting` has the ids of the caller's own lists and dicts."""
@@ -71,11 +75,13 @@ class CustomOp:
 
         def work() -> None:
             try:
-                outcome.set_result(self.function(*args, **kwargs))
+                with current_attendance.get()():
+                    result = _call(self.function, args, kwargs)
+                outcome.set_result(result)
             except BaseException as error:
                 outcome.set_exception(error)
 
-        # Python cannot interrupt a thread, so the attempt gets one that can be abandoned.
+        # The attempt may be in a compiled call, so it gets a thread that can be abandoned.
         run = contextvars.copy_context().run
         thread = threading.Thread(target=run, args=(work,), name="dataflow-op", daemon=True)
         thread.start()
@@ -103,6 +109,11 @@ class CustomOp:
             return loan.take_back(
                 await self.call_async(*map(loan.lend, args), **loan.lend_each(kwargs))
             )
+
+
+@entry_point
+def _call(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    return function(*args, **kwargs)
 
 
 def users_function(kernel: Kernel) -> Callable[..., Any]:

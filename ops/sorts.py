@@ -37,10 +37,10 @@ _IMMUTABLE_BASES = (*NUMBERS[4:], np.str_, np.dtype, np.finfo, np.iinfo, enum.En
 
 
 def is_immutable(value: object) -> bool:
-    return _is_immutable_type(type(value))
+    return is_immutable_type(type(value))
 
 
-def _is_immutable_type(kind: type) -> bool:
+def is_immutable_type(kind: type) -> bool:
     return kind in _IMMUTABLE or issubclass(kind, _IMMUTABLE_BASES)
 
 
@@ -49,7 +49,7 @@ def sort_of(value: Any) -> Sort:
 
 
 def _sort_of_all(values: list[Any], depth: int) -> Sort:
-    kinds = {kind for kind in set(map(type, values)) if not _is_immutable_type(kind)}
+    kinds = {kind for kind in set(map(type, values)) if not is_immutable_type(kind)}
     parts: set[Any] = set()
     items: list[Any] | None = None
     for value in (value for value in values if type(value) in kinds) if kinds else ():

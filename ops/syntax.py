@@ -9,7 +9,7 @@ from collections.abc import Callable
 from concurrent import futures
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from types import CellType, ModuleType
+from types import CellType, MethodType, ModuleType
 from typing import Any, NoReturn
 
 from dataflow.errors import TraceError
@@ -185,6 +185,34 @@ def _raise(make: Any, args: Any, kwargs: Any, cause: Any) -> NoReturn:
     raise error from cause
 
 
+def _call_spread(function: Callable[..., Any], labels: tuple[str | None, ...], *groups: Any) -> Any:
+    """`groups` are tuples of arguments, and then for each label its value, or a whole mapping."""
+    count, keywords = len(groups) - len(labels), {}
+    for label, group in zip(labels, groups[count:], strict=True):
+        for name, value in group.items() if label is None else [(label, group[0])]:
+            if name in keywords:
+                callee = getattr(function, "__qualname__", type(function).__name__)
+                raise TypeError(f"{callee}() got multiple values for keyword argument {name!r}")
+            keywords[name] = value
+    return function(*(arg for group in groups[:count] for arg in group), **keywords)
+
+
+def _argument(bound: dict[str, Any], name: str, default: Any) -> Any:
+    return default if bound[name] is UNBOUND else bound[name]
+
+
+def _is_method(bound: Any, function: Any, holder: Any) -> bool:
+    return type(bound) is MethodType and bound.__func__ is function and bound.__self__ is holder
+
+
+IS_METHOD = _kernel("is_method", _is_method, Result.IMMUTABLE, inert=True)
+SPREAD_MAPPING = _kernel("mapping", lambda mapping: {**mapping}, Result.COLLECTION)
+CALL_SPREAD = Kernel("python.call", _call_spread, **UNKNOWN)
+BIND = _kernel("bind", _call_spread, Result.COLLECTION, inert=True)
+"""Calls a function of ours that gives its parameters' values by name."""
+ARGUMENT = _kernel("argument", _argument, Result.ITEM, inert=True)
+GATHERED = _kernel("gathered", operator.getitem, Result.COLLECTION, inert=True)
+"""Takes from those values the tuple of an `*args`, or the dict of a `**kwargs`."""
 CALL = Kernel("python.call", operator.call, **UNKNOWN)
 CALL_BESIDE_LOOP = Kernel("python.call", _call_beside_loop, **UNKNOWN)
 AWAIT_CALL = Kernel("python.await", _await_call, is_async=True, **UNKNOWN)

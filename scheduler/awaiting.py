@@ -3,11 +3,12 @@
 import asyncio
 import contextvars
 import threading
+import types
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine, Generator
 from typing import Any
 
-from dataflow.ops.stopping import Flag
+from dataflow.ops.stopping import Flag, current_attendance, entry_point
 from dataflow.scheduler.frame_state import Firing
 
 Outcome = tuple[Firing, Any, BaseException | None]
@@ -44,6 +45,11 @@ class AsyncOps:
     def in_flight(self) -> list[Firing]:
         return list(self._tasks.values())
 
+    def stepping(self) -> Firing | None:
+        """The op whose code the event loop is running right now. Callable from any thread."""
+        task: Any = asyncio.current_task(self._loop)
+        return self._tasks.get(task)
+
     def cancel(self, is_unwanted: Callable[[Firing], bool] = lambda _: True) -> None:
         """Callable from any thread, once no more of the unwanted ops will be started."""
         self._loop.call_soon_threadsafe(self._cancel_tasks, is_unwanted)
@@ -73,9 +79,30 @@ class AsyncOps:
         )
 
 
-async def _call(firing: Firing) -> Outcome:
+@entry_point
+async def _await_op(firing: Firing) -> Any:
     assert firing.step.function is not None
+    return await firing.step.function(*firing.inputs)
+
+
+@types.coroutine
+def _attended(coroutine: Coroutine[Any, Any, Any]) -> Generator[Any, Any, Any]:
+    """Await a coroutine. The run observes the event loop's thread during each of its steps."""
+    attend, resume, given = current_attendance.get(), coroutine.send, None
+    while True:
+        try:
+            with attend():
+                awaited = resume(given)
+        except StopIteration as end:
+            return end.value
+        try:
+            resume, given = coroutine.send, (yield awaited)
+        except BaseException as error:
+            resume, given = coroutine.throw, error
+
+
+async def _call(firing: Firing) -> Outcome:
     try:
-        return firing, await firing.step.function(*firing.inputs), None
+        return firing, await _attended(_await_op(firing)), None
     except BaseException as error:  # Even SystemExit must fail this run alone, not the loop.
         return firing, None, error

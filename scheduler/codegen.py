@@ -13,6 +13,7 @@ import numpy as np
 from dataflow.graph.nodes import Graph, Node, Value
 from dataflow.graph.traversal import use_counts
 from dataflow.ops.base import Call, Constant, Token
+from dataflow.ops.compiling import compile_module
 from dataflow.ops.stopping import Stopped
 from dataflow.scheduler.registers import Registers
 from dataflow.scheduler.spelling import Speller
@@ -289,5 +290,5 @@ def _compile(source: str) -> tuple[CodeType, list[tuple[int, int]]]:
     marks = {line: int(mark[1]) for line, mark in enumerate(found, start=1) if mark}
     # A call fails on the line after its mark. The truth test of an `if` may fail on the mark's own.
     marks |= {line + 1: number for line, number in marks.items()}
-    module = compile(source, "<dataflow fused ops>", "exec")
+    module = compile_module(source, "<dataflow fused ops>")
     return next(c for c in module.co_consts if type(c) is CodeType), list(marks.items())

@@ -19,6 +19,10 @@ class Delegate(Keeper, Protocol):
     def divide(self, plan: Plan, values: list[Any]) -> Plan:
         """The plan to execute here. Its async ops stand for the work that is done elsewhere."""
 
+    @property
+    def is_elsewhere(self) -> bool:
+        """Whether some of the run's loops are running elsewhere right now."""
+
     def ops_in_flight(self) -> list[str]: ...
 
     async def save_elsewhere(self) -> bool:

@@ -29,6 +29,8 @@ class Emitter:
     def emit(self, name: str, level: str, **fields: Any) -> int | None:
         """Returns the iteration of this event's loop that the observer wants to see, if any."""
         with self.lock:
+            if self._observer is None:
+                return None  # An abandoned thread has outlived its run.
             event = {
                 "event": name,
                 "timestamp": datetime.now(UTC).isoformat(timespec="microseconds"),
@@ -39,11 +41,12 @@ class Emitter:
             }
             for sink in self._sinks:
                 sink(event)
-            return self._observer(event) if self._observer else None
+            return self._observer(event)
 
     def close(self) -> None:
-        """Let go of the observer, which refers back to the run and so to its result."""
-        self._observer = None
+        """End the stream, and let go of the observer, which refers back to the run."""
+        with self.lock:
+            self._observer = None
 
 
 class _LogFile(logging.handlers.WatchedFileHandler):

@@ -11,17 +11,21 @@ from collections import deque
 from collections.abc import Callable
 from heapq import heappop, heappush
 from time import perf_counter
+from types import FrameType
 from typing import Any
 
 from dataflow.graph.nodes import Node
-from dataflow.ops.stopping import Flag, Stopped
+from dataflow.ops.stopping import Flag, Stopped, entry_point
 from dataflow.scheduler import arena, blas
+from dataflow.scheduler.abandonment import Abandonment
 from dataflow.scheduler.awaiting import AsyncOps, Outcome
 from dataflow.scheduler.chains import compile_chain
 from dataflow.scheduler.failures import Failures
 from dataflow.scheduler.frame_state import Firing, FrameState
 from dataflow.scheduler.listeners import Listeners, OpInfo, describe_firing
-from dataflow.scheduler.notes import op_in_generated_loop, record_progress, stall_error
+from dataflow.scheduler.notes import frame_and_op_at, record_progress, stall_error
+from dataflow.scheduler.observer.frames import stack_of
+from dataflow.scheduler.observer.observer import Observer, Site
 from dataflow.scheduler.pacing import Pacer
 from dataflow.scheduler.plan import Plan
 from dataflow.scheduler.pool import Pool
@@ -58,6 +62,7 @@ class Executor:
         listeners: Listeners,
         keeper: Keeper | None = None,
         accelerator: Accelerator | None = None,
+        abandon_after: float | None = None,
     ) -> None:
         self._prepare: Callable[[], tuple[Plan, list[Any]]] | None = prepare
         self._on_finish = on_finish
@@ -65,8 +70,10 @@ class Executor:
         self._sampler = sampler
         self._op_listeners = listeners if listeners.want_ops else None
         self._reported: dict[Firing, OpInfo] = {}
-        self._turns = Turns(pool, self._work, self._finish)
-        self._stop = self._turns.stop
+        self._stop = Flag()
+        self._observer = Observer(sampler, self._stop, self._locate)
+        self.abandonment = Abandonment(self._observer, sampler.emitter, abandon_after)
+        self._turns = Turns(pool, self._work, self._finish, self._stop, self._observer.attend)
         self._async = AsyncOps(self._turns.context, self._stop, self._async_done)
         self._pacer = Pacer(sampler, pool)
         self._lock = threading.Lock()
@@ -77,7 +84,8 @@ class Executor:
         self._outcomes: deque[Outcome] = deque()
         self._pauses: dict[int, Flag] = {}
         """The pause flags of the generated loops that are running, by thread."""
-        self._running: dict[Firing, None] = {}
+        self._running: dict[Firing, int] = {}
+        """The thread of each task that is running."""
         self.failures = Failures()
         self._keeper = keeper
         self._accelerator = accelerator
@@ -94,6 +102,7 @@ class Executor:
 
     def stop(self, error: BaseException) -> None:
         if self._turns.halt(error):
+            self._observer.note_stop()
             self._pause_slices()
             self._async.cancel()
             self._turns.finish_if_over()
@@ -102,7 +111,18 @@ class Executor:
         """For each frame that is waiting for a kernel right now, one such op."""
         firings = [*list(self._running), *self._async.in_flight()]
         ops = {firing.iteration.frame.plan: firing.step.node for firing in reversed(firings)}
-        return ops | dict(filter(None, map(op_in_generated_loop, list(self._pauses))))
+        generated = (frame_and_op_at(stack_of(thread).entry) for thread in list(self._pauses))
+        return ops | {plan: node for plan, node in generated if plan and node}
+
+    def _locate(self, thread: int, entry: FrameType | None) -> Site:
+        """Where a thread is in the graph, given the frame of ours that called its present code."""
+        plan, node = frame_and_op_at(entry)
+        if plan is not None:
+            return Site(self._sampler.find(plan), node, "it runs inside an op")
+        running = {ident: firing for firing, ident in list(self._running.items())}
+        # An op with a timeout of its own has a second thread.
+        firing = running.get(thread) or self._async.stepping() or next(iter(running.values()), None)
+        return Site(firing.iteration.frame.sampler, node or firing.step.node) if firing else Site()
 
     # The propagator's driver.
 
@@ -123,11 +143,12 @@ class Executor:
 
     def _work(self) -> bool:
         try:
-            if self._prepare is not None:
-                self._begin(self._prepare)
-            return self._run_tasks()
-        except Stopped:
-            pass
+            with self._observer.attend():
+                if self._prepare is not None:
+                    self._begin(self._prepare)
+                return self._run_tasks()
+        except Stopped as stopped:
+            self.failures.note_interruption(stopped, None)
         except BaseException as error:
             if self.failures.is_deferred(error):
                 self._async.cancel(self.failures.is_later)
@@ -138,6 +159,7 @@ class Executor:
     def _begin(self, prepare: Callable[[], tuple[Plan, list[Any]]]) -> None:
         self._prepare = None
         self._plan, arguments = prepare()
+        self._observer.reserve(self._plan.frames)
         snapshot = self._keeper.begin(self._plan, arguments) if self._keeper else None
         self.failures.plan = self._plan
         if self._accelerator:
@@ -216,20 +238,21 @@ class Executor:
         standstill.hold(self._save)
         return True
 
-    def _save(self) -> None:
+    def _save(self) -> bool:
         """An async op that is in flight is saved as one that is yet to start."""
         assert self._keeper is not None
         while self._outcomes:
             self._take_outcome()
         firings = [*(firing for _, firing in self._ready), *self._awaited]
-        if not self._propagator.is_done:
-            self._keeper.save(Capture(firings, dict(self._loops)).take(self._propagator))
+        capture = Capture(firings, dict(self._loops))
+        return self._propagator.is_done or self._keeper.save(capture.take(self._propagator))
 
+    @entry_point
     def _run_firing(self, firing: Firing) -> Any:
         step = firing.step
         if self._op_listeners:
             self._before_op(firing)
-        self._running[firing] = None
+        self._running[firing] = threading.get_ident()
         started = perf_counter()
         try:
             if step.chain:
@@ -239,6 +262,9 @@ class Executor:
                 value = step.function(*firing.inputs)  # type: ignore[misc]
         except Exception as error:
             self.failures.add(error, step.node, firing.iteration)
+            raise
+        except Stopped as stopped:
+            self.failures.note_interruption(stopped, step.node)
             raise
         finally:
             del self._running[firing]
@@ -297,6 +323,10 @@ class Executor:
         finally:
             del self._pauses[threading.get_ident()]
             self._loops.release(loop)
+        if self._stop:
+            assert frame.plan.fusion is not None
+            self.failures.note_pause(frame.plan.fusion.node)
+            return
         with self._lock:
             frame.work += perf_counter() - started
             self._last_slice_tick = self._ticks
@@ -348,8 +378,11 @@ class Executor:
         self._has_progressed = False
         if self.standstill and self._has_begun and self.standstill.tick():
             self._turns.recruit(yielded=True)
+        self._observer.tick()
         self._sampler.tick(self.in_flight)
         self._pause_slices()
+        if self._stop and self.abandonment.is_due():
+            self._turns.abandon()
 
     def _pause_slices(self) -> None:
         for pause in list(self._pauses.values()):
@@ -357,6 +390,7 @@ class Executor:
 
     def _finish(self) -> None:
         self._pool.remove_ticker(self._tick)
+        self._observer.close(has_failed=bool(self._turns.error or self.failures.error))
         self._pacer.release_cores()
         self._ready.clear()
         self._loops.clear()

@@ -5,12 +5,14 @@ error stops only the work that comes after it in program order, and the earliest
 """
 
 import threading
+from types import TracebackType
 
+from dataflow.errors import RunawayLoopError, RunTimeoutError
 from dataflow.graph.nodes import Node
 from dataflow.scheduler.frame_state import Firing, FrameState, Iteration
 from dataflow.scheduler.notes import annotate
 from dataflow.scheduler.plan import Plan
-from dataflow.scheduler.tracebacks import users_traceback
+from dataflow.scheduler.tracebacks import node_of, users_traceback
 
 Moment = tuple[int, ...]
 """A place in program order: (position, iteration) for each frame around it, then its position."""
@@ -25,6 +27,7 @@ class Failures:
         """The frame in which the kernel raised. The root's name is empty."""
         self._deferred: list[BaseException] = []
         self._nodes: list[tuple[BaseException, Node]] = []
+        self._interrupted: tuple[TracebackType | None, Node | None] = None, None
         self._lock = threading.Lock()
 
     def add(
@@ -56,13 +59,26 @@ class Failures:
         return (*_moment(task.iteration), self.plan.positions[start]) > self.first
 
     def retrace(self, error: BaseException) -> None:
-        """Give a kernel's error the user's chain of calls, in place of the executor's frames."""
-        if node := next((node for other, node in self._nodes if other is error), None):
+        """Give the run's error the user's chain of calls, in place of the executor's frames."""
+        node = next((node for other, node in self._nodes if other is error), None)
+        if node is not None:
             error.with_traceback(users_traceback(error.__traceback__, node))
+        elif isinstance(error, RunawayLoopError | RunTimeoutError):
+            error.with_traceback(users_traceback(*self._interrupted))
+
+    def note_interruption(self, stopped: BaseException, task: Node | None) -> None:
+        """Remember where a stop caught a thread. That says more than a loop that paused."""
+        if self._interrupted[0] is None:
+            self._interrupted = stopped.__traceback__, node_of(stopped) or task
+
+    def note_pause(self, loop: Node) -> None:
+        if self._interrupted == (None, None):
+            self._interrupted = None, loop
 
     def clear(self) -> None:
         """Let go of the errors, whose tracebacks hold the run's values."""
         self.error, self._deferred, self._nodes = None, [], []
+        self._interrupted = None, None
 
 
 def _position(frame: FrameState) -> int:

@@ -22,7 +22,7 @@ class FrameState:
     def __init__(self, plan: FramePlan, parent: "Iteration | None") -> None:
         self.plan = plan
         self.parent = parent
-        self.window = plan.frame.loop.parallel_iterations if plan.frame.loop else 1
+        self.window = plan.window
         self.live: dict[int, Iteration] = {}
         """Its iterations that have not retired, oldest first."""
         self.next_number = 0

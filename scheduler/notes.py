@@ -1,7 +1,7 @@
 """Says where in the user's program a run failed or stalled."""
 
-import sys
 import traceback
+from types import FrameType
 
 from dataflow.errors import GraphError
 from dataflow.graph.nodes import Node
@@ -39,13 +39,12 @@ def annotate(error: BaseException, node: Node, iteration: Iteration) -> tuple[No
     return node, places[0][0] if places else ""
 
 
-def op_in_generated_loop(thread: int) -> tuple[FramePlan, Node] | None:
-    """The op that a thread is running inside a generated loop, if any."""
-    for frame, line in traceback.walk_stack(sys._current_frames().get(thread)):
-        if FRAME_PLAN in frame.f_globals:
-            node = frame.f_globals[NODE_AT_LINE].get(line)
-            return (frame.f_globals[FRAME_PLAN], node) if node else None
-    return None
+def frame_and_op_at(entry: FrameType | None) -> tuple[FramePlan | None, Node | None]:
+    """The loop and the op that a Python frame is running, as far as it is of generated code."""
+    if entry is None:
+        return None, None
+    names = entry.f_globals
+    return names.get(FRAME_PLAN), names.get(NODE_AT_LINE, {}).get(entry.f_lineno)
 
 
 def record_progress(error: BaseException) -> None:

@@ -33,6 +33,7 @@ class Pacer:
         """Slow kernels in flight outside those frames."""
         self.has_news = False
         self._demand = 0
+        self._is_released = False
 
     def can_overlap(self, frame: FrameState) -> bool:
         fusion = frame.plan.fusion
@@ -67,11 +68,19 @@ class Pacer:
             self._computing[frame] = 0
             self._count_child(parent.frame, 1)
 
-    def probed(self, frame: FrameState, iteration: int, report: list[Any], going: bool) -> None:
+    def probed(
+        self, frame: FrameState, iteration: int, report: list[Any], going: bool, is_ahead: bool
+    ) -> None:
         if frame.sampler is None:
             self.started(frame)
         assert frame.sampler is not None
-        frame.sampler.observe(iteration, report, going=going)
+        sampler = frame.sampler
+        if sampler.invariants is None and not frame.enters_missing:
+            sampler.note_invariants([frame.invariants.get(step) for step in frame.plan.enters])
+        sampler.observe(iteration, report, going=going, is_torn=is_ahead and frame.plan.writes)
+        # Overlapping iterations write into each other's variables, so they must take turns.
+        is_held = sampler.state.is_wanted and sampler.state.is_elusive
+        frame.window = 1 if is_held else frame.plan.window
         since, work = frame.paced
         if frame.plan.fusion and iteration - since >= _JUDGED_EVERY:
             frame.paced = iteration, frame.work
@@ -105,9 +114,10 @@ class Pacer:
 
     def release_cores(self) -> None:
         self._set_demand(0)
+        self._is_released = True  # An abandoned thread may yet come back with a claim.
 
     def _set_demand(self, demand: int) -> None:
-        if demand != self._demand:
+        if demand != self._demand and not self._is_released:
             self._demand = demand
             blas.set_demand(self._pool, self, demand)
 

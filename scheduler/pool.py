@@ -3,7 +3,7 @@
 import queue
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Container
 
 from dataflow.scheduler import gil
 
@@ -42,11 +42,24 @@ class Pool:
         with self._lock:
             (self._yielded if yielded else self._fresh).append(job)
             self._jobs += 1
-            if len(self._workers) < min(self._jobs, self.size):
-                self._workers.append(_start(self._work, f"dataflow-{len(self._workers)}"))
+            self._add_worker_if_needed()
             if self._jobs > self.size and not yielded and not self._hurry.is_set():
                 self._hurry.set()
         self._permits.put(True)
+
+    def replace(self, threads: Container[int]) -> None:
+        """Write these threads off. Each ends after its job, and nothing waits for that."""
+        with self._lock:
+            lost = [thread for thread in self._workers if thread.ident in threads]
+            self._workers = [thread for thread in self._workers if thread not in lost]
+            self._jobs -= len(lost)
+            for thread in lost:
+                thread.name = "dataflow-abandoned"
+                self._add_worker_if_needed()
+
+    def _add_worker_if_needed(self) -> None:
+        if len(self._workers) < min(self._jobs, self.size):
+            self._workers.append(_start(self._work, f"dataflow-{len(self._workers)}"))
 
     def add_ticker(self, ticker: Job) -> None:
         with self._lock:
@@ -78,6 +91,8 @@ class Pool:
             job()
             del job  # An idle thread must not keep a run's arrays alive.
             with self._lock:
+                if threading.current_thread() not in self._workers:
+                    return
                 self._jobs -= 1
 
     def _keep_time(self) -> None:

@@ -38,7 +38,10 @@ class Observer(Protocol):
 
     def started(self, frame: FrameState) -> None: ...
 
-    def probed(self, frame: FrameState, iteration: int, report: list[Any], going: bool) -> None: ...
+    def probed(
+        self, frame: FrameState, iteration: int, report: list[Any], going: bool, is_ahead: bool
+    ) -> None:
+        """`is_ahead` says that the iteration's step may have begun."""
 
     def finished(self, frame: FrameState) -> None: ...
 
@@ -53,6 +56,8 @@ class Propagator:
         self._observer = observer
         self._ranks = itertools.count(0, plan.size)
         self._due: list[Firing] = []
+        self._deciding: Iteration | None = None
+        """The iteration whose LoopCond is being completed. No task of its step has run yet."""
         self._rules: dict[str, Callable[[Firing], None]] = {
             "Enter": self._enter,
             "Merge": self._merge,
@@ -80,13 +85,14 @@ class Propagator:
         step, iteration = firing.step, firing.iteration
         if step.role == "LoopCond":
             iteration.frame.counts[step.node] += 1
-            iteration.is_last = not value
+            iteration.is_last, self._deciding = not value, iteration
         self._send(step.edges[0], value, iteration)
         iteration.outstanding -= 1
         if not iteration.outstanding:
             self._settle(iteration.frame)
         if self._due:
             self._run_due()
+        self._deciding = None
 
     def resume(self, frame: FrameState, number: int, state: list[Any]) -> None:
         """Go on with a drained frame from this iteration, given its variables and invariants."""
@@ -178,7 +184,9 @@ class Propagator:
 
     def _probe(self, firing: Firing) -> None:
         iteration, going = firing.iteration, firing.inputs.pop()
-        self._observer.probed(iteration.frame, iteration.number, firing.inputs, going)
+        holds_step = bool(firing.step.edges[0])
+        is_ahead = not (holds_step or iteration is self._deciding)
+        self._observer.probed(iteration.frame, iteration.number, firing.inputs, going, is_ahead)
         self._send(firing.step.edges[0], going, iteration)
 
     def _merge(self, firing: Firing) -> None:

@@ -1,9 +1,10 @@
 """Decides which frames and iterations are reported, and turns them into events."""
 
+import math
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from dataflow import events
@@ -16,9 +17,13 @@ from dataflow.ops.digest import Opaque, digest, digest_cost, fingerprint
 from dataflow.ops.table import comparison_symbol
 from dataflow.ops.values import overlap_pattern
 from dataflow.scheduler import blas
+from dataflow.scheduler.boundary_state import BEFORE_A_STOP, BoundaryState, Variables
 from dataflow.scheduler.emission import Emitter
 from dataflow.scheduler.steps import FramePlan
-from dataflow.scheduler.summaries import is_nan, length, summarize
+from dataflow.scheduler.summaries import compare, is_nan, length, summarize
+
+State = dict[str, Variables]
+"""The variables of each live loop, by its name."""
 
 DENSE = 10
 """This many of a frame's first entries, and of its first entry's iterations, are all reported."""
@@ -27,6 +32,8 @@ NOTICED_AFTER = 0.1
 
 _SHARE_OF_TIME = 0.01
 _FIRST_STRIDE = 16
+_STATE_PATIENCE = 0.1
+_DEADLINE_LEAD = 0.06
 _NEVER = 1 << 29
 """Large, and yet a number that Python counts down quickly."""
 
@@ -38,26 +45,34 @@ _DIGEST_BYTES_PER_SECOND = 20e6
 class RunSampler:
     """One run's live loops, and its totals."""
 
-    def __init__(self, emitter: Emitter, budget: int | None, *, detailed: bool) -> None:
+    def __init__(
+        self, emitter: Emitter, budget: int | None, *, detailed: bool, deadline: float = math.inf
+    ) -> None:
         self.emitter = emitter
+        self.deadline = deadline
+        self.on_deadline: Callable[[], None] | None = None
+        self.has_checkpoints = False
+        self.unsaved: set[str] = set()
+        """The loops that have been reported as keeping the run from its checkpoints."""
+        self.last_state: State = {}
+        """That of the loops that were live when the run was stopped."""
         self.detailed = detailed
         """Someone reads the samples, so they are taken even past their share of the time."""
         self.budget = sys.maxsize if budget is None else min(budget, sys.maxsize)
-        self.live: dict[LoopSampler, None] = {}
+        self.live: dict[Sampler, None] = {}
         self.counts: Counter[Node] = Counter()
         self.odd_exits: set[FramePlan] = set()
         """The frames for which an entry has been reported only because of how it ended."""
         self.back_ends: Counter[str] = Counter()
         """How often the loops in each outermost frame have changed their back end."""
-        self._entries: Counter[FramePlan] = Counter()
+        self._entries: Counter[FramePlan | str] = Counter()
         self._next_reported: Counter[FramePlan] = Counter()
 
     def open(
         self, plan: FramePlan, parent: "LoopSampler | None", at: int, counts: dict[Node, int]
     ) -> "LoopSampler":
         with self.emitter.lock:
-            entry = self._entries[plan]
-            self._entries[plan] += 1
+            entry = self.next_entry(plan)
             sampler = LoopSampler(self, plan, entry, parent, at, counts)
             self.live[sampler] = None
             if entry >= self._next_reported[plan]:
@@ -66,6 +81,41 @@ class RunSampler:
                 self._next_reported[plan] = later if self.detailed else entry + _NEVER
                 sampler.announce()
         return sampler
+
+    def next_entry(self, loop: FramePlan | str) -> int:
+        self._entries[loop] += 1
+        return self._entries[loop] - 1
+
+    def find(self, plan: FramePlan) -> "Sampler | None":
+        """A live entry into this frame, or else into the nearest one around it."""
+        around = (x for x in list(self.live) if f"{plan.name}/".startswith(f"{x.name}/"))
+        return max(around, key=lambda sampler: len(sampler.name), default=None)
+
+    def state(self) -> State:
+        """Of several live entries into one frame, the oldest counts."""
+        states = ((sampler.name, sampler.state.values) for sampler in reversed(list(self.live)))
+        found = {name: values for name, values in states if values is not None}
+        return self.last_state | dict(reversed(found.items()))
+
+    def request_state(self) -> Callable[[], bool]:
+        """Have each loop copy its variables. Returns a test of whether to stop waiting for that."""
+        samplers, started = list(self.live), time.perf_counter()
+        # A loop with nothing to show yet gets the time to end an iteration.
+        paces = [x.pace(started) for x in samplers if x.state.values is None and x.iteration]
+        until = started + _STATE_PATIENCE + 2 * min(paces, default=0)
+        for sampler in samplers:
+            sampler.request_state(math.inf)
+
+        def is_ready() -> bool:
+            is_pending = any(x.state.is_wanted and x in self.live for x in samplers)
+            return not is_pending or time.perf_counter() > until
+
+        return is_ready
+
+    def prepare_for_stop(self) -> None:
+        """A loop that is stopped at one of its samples gives the state that it has there."""
+        for sampler in list(self.live):
+            sampler.state.request(BEFORE_A_STOP)
 
     def add_unseen(self, plan: FramePlan, entries: int, counts: dict[Node, int]) -> int:
         """Count entries that had no sampler. Returns how many more may pass so."""
@@ -95,18 +145,142 @@ class RunSampler:
             ops = in_flight() if silent else {}
             for sampler in silent:
                 if sampler in self.live:
-                    sampler.beat(now, ops.get(sampler.plan))
+                    sampler.beat(now, ops)
+        if now > self.deadline and (on_deadline := self.on_deadline):
+            on_deadline()
 
     def close_all(self, reason: str, culprit: str | None) -> None:
         """End the loops of a stopped run. All but the culprit and its parents were cancelled."""
         with self.emitter.lock:
+            self.last_state = self.state()
             for sampler in reversed(list(self.live)):
-                involved = culprit is None or f"{culprit}/".startswith(f"{sampler.plan.name}/")
+                involved = culprit is None or f"{culprit}/".startswith(f"{sampler.name}/")
+                involved |= sampler.is_observed and reason in ("error", "out_of_memory")
                 sampler.reason = reason if involved else "cancelled"
                 sampler.close()
 
 
-class LoopSampler:
+class Sampler:
+    """The events of one entry into a loop, whether that is a frame or observed."""
+
+    is_observed = False
+
+    def __init__(
+        self, run: RunSampler, name: str, entry: int, parent: "Sampler | None", at: int
+    ) -> None:
+        """`at` is the parent's iteration."""
+        self.run = run
+        self.name = name
+        self.iteration = 0
+        """The latest iteration that the loop is known to have reached."""
+        self.is_estimated = self.is_observed
+        self.due = run.budget
+        """The next iteration to report."""
+        self.reason = "condition_false"
+        self.state = BoundaryState(has_deadline=run.deadline < math.inf)
+        self._entry = entry
+        self._parent = (parent._entry, at) if parent else (None, None)
+        self._announced = False
+        self._started = self._sampled_at = self._heard_at = time.perf_counter()
+        self._child_seen_at = -math.inf
+        self._sampled = -1
+        self._spent = 0.0
+
+    def announce(self) -> None:
+        with self.run.emitter.lock:
+            if self._announced:
+                return
+            self._announced, self.due = True, 0
+            self._emit(
+                events.FRAME_ENTERED,
+                "info",
+                **self.description,
+                parent_instance=self._parent[0],
+                parent_iteration=self._parent[1],
+                elapsed=time.perf_counter() - self._started,
+            )
+
+    def note_child(self) -> None:
+        """An observed loop is running inside it, so the op that it waits for does not hang."""
+        self._child_seen_at = time.perf_counter()
+        self.announce()
+
+    def pace(self, now: float) -> float:
+        """The mean seconds of an iteration."""
+        return (now - self._started) / max(self.iteration, 1)
+
+    def request_state(self, limit: float) -> None:
+        self.state.request(limit)
+        self.due = 0
+
+    def tick(self, now: float) -> bool:
+        """Ask for a sample if one is due by the clock. Returns whether a heartbeat is."""
+        if not self._announced:
+            if now - self._started > NOTICED_AFTER:
+                self.announce()
+        elif now - self._sampled_at > self._interval(now):
+            self.due = 0
+        # Where iterations overlap, those that have begun must end before there is a boundary.
+        lead = _DEADLINE_LEAD + self.pace(now) * (12 if self.state.is_elusive else 3)
+        if self._announced and now + lead > self.run.deadline and self.state.may_request_again(now):
+            self.request_state(BEFORE_A_STOP)
+        return self._announced and now - self._heard_at > events.HEARTBEAT
+
+    def beat(self, now: float, ops: Mapping[FramePlan, Node]) -> None:
+        has_child = now - self._child_seen_at < 2 * events.HEARTBEAT
+        self._emit(
+            events.LOOP_ITERATION,
+            "debug",
+            iteration=self.iteration,
+            elapsed=now - self._started,
+            continues=True,
+            comparisons=[],
+            variables={},
+            digest=None,
+            heartbeat=True,
+            waiting_on=None if has_child else self._waiting_on(ops),
+        )
+
+    def close(self) -> None:
+        with self.run.emitter.lock:
+            if self.run.live.pop(self, False) is None and self._announced:
+                self._emit(
+                    events.FRAME_EXITED,
+                    "info",
+                    iterations=self.iteration,
+                    reason=self.reason,
+                    duration=time.perf_counter() - self._started,
+                    firings=self._firings(),
+                )
+            self.state.values = None
+
+    @property
+    def description(self) -> dict[str, Any]:
+        """What its `frame.entered` says of it."""
+        raise NotImplementedError
+
+    def _firings(self) -> dict[str, int]:
+        return dict.fromkeys(control.KINDS, 0)
+
+    def _waiting_on(self, ops: Mapping[FramePlan, Node]) -> dict[str, str] | None:
+        raise NotImplementedError
+
+    def _can_afford(self, now: float) -> bool:
+        return self.run.detailed or self._spent < _SHARE_OF_TIME * (now - self._started)
+
+    def _interval(self, now: float) -> float:
+        """The most seconds between two samples."""
+        wait = (now - self._started) / 16 if self._can_afford(now) else events.HEARTBEAT
+        return min(wait, events.HEARTBEAT / 2)
+
+    def _emit(self, name: str, level: str, **fields: Any) -> int | None:
+        self._heard_at = time.perf_counter()
+        if self.is_observed:
+            fields = {"observed": True, "estimated": self.is_estimated} | fields
+        return self.run.emitter.emit(name, level, frame=self.name, instance=self._entry, **fields)
+
+
+class LoopSampler(Sampler):
     """The events of one entry into a frame."""
 
     def __init__(
@@ -118,42 +292,26 @@ class LoopSampler:
         parent_iteration: int,
         counts: dict[Node, int],
     ) -> None:
-        self.run = run
+        super().__init__(run, plan.name, entry, parent, parent_iteration)
         self.plan = plan
         self.counts = counts
-        self.iteration = 0
-        """The latest iteration that the loop is known to have reached."""
-        self.due = run.budget
-        """The next iteration to report."""
-        self.reason = "condition_false"
-        self._entry = entry
-        self._parent = (parent._entry, parent_iteration) if parent else (None, None)
-        self._announced = False
-        self._started = self._sampled_at = self._heard_at = time.perf_counter()
-        self._sampled = -1
+        self.invariants: Variables | None = None
+        """Those that the loop may change in place."""
         self._requested: int | None = None
         self._digested_bytes = 0.0
-        self._spent = 0.0
 
-    def announce(self) -> None:
-        with self.run.emitter.lock:
-            if self._announced:
-                return
-            self._announced, self.due = True, 0
-            self._emit(
-                events.FRAME_ENTERED,
-                "info",
-                **self.plan.description,
-                parent_instance=self._parent[0],
-                parent_iteration=self._parent[1],
-                elapsed=time.perf_counter() - self._started,
-            )
+    def note_invariants(self, entered: Sequence[Any]) -> None:
+        """`entered` has a value for each of the frame's Enters."""
+        self.invariants = {name: entered[i] for i, name in self.plan.changeable_invariants.items()}
 
-    def observe(self, iteration: int, report: Sequence[Any], *, going: bool) -> None:
+    def observe(
+        self, iteration: int, report: Sequence[Any], *, going: bool, is_torn: bool = False
+    ) -> None:
         """Report an iteration whose test has just run, if it is due or the last.
 
         `report` holds the variables, the written invariants, the comparisons' operands and, in
-        a capped loop, the user's own condition.
+        a capped loop, the user's own condition. If it `is_torn`, the loop may have written into
+        them since.
         """
         condition = self.plan.condition
         assert condition is not None
@@ -183,56 +341,43 @@ class LoopSampler:
             variables=_variables(condition, report),
             **self._digest(state if going else None),
         )
+        if going:
+            self._keep_state(condition, report, is_torn)
         self._spent += time.perf_counter() - self._sampled_at
         self.due = min(self._next_sample(iteration), self._requested or sys.maxsize)
         if iteration < self.run.budget:
             self.due = min(self.due, self.run.budget)
-
-    def tick(self, now: float) -> bool:
-        """Ask for a sample if one is due by the clock. Returns whether a heartbeat is."""
-        age = now - self._started
-        if not self._announced:
-            if age > NOTICED_AFTER:
-                self.announce()
-        else:
-            wait = age / 16 if self._can_afford(now) else events.HEARTBEAT
-            if now - self._sampled_at > min(wait, events.HEARTBEAT / 2):
-                self.due = 0
-        return self._announced and now - self._heard_at > events.HEARTBEAT
-
-    def beat(self, now: float, op: Node | None) -> None:
-        self._emit(
-            events.LOOP_ITERATION,
-            "debug",
-            iteration=self.iteration,
-            elapsed=now - self._started,
-            continues=True,
-            comparisons=[],
-            variables={},
-            digest=None,
-            heartbeat=True,
-            waiting_on=op and {"op": op.text, "source": str(op.source)},
-        )
+        if self.state.is_wanted:
+            self.due = 0
 
     def close(self) -> None:
         with self.run.emitter.lock:
-            del self.run.live[self]
             self.run.counts.update(self.counts)
-            if self._announced:
-                firings = dict.fromkeys(control.KINDS, 0)
-                for node, count in self.counts.items():
-                    firings[node.op.kind] += count
-                self._emit(
-                    events.FRAME_EXITED,
-                    "info",
-                    iterations=self.iteration,
-                    reason=self.reason,
-                    duration=time.perf_counter() - self._started,
-                    firings=firings,
-                )
+            self.invariants = None
+            super().close()
 
-    def _can_afford(self, now: float) -> bool:
-        return self.run.detailed or self._spent < _SHARE_OF_TIME * (now - self._started)
+    @property
+    def description(self) -> dict[str, Any]:
+        return self.plan.description
+
+    def _firings(self) -> dict[str, int]:
+        firings = super()._firings()
+        for node, count in self.counts.items():
+            firings[node.op.kind] += count
+        return firings
+
+    def _waiting_on(self, ops: Mapping[FramePlan, Node]) -> dict[str, str] | None:
+        op = ops.get(self.plan)
+        return {"op": op.text, "source": str(op.source)} if op else None
+
+    def _keep_state(self, condition: Condition, report: Sequence[Any], is_torn: bool) -> None:
+        def variables() -> tuple[Variables, Variables]:
+            return dict(_named(condition.variables, report)), self.invariants or {}
+
+        if is_torn:
+            self.state.is_elusive = True
+        else:
+            self.state.offer(variables, self._sampled_at - self._started)
 
     def _next_sample(self, iteration: int) -> int:
         if self._entry or not self._can_afford(self._sampled_at):
@@ -258,11 +403,6 @@ class LoopSampler:
         except RecursionError:
             return {"digest": None}  # A container holds itself.
 
-    def _emit(self, name: str, level: str, **fields: Any) -> int | None:
-        self._heard_at = time.perf_counter()
-        emit = self.run.emitter.emit
-        return emit(name, level, frame=self.plan.name, instance=self._entry, **fields)
-
 
 def _outermost(plan: FramePlan) -> str:
     return plan.name.partition("/")[0]
@@ -275,9 +415,13 @@ def _digest_fields(subject: Any) -> dict[str, Any]:
         return {"digest": fingerprint(subject), "digest_partial": True}
 
 
+def _named(variables: list[Node], values: Sequence[Any]) -> Iterator[tuple[str, Any]]:
+    pairs = zip(map(variable_name, variables), values, strict=False)
+    return ((name, value) for name, value in pairs if name and value is not syntax.UNBOUND)
+
+
 def _variables(condition: Condition, values: Sequence[Any]) -> dict[str, Any]:
-    pairs = zip(map(variable_name, condition.variables[:MAX_LISTED]), values, strict=False)
-    return {name: summarize(value) for name, value in pairs if name and value is not syntax.UNBOUND}
+    return {name: summarize(x) for name, x in _named(condition.variables[:MAX_LISTED], values)}
 
 
 def _comparisons(
@@ -289,21 +433,7 @@ def _comparisons(
         sides = fill(node.op.args[-2:], operands)
         if node.op.kernel is syntax.NOTES["count"]:
             sides = iteration, length(sides[1])
-        left, right = (
-            summarize(None if x is syntax.UNBOUND else x, find_nan=is_last) for x in sides
-        )
+        left, right = (None if x is syntax.UNBOUND else x for x in sides)
         operands = operands[len(node.inputs) :]
-        reports.append(
-            {
-                "left": left.get("value", left),
-                "op": comparison_symbol(node.op.kernel),
-                "right": right.get("value", right),
-                "dtype": max(left.get("dtype", ""), right.get("dtype", ""), key=_says_more),
-            }
-        )
+        reports.append(compare(left, comparison_symbol(node.op.kernel), right, find_nan=is_last))
     return reports
-
-
-def _says_more(dtype: str) -> int:
-    """As in NumPy's promotion, a Python number gives way to the other side's dtype."""
-    return {"": 0, "bool": 1, "int": 2, "float": 3}.get(dtype, 4)

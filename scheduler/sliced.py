@@ -79,6 +79,8 @@ class Instance:
                     return self
                 continue
             self.probing = sampler.due <= i
+            if sampler.invariants is None and not self.at:
+                sampler.note_invariants(self.saved)
             until = min(until, max(sampler.due, i + 1))
             function: Callable[..., tuple[Any, ...] | Instance] = loop_function(self.plan)
             outcome = function(self.task, self, i, until, self.at, self.saved)

@@ -39,7 +39,8 @@ class Keeper(Protocol):
     def begin(self, plan: Plan, arguments: list[Any]) -> Snapshot | None:
         """The state to resume from, if there is one."""
 
-    def save(self, snapshot: Snapshot) -> None: ...
+    def save(self, snapshot: Snapshot) -> bool:
+        """Returns whether it could."""
 
 
 class Capture:

@@ -43,12 +43,12 @@ class Standstill:
         """A thread leaves work undone because another is still busy."""
         self._idle_since = self._idle_since or perf_counter()
 
-    def hold(self, save: Callable[[], None]) -> None:
+    def hold(self, save: Callable[[], bool]) -> None:
         """Save a run that stands still."""
         started, requests = self._idle_since or perf_counter(), list(self._requests)
-        save()
+        is_saved = save()
         self._end(now := perf_counter(), cost=now - started)
-        self._answer(requests, True)
+        self._answer(requests, is_saved)
 
     def close(self) -> None:
         self._answer(list(self._requests), False)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from dataflow.frames.conditions import Condition
-from dataflow.frames.descriptions import describe
+from dataflow.frames.descriptions import changeable_invariants, describe
 from dataflow.frames.structure import Frame
 from dataflow.graph.nodes import Node, Value
 
@@ -58,6 +58,20 @@ class FramePlan:
     @functools.cached_property
     def description(self) -> dict[str, Any]:
         return describe(self.frame, self.condition)
+
+    @functools.cached_property
+    def window(self) -> int:
+        """How many of its iterations may be alive at once."""
+        return self.frame.loop.parallel_iterations if self.frame.loop else 1
+
+    @functools.cached_property
+    def writes(self) -> bool:
+        """Whether anything in it may change a value in place."""
+        return any(node.writes for frame in self.frame.walk() for node in frame.nodes)
+
+    @functools.cached_property
+    def changeable_invariants(self) -> dict[int, str]:
+        return changeable_invariants(self.frame)
 
     @property
     def name(self) -> str:

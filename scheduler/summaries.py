@@ -2,6 +2,7 @@
 
 import math
 import zlib
+from collections import deque
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ def summarize(value: Any, *, find_nan: bool = False) -> dict[str, Any]:
     if not is_dense(value):
         if is_sparse(value):
             return {"dtype": value.dtype.name, "shape": list(value.shape), "stored": int(value.nnz)}
-        if type(value) in (list, tuple, dict, set):
+        if type(value) in (list, tuple, dict, set, deque):
             return {"type": type(value).__name__, "length": len(value)}
         return {"type": type(value).__name__}
     array = np.asarray(value)
@@ -34,6 +35,22 @@ def summarize(value: Any, *, find_nan: bool = False) -> dict[str, Any]:
         if array.size <= _LISTED_UP_TO:
             summary["values"] = [_scalar(item) for item in array.ravel().tolist()]
     return summary
+
+
+def compare(left: Any, symbol: str | None, right: Any, *, find_nan: bool = False) -> dict[str, Any]:
+    """One of a sample's `comparisons`."""
+    one, other = (summarize(side, find_nan=find_nan) for side in (left, right))
+    return {
+        "left": one.get("value", one),
+        "op": symbol,
+        "right": other.get("value", other),
+        "dtype": max(one.get("dtype", ""), other.get("dtype", ""), key=_says_more),
+    }
+
+
+def _says_more(dtype: str) -> int:
+    """As in NumPy's promotion, a Python number gives way to the other side's dtype."""
+    return {"": 0, "bool": 1, "int": 2, "float": 3}.get(dtype, 4)
 
 
 def length(items: Any) -> int | None:

@@ -5,7 +5,7 @@ import contextvars
 import threading
 from collections.abc import Callable
 
-from dataflow.ops.stopping import Flag, current_stop
+from dataflow.ops.stopping import Attendance, Flag, current_attendance, current_stop
 from dataflow.ops.syntax import current_loop
 from dataflow.scheduler.pool import Pool
 
@@ -20,16 +20,24 @@ class Turns:
     has either been stopped or has no turn queued. `work` returns whether it left work undone.
     """
 
-    def __init__(self, pool: Pool, work: Callable[[], bool], finish: Callable[[], None]) -> None:
-        self.stop = Flag()
+    def __init__(
+        self,
+        pool: Pool,
+        work: Callable[[], bool],
+        finish: Callable[[], None],
+        stop: Flag,
+        attend: Attendance,
+    ) -> None:
+        self.stop = stop
         self.error: BaseException | None = None
         self.context = contextvars.copy_context()
         self.context.run(current_stop.set, self.stop)
+        self.context.run(current_attendance.set, attend)
         self.context.run(current_loop.set, asyncio.get_running_loop())
         self._pool = pool
         self._callbacks: tuple[Callable[[], bool], Callable[[], None]] | None = work, finish
         self._lock = threading.Lock()
-        self._working = 0
+        self._working: set[int] = set()
         self._awaiting = 0
         self._turns_used = 0
         self._is_queued = False
@@ -63,17 +71,25 @@ class Turns:
         if callbacks:
             callbacks[1]()
 
+    def abandon(self) -> None:
+        """End a stopped run now. The pool replaces the threads that still work for it."""
+        with self._lock:
+            callbacks, self._callbacks = self._callbacks, None
+            self._pool.replace(self._working)
+        if callbacks:
+            callbacks[1]()
+
     def _take_turn(self) -> None:
         with self._lock:
             self._is_queued = False
             if self._callbacks is None:
                 return
             work = self._callbacks[0]
-            self._working += 1
+            self._working.add(threading.get_ident())
         # A copy for each turn: two threads cannot be in one context.
         if self.context.copy().run(work):
             self._turns_used += 1
             self.recruit(yielded=self._turns_used > _TURNS_AS_NEW_WORK)
         with self._lock:
-            self._working -= 1
+            self._working.discard(threading.get_ident())
         self.finish_if_over()

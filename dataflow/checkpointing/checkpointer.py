@@ -1,5 +1,6 @@
 """One run's checkpoints: whose they are, and how they are written and read."""
 
+import contextlib
 import hashlib
 import os
 import time
@@ -12,6 +13,7 @@ from typing import Any
 from dataflow import events
 from dataflow.checkpointing.objects import contents, is_iterator
 from dataflow.checkpointing.surroundings import Surroundings
+from dataflow.conversion import rules
 from dataflow.errors import CheckpointError, FormatError, TooNewError
 from dataflow.formats import archive
 from dataflow.formats.checkpoints import FORMAT, Folder
@@ -37,9 +39,19 @@ class Checkpointer:
         self._threads: int | None = None
         self._found: Surroundings | None = None
         self._identity = ""
-        self._has_damaged = False
+        self._rules = rules.ALL
+        self._has_damaged = self._has_been_unsavable = False
         self._plan: Plan
         self._arguments: list[Any] = []
+
+    def read_rules(self) -> rules.Rules:
+        """The rules of conversion of the run that is to be resumed. A new run has them all."""
+        with contextlib.suppress(OSError):  # `begin` reports what is wrong with the files.
+            for path in self._folder.files():
+                with contextlib.suppress(FormatError):
+                    self._rules = rules.Rules.only(self._folder.read(path)[0].get("rules", ()))
+                    break
+        return self._rules
 
     def begin(self, plan: Plan, arguments: list[Any]) -> Snapshot | None:
         self._plan, self._arguments = plan, arguments
@@ -54,7 +66,7 @@ class Checkpointer:
         self._threads = blas.pin(None if plan.is_sequential else 1)
         return None
 
-    def save(self, snapshot: Snapshot) -> None:
+    def save(self, snapshot: Snapshot) -> bool:
         started, surroundings = time.perf_counter(), self._surroundings()
         encoder, changes = Encoder(surroundings.known, is_running=True), surroundings.changed()
         labels = snapshot.labels + [partial(surroundings.labels.get, x, x) for x in changes]
@@ -65,17 +77,18 @@ class Checkpointer:
                 is_change = len(references) >= len(snapshot.values)
                 references.append(encoder.add(contents(value) if is_change else value))
             except Unsavable as error:
-                raise CheckpointError(
+                self._refuse(
                     f"The run cannot be saved: {label()} is or holds a {error.kind}. A checkpoint "
                     "takes numbers, strings, arrays, sparse matrices and random generators, in "
                     "tuples, lists, dicts, sets and dataclasses. Make that object outside the run, "
-                    "or inside the one op that uses it. For an iterator, give a list.",
-                    "unsavable",
-                ) from None
+                    "or inside the one op that uses it. For an iterator, give a list."
+                )
+                return False
         rows, arrays = encoder.finish()
         document = {
             "function": self._plan.signature.name,
             "graph": self._graph_digest(),
+            "rules": self._rules.names,
             "inputs": surroundings.digests,
             "blas_threads": self._threads,
             "layout": snapshot.layout,
@@ -90,6 +103,7 @@ class Checkpointer:
             raise disk_error(self._folder, "write", error) from error
         fields = {"bytes": size, "duration": time.perf_counter() - started}
         self._report(events.CHECKPOINT_SAVED, "debug", snapshot, fields)
+        return True
 
     def end(self, *, is_done: bool) -> None:
         """A run that is done has no use for its checkpoints, and the next must not find them."""
@@ -112,6 +126,17 @@ class Checkpointer:
             }
             if len(_left_changed) > _REMEMBERED:
                 _left_changed.popitem(last=False)
+
+    def _refuse(self, message: str) -> None:
+        """Converting more of a function must not make it fail where it would have run as one op."""
+        loops = (plan.frame.loop for plan in self._plan.frames.values())
+        if not any(loop and loop.is_speculative for loop in loops):
+            raise CheckpointError(message, "unsavable") from None
+        if not self._has_been_unsavable:
+            self._has_been_unsavable = True
+            self._warn(
+                f"{message} The run goes on, without checkpoints for as long as it holds that."
+            )
 
     def _surroundings(self) -> Surroundings:
         self._found = self._found or Surroundings(self._plan, self._arguments)

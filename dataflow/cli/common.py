@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
+from dataflow import targets
 from dataflow.targets import TargetError, load_arguments
 from dataflow.views.monitor import plain
 from dataflow.worker import JobError, QueueError, export
@@ -21,7 +22,7 @@ Target = Annotated[
 ]
 Arguments = Annotated[
     list[str] | None,
-    typer.Argument(help="JSON values, or .npy, .npz or .mtx files. For a model, also NAME=VALUE."),
+    typer.Argument(help="JSON values, or .npy, .npz or .mtx files. A keyword is NAME=VALUE."),
 ]
 Db = Annotated[
     Path, typer.Option("--db", envvar="DATAFLOW_DB", metavar="FILE", help="The job database.")
@@ -48,7 +49,7 @@ def explaining() -> Iterator[None]:
         raise typer.Exit(1 if isinstance(error, JobError) else 2) from error
 
 
-def read_arguments(target: str, texts: list[str] | None) -> list[Any]:
+def read_arguments(target: str, texts: list[str] | None) -> targets.Arguments:
     for text in texts or ():
         if text.startswith("--"):  # Unknown options get here, along with negative numbers.
             raise TargetError(f"There is no option {text}. See --help.")

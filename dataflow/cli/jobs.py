@@ -45,8 +45,12 @@ def submit(
 ) -> None:
     """Store a job and a copy of its arguments, and print its id."""
     with explaining():
-        name, values = portable_name(target), read_arguments(target, args)
-    say(_ask(db, lambda q: q.submit(name, *values, retries=retries, timeout=timeout), create=True))
+        name, (values, kwargs) = portable_name(target), read_arguments(target, args)
+
+    def store(queue: JobQueue) -> Awaitable[str]:
+        return queue.submit(name, *values, kwargs=kwargs, retries=retries, timeout=timeout)
+
+    say(_ask(db, store, create=True))
 
 
 def jobs(

@@ -47,7 +47,10 @@ def show_jobs(jobs: Sequence[Job], *, show_all: bool) -> None:
 
 
 def progress_text(progress: dict[str, Any] | None) -> str:
-    return f"{progress['frame']}, iteration {progress['iteration']:,}" if progress else ""
+    if not progress:
+        return ""
+    about = "about " * progress.get("estimated", False)
+    return f"{progress['frame']}, {about}iteration {progress['iteration']:,}"
 
 
 def forecast_text(forecast: dict[str, Any] | None) -> str:

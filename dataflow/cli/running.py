@@ -15,6 +15,7 @@ from typing import Annotated, Any
 import typer
 from rich.console import Console
 
+from dataflow import targets
 from dataflow.cli.common import (
     DEFAULT_DB,
     Arguments,
@@ -160,7 +161,7 @@ def run(
 async def _run(
     session: Session,
     callee: Callee,
-    values: list[Any],
+    values: targets.Arguments,
     show: Callable[[Event], None],
     timeout: float | None,
     checkpoint: Path | None,

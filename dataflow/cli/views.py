@@ -90,7 +90,7 @@ def inspect(
             inspection.write_picture(graph, output, notes)
         if trace or steps or frame:
             try:
-                run(graph, *values, listeners=[recorder])
+                run(graph, *values.args, listeners=[recorder])
             finally:  # The steps up to an error or a Ctrl-C are the ones that matter most.
                 if trace:
                     recorder.save_chrome_trace(trace)

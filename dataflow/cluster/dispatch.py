@@ -65,6 +65,10 @@ class Dispatch:
         frames = [node for node in frames if self._may_go(node)]
         return Plan(parts.call_frames(graph, frames, self._run_part), fuse=fuse) if frames else plan
 
+    @property
+    def is_elsewhere(self) -> bool:
+        return bool(self._errands or self._hosted)
+
     def ops_in_flight(self) -> list[str]:
         remote = [op for errand in self._errands for op in errand.ops]
         return remote + [op for run in self._hosted for op in run._ops_in_flight()]
@@ -73,9 +77,9 @@ class Dispatch:
         keeper = self._run.keeper
         return keeper.begin(plan, arguments) if keeper and not self._is_whole else None
 
-    def save(self, snapshot: Snapshot) -> None:
-        if self._run.keeper and not self._is_whole:
-            self._run.keeper.save(snapshot)
+    def save(self, snapshot: Snapshot) -> bool:
+        keeper = self._run.keeper
+        return keeper.save(snapshot) if keeper and not self._is_whole else True
 
     async def save_elsewhere(self) -> bool:
         holders: list[Errand | Hosted] = [*self._errands, *self._hosted]
@@ -123,6 +127,7 @@ class Dispatch:
         finally:
             self._errands.remove(errand)
             self._run.info.firings.update(errand.firings)
+            self._run.sampler.last_state |= errand.state
         assert reply is not None
         result, error, where = await in_pool(self._services.pool, parcel.take_reply, reply)
         if error is None and self._mirror:
@@ -132,7 +137,7 @@ class Dispatch:
         return result, error
 
     async def _run_here(self, part: Part, values: tuple[Any, ...], relay: Relay) -> Outcome:
-        checkpoint, detailed = self._run.checkpoint, self._run.detailed
+        checkpoint, detailed = self._run.checkpoint, self._run.sampler.detailed
         run = Hosted(self._services, part.graph, values, checkpoint, relay, detailed=detailed)
         self._hosted.append(run)
         try:
@@ -140,12 +145,13 @@ class Dispatch:
         finally:
             self._hosted.remove(run)
             self._run.info.firings.update(run.firings)
+            self._run.sampler.last_state |= run.last_state
         return run.outcome
 
     def _settings(self) -> Settings:
         services, errstate = self._services, dict(np.geterr())
         if {"call", "log"} & set(errstate.values()):
             raise Unshippable("np.errstate has a callback, which belongs to this process")
-        has_checkpoints, detailed = self._mirror is not None, self._run.detailed
+        has_checkpoints, detailed = self._mirror is not None, self._run.sampler.detailed
         size = services.pool.size
         return Settings(size, services.fuse, services.watch, detailed, has_checkpoints, errstate)

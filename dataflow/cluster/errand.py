@@ -17,6 +17,7 @@ from dataflow.cluster.connection import Connection, in_pool
 from dataflow.cluster.mirror import Mirror
 from dataflow.cluster.relay import Relay
 from dataflow.scheduler.pool import Pool
+from dataflow.scheduler.sampling import State
 
 _LONGEST_PAUSE = 0.25
 """The most seconds between two looks at a task that nobody is waiting to stop or save."""
@@ -48,6 +49,7 @@ class Errand:
         self._requests: Any = None
         self.ops: list[str] = []
         self.firings: Counter[tuple[str, str]] = Counter()
+        self.state: State = {}
 
     async def run(self, settings: remote.Settings, parcel: bytes) -> bytes | None:
         """The worker's reply, or `None` if it was stopped."""
@@ -108,7 +110,7 @@ class Errand:
         if batch.events:
             await in_pool(self._pool, self._pass_on, batch.events)
         self._answer(batch.answers)
-        self.firings = batch.firings or Counter()
+        self.firings, self.state = batch.firings or Counter(), batch.state
         return batch.firings is not None
 
     def _announce(self, worker: str, earlier: list[str]) -> None:

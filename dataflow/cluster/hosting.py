@@ -9,9 +9,10 @@ from typing import Any
 from dataflow import events
 from dataflow.events import Event
 from dataflow.graph.nodes import Graph
-from dataflow.handle import FolderPath, Run, Services
+from dataflow.handle import FolderPath, Request, Run, Services
 from dataflow.scheduler.emission import Log, Sink
 from dataflow.scheduler.listeners import Listeners
+from dataflow.scheduler.sampling import State
 
 _OF_THE_WHOLE_RUN = {
     *(events.RUN_STARTED, events.RUN_FINISHED),
@@ -49,9 +50,8 @@ class Hosted(Run):
         log = _Forwarder(sink, detailed=detailed)
         own = replace(services, optimize=False, log=log, listeners=Listeners(()), delegate=None)
         self.ended = asyncio.get_running_loop().create_future()
-        super().__init__(
-            own, graph, values, None, checkpoint, keep_events=False, on_done=self._on_end
-        )
+        request = Request(graph, values, checkpoint=checkpoint)
+        super().__init__(own, request, keep_events=False, on_done=self._on_end)
 
     @property
     def outcome(self) -> tuple[Any, BaseException | None]:
@@ -60,6 +60,11 @@ class Hosted(Run):
     @property
     def firings(self) -> Counter[tuple[str, str]]:
         return self._info.firings
+
+    @property
+    def last_state(self) -> State:
+        """The variables of the loops that it was stopped in."""
+        return self._sampler.last_state
 
     def _on_end(self, _: Run) -> None:
         self.ended.set_result(None)

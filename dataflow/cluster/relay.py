@@ -55,7 +55,8 @@ class Relay:
         fields["instance"] += self._earlier_entries[frame]
         key = frame, fields["instance"]
         if name == events.FRAME_ENTERED:
-            fields |= self._plan.frames[frame].description
+            if not fields.get("observed"):
+                fields |= self._plan.frames[frame].description
             self._entries[frame] = max(self._entries[frame], fields["instance"] + 1)
             if fields["parent_instance"] is not None:
                 fields["parent_instance"] += self._earlier_entries[fields["parent"]]

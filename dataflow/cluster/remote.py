@@ -21,9 +21,11 @@ from dataflow.cluster.hosting import Hosted
 from dataflow.cluster.parcels import Delivery
 from dataflow.events import Event
 from dataflow.handle import Services
+from dataflow.ops.sorts import Part, may_hold, sort_of
 from dataflow.scheduler.emission import Log
 from dataflow.scheduler.listeners import Listeners
 from dataflow.scheduler.pool import Pool
+from dataflow.scheduler.sampling import State
 from dataflow.termination.watch import Watch
 
 Queue: Any = distributed.Queue
@@ -64,6 +66,8 @@ class Batch:
     """To the requests for a checkpoint, in order."""
     firings: Counter[tuple[str, str]] | None
     """Only the last batch has them."""
+    state: State
+    """In the last batch: the plain data among the variables of the loops that were stopped."""
 
 
 def requests_name(key: str) -> str:
@@ -116,6 +120,10 @@ async def _host(
         await run.ended
         pool.close()
     channel.firings = run.firings
+    channel.state = {
+        frame: {name: x for name, x in variables.items() if not may_hold(sort_of(x), Part.OBJECT)}
+        for frame, variables in run.last_state.items()
+    }
     return run.outcome
 
 
@@ -135,6 +143,7 @@ class _Channel:
         self._sent_at = -events.HEARTBEAT
         self.answers: list[bool] = []
         self.firings: Counter[tuple[str, str]] = Counter()
+        self.state: State = {}
 
     @property
     def is_abandoned(self) -> bool:
@@ -177,7 +186,13 @@ class _Channel:
             taken = [self._events.popleft() for _ in range(len(self._events))]
             firings = self.firings if is_last else None
             batch = Batch(
-                self._attempt, self._worker.address, taken, ops or [], self.answers, firings
+                self._attempt,
+                self._worker.address,
+                taken,
+                ops or [],
+                self.answers,
+                firings,
+                self.state,
             )
             self._batches.put(pickle.dumps(batch))
             self.answers, self._sent_at = [], now

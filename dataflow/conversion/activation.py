@@ -4,7 +4,7 @@ import ast
 import builtins
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass, field
 from types import CellType, CodeType
 from typing import Any
@@ -25,7 +25,10 @@ from dataflow.conversion.items import (
 )
 from dataflow.conversion.names import Names
 from dataflow.conversion.outside import ABSENT, Outside, Same
+from dataflow.conversion.packages import LIBRARIES, module_package
 from dataflow.conversion.sources import Definition
+from dataflow.errors import TraceError
+from dataflow.graph.nodes import Graph, While
 from dataflow.ops import syntax
 from dataflow.ops.base import Verbatim
 from dataflow.ops.source import Source, Span
@@ -65,6 +68,9 @@ class Callee:
     globals: dict[str, Any]
     free: Mapping[str, Item | Box]
     defaults: Callable[[str], Item | None]
+    optional: Container[str] = ()
+    """The parameters that have defaults."""
+    qualified_name: str = ""
 
 
 @dataclass
@@ -75,6 +81,8 @@ class Conversion:
     outside: Outside
     package: str
     stack: list[Definition] = field(default_factory=list)
+    attempts: int = 0
+    """How many are under way: see `Activation.attempt`."""
 
 
 class Activation:
@@ -123,6 +131,42 @@ class Activation:
         del nodes[count:]
         self.variables = variables
         return item.value if isinstance(item, Fixed) else ABSENT
+
+    @property
+    def is_in_library(self) -> bool:
+        return module_package(self.callee.globals) in LIBRARIES
+
+    def may_apply(self, rule: bool) -> bool:
+        """A library's function may branch into all of that library, so less of it is converted."""
+        return rule and not self.is_in_library
+
+    def attempt(
+        self, convert: Callable[[], Item | None], is_worthwhile: Callable[[While], bool] = bool
+    ) -> Item | None:
+        """Convert code that could also be one op. Unless that yields a loop, undo it all."""
+        conversion, builder, nodes = self.conversion, self.builder, active_scope().nodes
+        counts = len(nodes), len(conversion.stack), len(self.outside.guards)
+        before = (
+            dict(self.variables),
+            self.has_raised,
+            builder.source,
+            builder.errstate,
+            builder.size,
+        )
+        conversion.attempts += 1
+        try:
+            result = convert()
+        except TraceError:
+            result = None
+        finally:
+            conversion.attempts -= 1
+        ops = (node.op for node in Graph([], nodes[counts[0] :], []).nodes)
+        if result is not None and any(isinstance(op, While) and is_worthwhile(op) for op in ops):
+            return result
+        del nodes[counts[0] :], conversion.stack[counts[1] :]
+        self.outside.forget_since(counts[2])
+        self.variables, self.has_raised, builder.source, builder.errstate, builder.size = before
+        return None
 
     def is_builtin(self, name: str) -> bool:
         return name not in self.callee.free and name not in self.callee.globals

@@ -18,7 +18,9 @@ def convert_block(statements: Sequence[ast.stmt], activation: Activation) -> Non
     for index, node in enumerate(statements):
         with activation.at(node):
             if active_scope().depth >= MAX_DEPTH:
-                return opaque.run_statements(statements[index:], activation)
+                return opaque.run_statements(
+                    statements[index:], activation, "the code is nested too deeply"
+                )
             if isinstance(node, ast.If) and _has_one_way_on(node):
                 return _convert_if(node, statements[index + 1 :], activation)
             statement(node, activation)

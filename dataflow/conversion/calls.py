@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import inspect
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -10,15 +11,17 @@ from typing import Any
 
 import numpy as np
 
-from dataflow.conversion import combinators, expressions, inlining, opaque
+from dataflow.conversion import combinators, expressions, inlining, opaque, rules, spreading
 from dataflow.conversion.activation import Activation, expression
 from dataflow.conversion.items import Fixed, Item, Ref
 from dataflow.conversion.outside import ABSENT
+from dataflow.conversion.purity import pure_result
 from dataflow.errors import TraceError
 from dataflow.ops import known, syntax, table
-from dataflow.ops.base import Kernel
+from dataflow.ops.base import Kernel, Verbatim
 from dataflow.ops.loans import EVERY_CONTAINER
 from dataflow.tracing.decorators import custom_op_of
+from dataflow.tracing.trace import name_of
 
 Keywords = Mapping[str, Item]
 
@@ -49,12 +52,28 @@ def _attribute(node: ast.Attribute, activation: Activation) -> Item:
 
 def _convert_call(node: ast.Call, activation: Activation, *, is_awaited: bool) -> Item:
     needs_module = isinstance(node.func, ast.Name) and node.func.id == "globals"
-    if needs_module or not has_plain_arguments(node, activation):
-        return opaque.run_expression(node, activation)
+    if not needs_module and has_plain_arguments(node, activation):
+        return _evaluate_call(node, activation, is_awaited=is_awaited)
+    if (
+        not (needs_module or activation.names.consumed_at_once(node))
+        and activation.may_apply(rules.current().spread_calls)
+        and not pure_result(node, activation)
+    ):
+        converted = activation.attempt(lambda: _evaluate_call(node, activation, is_awaited=False))
+        if converted is not None:
+            return converted
+        return _with_maker(opaque.run_expression(node, activation), activation.peek(node.func))
+    return opaque.run_expression(node, activation)
+
+
+def _evaluate_call(node: ast.Call, activation: Activation, *, is_awaited: bool) -> Item:
     if not isinstance(node.func, ast.Attribute):
         callee = activation.evaluate(node.func)
         return call(callee, *arguments(node, activation), activation, is_awaited=is_awaited)
     holder, name = activation.evaluate(node.func.value), node.func.attr
+    likely = None if is_awaited else _call_likely_method(node, holder, name, activation)
+    if likely is not None:
+        return likely
     found, first = expressions.stored(holder, node.func, activation), []
     member = ABSENT if found else expressions.special_method(holder, name, activation)
     if inlining.is_wanted(member, activation) or custom_op_of(member):
@@ -62,13 +81,49 @@ def _convert_call(node: ast.Call, activation: Activation, *, is_awaited: bool) -
         actual = activation.emit(syntax.METHOD_FUNCTION, holder, name)
         activation.outside.expect(actual, member, ast.unparse(node.func))
         found, first = Fixed(member), [holder]
-    elif found is None and (is_awaited or (activation.is_async and not known.is_method(name))):
+    elif found is None and (
+        is_awaited
+        or (activation.is_async and not known.is_method(name))
+        or not has_plain_arguments(node, activation)
+    ):
         found = activation.emit(table.attribute_kernel(name), holder)
     args, kwargs = arguments(node, activation)
-    if found is None:
-        kernel = table.method_kernel(name, maybe_random=False)
-        return activation.emit(kernel, activation.builder.ref(holder), *args, **kwargs)
-    return call(found, [*first, *args], kwargs, activation, is_awaited=is_awaited)
+    if found is not None:
+        return call(found, [*first, *args], kwargs, activation, is_awaited=is_awaited)
+    kernel = table.method_kernel(name, maybe_random=False)
+    result = activation.emit(kernel, activation.builder.ref(holder), *args, **kwargs)
+    if known.is_method(name):
+        return result
+    if member is ABSENT:
+        member = inspect.getattr_static(getattr(holder, "made_by", None) or object, name, ABSENT)
+    return result.left_to_python(
+        inlining.why_not_inlined(Fixed(member) if callable(member) else result, activation)
+    )
+
+
+def _call_likely_method(node: ast.Call, holder: Item, name: str, at: Activation) -> Item | None:
+    """Convert a looping method of an object that the run makes, for if it proves to be that one."""
+    maker = holder.made_by if isinstance(holder, Ref) else None
+    method = inspect.getattr_static(maker, name, None) if maker else None
+    if not (
+        at.may_apply(rules.current().methods_of_new_objects) and inlining.is_wanted(method, at)
+    ):
+        return None
+
+    def convert() -> Item:
+        bound = at.emit(table.attribute_kernel(name), holder)
+        args, kwargs = arguments(node, at)
+        return at.branch(
+            at.emit(syntax.IS_METHOD, bound, Verbatim(method), holder),
+            lambda: call(Fixed(method), [holder, *args], kwargs, at),
+            lambda: _call_unknown(bound, args, kwargs, at),
+        )
+
+    return at.attempt(convert)
+
+
+def _with_maker(result: Ref, function: Any) -> Ref:
+    return replace(result, made_by=function) if isinstance(function, type) else result
 
 
 def _method_of(holder: Item, function: Any, activation: Activation) -> Fixed:
@@ -98,15 +153,25 @@ def has_plain_arguments(node: ast.Call, activation: Activation) -> bool:
     )
 
 
-def arguments(node: ast.Call, activation: Activation) -> tuple[list[Item], dict[str, Item]]:
-    args: list[Item] = []
+def arguments(node: ast.Call, activation: Activation) -> tuple[list[Any], dict[str, Item]]:
+    """Those with `*` and `**` are taken apart now if their items are known, and else copied."""
+    args: list[Any] = []
     kwargs: dict[str, Item] = {}
+    is_plain = has_plain_arguments(node, activation)
     for arg in node.args:
         item: Any = activation.evaluate(arg.value if isinstance(arg, ast.Starred) else arg)
-        args += item if isinstance(arg, ast.Starred) else [item]
-    for keyword in node.keywords:
+        if not isinstance(arg, ast.Starred):
+            args.append(item)
+        elif isinstance(item, tuple):
+            args += item
+        else:
+            args.append(spreading.Starred(expressions.builtin(tuple, activation, item)))
+    for index, keyword in enumerate(node.keywords):
         item = activation.evaluate(keyword.value)
-        kwargs |= {keyword.arg: item} if keyword.arg else item.keywords
+        if keyword.arg or is_plain:
+            kwargs |= {keyword.arg: item} if keyword.arg else item.keywords
+        else:
+            kwargs[f"{spreading.MAPPING}{index}"] = activation.emit(syntax.SPREAD_MAPPING, item)
     return args, kwargs
 
 
@@ -120,24 +185,37 @@ def call(
 ) -> Item:
     callee, args, kwargs = _unwrapped(callee, args, kwargs, activation)
     function = callee.value if isinstance(callee, Fixed) else None
-    emit = activation.emit
-    if (custom := custom_op_of(function)) and (custom.is_async or not is_awaited):
+    emit, is_spread = activation.emit, spreading.is_spread(args, kwargs)
+    custom = None if is_spread else custom_op_of(function)
+    if custom and (custom.is_async or not is_awaited):
         return emit(custom.kernel(EVERY_CONTAINER), *args, **kwargs)
     if (result := inlining.inline(callee, args, kwargs, activation, is_awaited)) is not None:
         return result
     if is_awaited:
-        return emit(syntax.AWAIT_CALL, callee, *args, **kwargs)
-    if (result := combinators.convert(function, args, kwargs, activation, call)) is not None:
-        return result
-    if kernel := known.known_kernel(function):
-        return _call_known(kernel, args, kwargs, activation)
+        made = emit(syntax.AWAIT_CALL, callee, *args, **kwargs)
+        return made.left_to_python(inlining.why_not_inlined(callee, activation))
+    if not is_spread:
+        if (result := combinators.convert(function, args, kwargs, activation, call)) is not None:
+            return result
+        if kernel := known.known_kernel(function):
+            return _call_known(kernel, args, kwargs, activation)
     _refuse_settings(function, activation)
-    if activation.is_async:
-        return emit(syntax.CALL_BESIDE_LOOP, callee, *args, **kwargs)
+    made = _with_maker(_call_unknown(callee, args, kwargs, activation), function)
+    return made.left_to_python(inlining.why_not_inlined(callee, activation))
+
+
+def _call_unknown(callee: Item, args: Sequence[Item], kwargs: Keywords, at: Activation) -> Ref:
+    function = callee.value if isinstance(callee, Fixed) else None
+    if spreading.is_spread(args, kwargs):
+        if at.is_async:
+            callee, args = Fixed(syntax.CALL_BESIDE_LOOP.function), [callee, *args]
+        return spreading.emit_call(syntax.CALL_SPREAD, callee, args, kwargs, at.builder)
+    if at.is_async:
+        return at.emit(syntax.CALL_BESIDE_LOOP, callee, *args, **kwargs)
     if function is None or not callable(function):
-        return emit(syntax.CALL, activation.builder.ref(callee), *args, **kwargs)
+        return at.emit(syntax.CALL, at.builder.ref(callee), *args, **kwargs)
     name = getattr(function, "__name__", type(function).__name__)
-    return emit(Kernel(f"call.{name}", function, **table.UNKNOWN), *args, **kwargs)
+    return at.emit(Kernel(f"call.{name}", function, **table.UNKNOWN), *args, **kwargs)
 
 
 def _unwrapped(
@@ -145,9 +223,14 @@ def _unwrapped(
 ) -> tuple[Item, Sequence[Item], Keywords]:
     """See through partials, bound methods and callable objects."""
     constant = activation.outside.constant
+    found = inlining.decorated(callee.value) if isinstance(callee, Fixed) else None
+    if found and type(found.original) is not FunctionType:
+        callee = constant(found.original, name_of(found.original))
     while isinstance(callee, Fixed) and type(callee.value) in (functools.partial, MethodType):
         wrapper = callee.value
         if type(wrapper) is not MethodType:
+            if wrapper.keywords and spreading.is_spread((), kwargs):
+                break  # Only the run can tell which of its keywords the call replaces.
             given = {name: constant(x, name) for name, x in wrapper.keywords.items()}
             args = [*(constant(arg, "an argument of a partial") for arg in wrapper.args), *args]
             callee, kwargs = Fixed(wrapper.func), given | dict(kwargs)

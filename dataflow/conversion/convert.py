@@ -1,13 +1,14 @@
 """Converts one call of a decorated function: into a graph of its own, or into a trace."""
 
+import ast
 import inspect
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
-from dataflow.conversion import inlining, loops  # noqa: F401 (it registers the last syntax)
-from dataflow.conversion.activation import Conversion
+from dataflow.conversion import calls, comprehensions, inlining, loops, packages  # noqa: F401 (they register syntax)
+from dataflow.conversion.activation import Activation, Callee, Conversion
 from dataflow.conversion.combinators import to_traced
 from dataflow.conversion.forwarding import forward_appends
 from dataflow.conversion.items import Builder, Fixed, Item, Ref, active_scope
@@ -21,8 +22,9 @@ from dataflow.graph.signature import Guard, Signature
 from dataflow.graph.traversal import needed
 from dataflow.ops import known, nests, syntax
 from dataflow.ops.base import Slot
+from dataflow.ops.custom import is_async_callable
 from dataflow.ops.sorts import Part, may_hold, sort_of
-from dataflow.ops.source import Source
+from dataflow.ops.source import Source, is_library_file
 from dataflow.ops.values import is_mutable
 from dataflow.passes.pruning import prune
 from dataflow.tracing import callsite
@@ -31,14 +33,23 @@ from dataflow.tracing.copies import copy_written
 from dataflow.tracing.ordering import order_effects
 from dataflow.tracing.recording import errstate_change, is_traced, lift
 from dataflow.tracing.scope import Scope, Trace
+from dataflow.tracing.trace import name_of
 
 _compiling = threading.RLock()
 """Two threads in Python 3.11's `ast` at once can raise `SystemError`."""
 
 
-def convert(function: FunctionType, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Graph:
+class Root(NamedTuple):
+    """A callable that was given to `df.function`, and the line that did so."""
+
+    function: Callable[..., Any]
+    source: Source
+
+
+def convert(root: Root, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Graph:
     """The graph's parameters are the arguments, and then the keywords' values."""
-    source, values = callsite.definition(function), [*args, *kwargs.values()]
+    function, values = root.function, [*args, *kwargs.values()]
+    source = callsite.definition(function)
     labels = [*callsite.parameter_names(function, len(args), "args"), *kwargs]
     scope, conversion = Scope(Trace(Constants())), _start(function, source, None, values)
     results: list[Value] = []
@@ -56,8 +67,8 @@ def convert(function: FunctionType, args: Sequence[Any], kwargs: Mapping[str, An
     with scope.activate(), _compiling:
         items = [*map(declare, range(len(values)))]
         keywords = dict(zip(kwargs, items[len(args) :], strict=True))
-        result = template(_enter(function, items[: len(args)], keywords, conversion))
-    signature = Signature(function.__name__, source, (), labels, result, in_order=True)
+        result = template(_enter(root, items[: len(args)], keywords, conversion))
+    signature = Signature(name_of(function), source, (), labels, result, in_order=True)
     signature.kinds = [None] * len(values)
     signature.guards = [*conversion.outside.guards, *_overlap_guard(values)]
     graph = Graph(scope.parameters, needed(scope.nodes, results), results, signature)
@@ -70,12 +81,10 @@ def convert(function: FunctionType, args: Sequence[Any], kwargs: Mapping[str, An
     return graph
 
 
-def convert_into_trace(
-    function: FunctionType, args: Sequence[Any], kwargs: Mapping[str, Any]
-) -> Any:
+def convert_into_trace(root: Root, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Where a function that is being traced calls a decorated one."""
     scope, source = active_scope(), callsite.user_source()
-    conversion = _start(function, source, errstate_change(scope), ())
+    conversion = _start(root.function, source, errstate_change(scope), ())
     emit = conversion.builder.emit
 
     def given(value: Any) -> Item:
@@ -101,38 +110,38 @@ def convert_into_trace(
 
     keywords = {name: given(value) for name, value in kwargs.items()}
     with _compiling:
-        result = _enter(function, [*map(given, args)], keywords, conversion)
+        result = _enter(root, [*map(given, args)], keywords, conversion)
     scope.trace.in_order = True
     scope.trace.guards += conversion.outside.guards
     return to_traced(result)
 
 
 def _start(
-    function: FunctionType, source: Source, errstate: Any, values: Sequence[Any]
+    function: Callable[..., Any], source: Source, errstate: Any, values: Sequence[Any]
 ) -> Conversion:
     builder = Builder(source, errstate)
-    return Conversion(builder, Outside(builder, values), inlining.package_of(function))
+    package = packages.package_of(function) if type(function) is FunctionType else ""
+    return Conversion(builder, Outside(builder, values), package)
 
 
-def _enter(
-    function: FunctionType, args: list[Item], kwargs: dict[str, Item], conversion: Conversion
-) -> Item:
-    code = function.__code__
-    source, name = Source(code.co_filename, code.co_firstlineno), function.__name__
+def _enter(root: Root, args: list[Item], kwargs: dict[str, Item], conversion: Conversion) -> Item:
+    function, builder = root.function, conversion.builder
+    caller = builder.source if builder.source.function else None
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise TraceError(
+            f"{callsite.definition(function)}: {name_of(function)} is a generator, so its loops "
+            "would run after the run, where nothing watches them. Run a function that uses it up, "
+            f"such as `lambda *args: list({name_of(function)}(*args))`."
+        )
     try:
-        callee = inlining.callee_of(function, conversion)
-        if callee is None:
-            raise TraceError(
-                f"{source}: the source of {name} cannot be read, or has changed since it was "
-                "imported. Define it in a file or a notebook cell, and import it again after "
-                "editing. Or leave out @df.function, and write its loops with df.while_loop."
-            )
-        if problem := inlining.obstacle(callee.definition):
-            raise TraceError(
-                f"{Source(source.file, problem[0])}: {name} {problem[1]}, so it cannot be a graph. "
-                "Move that code into a helper function, which then runs as one op."
-            )
-        caller = conversion.builder.source if conversion.builder.source.function else None
+        callee = (
+            inlining.callee_of(function, conversion) if type(function) is FunctionType else None
+        )
+        if callee is None or inlining.obstacle(callee.definition):
+            builder.source = caller or root.source
+            return _call_from_outside(function, args, kwargs, conversion)
+        if caller is None and is_library_file(callee.code.co_filename):
+            caller = root.source
         result = inlining.enter(callee, args, kwargs, conversion, caller)
     except RecursionError:
         raise TraceError(
@@ -143,9 +152,20 @@ def _enter(
         try:
             inspect.signature(function, follow_wrapped=False).bind(*args, **kwargs)
         except TypeError as error:
-            raise TypeError(f"{name}(): {error}") from None
+            raise TypeError(f"{name_of(function)}(): {error}") from None
     assert result is not None
     return result
+
+
+def _call_from_outside(
+    function: Callable[..., Any], args: list[Item], kwargs: dict[str, Item], conversion: Conversion
+) -> Item:
+    """Convert a call of something that has no body to enter. At worst, that is one op."""
+    definition: Any = ast.parse("lambda: None", mode="eval").body
+    caller = Callee(definition, name_of(function), _enter.__code__, {}, {}, lambda _: None)
+    callee = conversion.outside.constant(function, name_of(function))
+    activation = Activation(conversion, caller, None)
+    return calls.call(callee, args, kwargs, activation, is_awaited=is_async_callable(function))
 
 
 def _overlap_guard(values: Sequence[Any]) -> list[Guard]:

@@ -23,7 +23,7 @@ class Exits:
         self.comparisons: list[tuple[ast.Compare, int]] = []
         """Each is a link of a chain such as `a < b < c`. A `for` loop's count comes before them."""
         self._offset = int(isinstance(loop, ast.For))
-        self._statements = list(_paths(loop.body, ()))
+        self._statements = list(self._paths(loop.body, ()))
         parts: list[Any] = [0] if isinstance(loop, ast.For) else []
         if isinstance(loop, ast.While) and not isinstance(loop.test, ast.Constant):
             parts.append(self._logic(loop.test, 0))
@@ -32,11 +32,21 @@ class Exits:
                 parts.append(["not", self._of_path(path, 0)])
             elif not isinstance(node, ast.If) and names.can_leave([node], (ast.Break, ast.Return)):
                 parts.append(None)
-        self.logic = _joined("and", parts)
+        self.logic = joined("and", parts)
+
+    def _paths(self, block: Sequence[ast.stmt], path: Path) -> Iterator[tuple[ast.stmt, Path]]:
+        for node in block:
+            if isinstance(node, ast.If):
+                yield from self._paths(node.body, (*path, (node.test, True)))
+                yield from self._paths(node.orelse, (*path, (node.test, False)))
+            elif isinstance(node, ast.With):
+                yield from self._paths(node.body, path)
+            else:
+                yield node, path
 
     def _of_path(self, path: Path, depth: int) -> Any:
         sides = ((self._logic(test, depth), side) for test, side in path)
-        return _joined("and", [logic if side else ["not", logic] for logic, side in sides])
+        return joined("and", [logic if side else ["not", logic] for logic, side in sides])
 
     def _logic(self, node: ast.expr, depth: int) -> Any:
         def of(*operands: ast.expr) -> list[Any]:
@@ -44,7 +54,7 @@ class Exits:
 
         match node if depth < _MAX_DEPTH else None:
             case ast.Compare(_, ops):
-                return _joined("and", [self._link(node, index) for index in range(len(ops))])
+                return joined("and", [self._link(node, index) for index in range(len(ops))])
             case ast.BoolOp(op, values):
                 return [_CONNECTIVES[type(op)], *of(*values)]
             case ast.BinOp(left, ast.BitAnd() | ast.BitOr() as op, right):
@@ -87,7 +97,7 @@ class Exits:
             return None
         literals = {bool(value.value) for value in values if isinstance(value, ast.Constant)}
         if len(literals) == 1 and all(isinstance(value, ast.Constant) for value in values):
-            is_set = _joined("or", [self._of_path(path, depth) for _, path in setting])
+            is_set = joined("or", [self._of_path(path, depth) for _, path in setting])
             return is_set if literals.pop() else ["not", is_set]
         return self._logic(values[0], depth) if len(values) == 1 else None
 
@@ -96,16 +106,5 @@ def _is_single(node: ast.Assign) -> bool:
     return [*map(type, node.targets)] == [ast.Name]
 
 
-def _paths(block: Sequence[ast.stmt], path: Path) -> Iterator[tuple[ast.stmt, Path]]:
-    for node in block:
-        if isinstance(node, ast.If):
-            yield from _paths(node.body, (*path, (node.test, True)))
-            yield from _paths(node.orelse, (*path, (node.test, False)))
-        elif isinstance(node, ast.With):
-            yield from _paths(node.body, path)
-        else:
-            yield node, path
-
-
-def _joined(connective: str, parts: list[Any]) -> Any:
+def joined(connective: str, parts: list[Any]) -> Any:
     return [connective, *parts] if len(parts) > 1 else next(iter(parts), None)

@@ -210,7 +210,7 @@ def _display(node: ast.Tuple | ast.List | ast.Set, activation: Activation) -> It
     if isinstance(node, ast.Tuple):
         return tuple(items)
     listed = activation.emit(syntax.DISPLAY, items)
-    return listed if isinstance(node, ast.List) else _builtin(set, activation, listed)
+    return listed if isinstance(node, ast.List) else builtin(set, activation, listed)
 
 
 def _are_literals(nodes: list[ast.expr]) -> bool:
@@ -226,10 +226,10 @@ def _dictionary(node: ast.Dict, activation: Activation) -> Item:
 
 
 def dictionary(pairs: list[Any], activation: Activation) -> Ref:
-    return _builtin(dict, activation, activation.emit(syntax.DISPLAY, pairs))
+    return builtin(dict, activation, activation.emit(syntax.DISPLAY, pairs))
 
 
-def _builtin(function: Any, activation: Activation, *args: Item) -> Ref:
+def builtin(function: Any, activation: Activation, *args: Item) -> Ref:
     kernel = known.known_kernel(function)
     assert kernel is not None
     return activation.emit(kernel, *args)
@@ -250,8 +250,8 @@ def _field(node: ast.FormattedValue, activation: Activation) -> Item:
     item = activation.evaluate(node.value)
     spec = activation.evaluate(node.format_spec) if node.format_spec else Fixed("")
     if node.conversion in _CONVERSIONS:
-        item = _builtin(_CONVERSIONS[node.conversion], activation, item)
-    return _builtin(format, activation, item, spec)
+        item = builtin(_CONVERSIONS[node.conversion], activation, item)
+    return builtin(format, activation, item, spec)
 
 
 def subscript(node: ast.expr, activation: Activation) -> Any:

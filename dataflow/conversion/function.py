@@ -1,18 +1,21 @@
 """`@function`, its cache of graphs, and the way from any callable to a graph."""
 
 import functools
-import inspect
+import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from types import FunctionType, MethodType
 from typing import Any, TypeVar, cast
 
-from dataflow.conversion.convert import convert, convert_into_trace
+from dataflow.conversion import rules
+from dataflow.conversion.convert import Root, convert, convert_into_trace
 from dataflow.conversion.inlining import ORIGINAL, decorated
 from dataflow.conversion.sources import read_source
 from dataflow.graph.guards import Completion
 from dataflow.graph.nodes import Graph
+from dataflow.ops.custom import is_async_callable
+from dataflow.tracing import callsite
 from dataflow.tracing import trace as tracing
 from dataflow.tracing.scope import current_scope
 
@@ -22,30 +25,35 @@ MAX_GRAPHS = 32
 
 
 def function(fn: Function, /) -> Function:
-    """Let a function with plain `while`, `if` and `for` run as a graph, with its loops as frames.
+    """Let any callable run as a graph, with its `while` and `for` loops as frames.
 
     A direct call runs it as it is. A run gives the same result, but leaves the arrays among its
-    arguments unchanged.
+    arguments unchanged. What cannot be converted, such as a library's solver, is observed.
     """
     if isinstance(fn, staticmethod | classmethod):
         return cast(Function, type(fn)(function(fn.__func__)))
-    if not isinstance(fn, FunctionType):
+    if not callable(fn):
         raise TypeError(
-            f"@df.function takes a function made with def or lambda, not a {type(fn).__name__}. "
-            "Put it directly above the def."
+            f"df.function takes a function or another callable, not a {type(fn).__name__}. "
+            "Pass the function itself, as in df.function(solve), and its arguments to the run."
         )
-    if decorated(fn):
+    if _unwrap(fn)[0]:
         return fn
-    read_source(fn)
+    if isinstance(fn, FunctionType):
+        read_source(fn)
+    root = Root(fn, callsite.source_of(sys._getframe(1)))
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        return convert_into_trace(fn, args, kwargs) if current_scope() else fn(*args, **kwargs)
+        return convert_into_trace(root, args, kwargs) if current_scope() else fn(*args, **kwargs)
 
     async def call_async(*args: Any, **kwargs: Any) -> Any:
         return await fn(*args, **kwargs)
 
-    wrapper = functools.wraps(fn)(call_async if inspect.iscoroutinefunction(fn) else call)
-    setattr(wrapper, ORIGINAL, _Graphs(fn, wrapper))
+    wrapper: Any = call_async if is_async_callable(fn) else call
+    wrapper.__name__ = tracing.name_of(fn)
+    # The attributes of an object or a class are its own, and would go stale here.
+    functools.update_wrapper(wrapper, fn, updated=["__dict__"] * isinstance(fn, FunctionType))
+    setattr(wrapper, ORIGINAL, _Graphs(root, wrapper))
     return cast(Function, wrapper)
 
 
@@ -56,19 +64,32 @@ def trace(fn: Callable[..., Any], *args: Any) -> Graph:
     """
     graphs, first, keywords = _unwrap(fn)
     if graphs is None:
-        return tracing.trace(fn, *args)
-    graph = graphs.find([*first, *args], keywords)
+        graph, complete = tracing.trace_call(fn, args, {}), None
+    else:
+        graph = graphs.find([*first, *args], keywords)
+        complete = Completion(
+            tracing.name_of(graphs.original), len(args), (*first,), (*keywords.values(),)
+        )
     assert graph.signature is not None
-    complete = Completion(graph.signature.name, len(args), (*first,), (*keywords.values(),))
-    return replace(graph, signature=replace(graph.signature, complete=complete))
+    origin = fn if graph.signature.in_order else None
+    return replace(graph, signature=replace(graph.signature, complete=complete, origin=origin))
 
 
-def graph_for(fn: Callable[..., Any], args: Sequence[Any]) -> tuple[Graph, list[Any]]:
+def graph_for(
+    target: Callable[..., Any] | Graph, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> tuple[Graph, list[Any]]:
     """The graph for one run, and its parameters' values. A cached graph keeps its plans."""
-    graphs, first, keywords = _unwrap(fn)
+    if isinstance(target, Graph):
+        values = target.bind(args, kwargs)
+        origin = target.signature.origin if target.signature else None
+        if rules.current() == rules.ALL or origin is None or target.report is not None:
+            return target, values
+        target = origin
+    graphs, first, keywords = _unwrap(target)
     if graphs is None:
-        graph = tracing.trace(fn, *args)
-        return graph, graph.bind(args)
+        graph = tracing.trace_call(target, args, kwargs)
+        return graph, graph.bind([*args, *kwargs.values()])
+    keywords |= kwargs
     return graphs.find([*first, *args], keywords), [*first, *args, *keywords.values()]
 
 
@@ -87,19 +108,19 @@ def _unwrap(fn: Any) -> tuple["_Graphs | None", list[Any], dict[str, Any]]:
 class _Graphs:
     """One function's graphs, the most recently used first. Their guards say which fits a call."""
 
-    def __init__(self, original: FunctionType, wrapper: Any) -> None:
-        self.original, self.wrapper = original, wrapper
+    def __init__(self, root: Root, wrapper: Any) -> None:
+        self.original, self.wrapper, self._root = root.function, wrapper, root
         self._entries: list[tuple[tuple[Any, ...], Graph]] = []
         self._lock = threading.Lock()
 
     def find(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Graph:
-        layout, values = (len(args), *keywords), [*args, *keywords.values()]
+        layout, values = (rules.current(), len(args), *keywords), [*args, *keywords.values()]
         fitting = (
             graph
             for key, graph in self._entries
             if key == layout and graph.signature and not graph.signature.broken_guard(values)
         )
-        graph = next(fitting, None) or convert(self.original, args, keywords)
+        graph = next(fitting, None) or convert(self._root, args, keywords)
         with self._lock:
             others = [entry for entry in self._entries if entry[1] is not graph]
             self._entries = [(layout, graph), *others[: MAX_GRAPHS - 1]]

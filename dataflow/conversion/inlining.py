@@ -2,17 +2,18 @@
 
 import ast
 import inspect
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from types import FunctionType
 from typing import Any
 
-from dataflow.conversion import blocks, expressions, names, opaque
+from dataflow.conversion import blocks, expressions, names, opaque, packages, rules, spreading
 from dataflow.conversion.activation import RESULT, Activation, Box, Callee, Conversion, expression
 from dataflow.conversion.items import NONE, Fixed, Item, Origin, Ref, active_scope
-from dataflow.conversion.outside import Same
-from dataflow.conversion.purity import pure_result
+from dataflow.conversion.outside import Outside, Same, is_library_module
 from dataflow.conversion.sources import Definition, find_definition
+from dataflow.graph.nodes import While
 from dataflow.ops.source import Source, is_library_file
 from dataflow.tracing.decorators import custom_op_of
 
@@ -25,6 +26,10 @@ ORIGINAL = "__dataflow_function__"
 
 _INTROSPECTING = {"dir": 0, "eval": 1, "exec": 1, "locals": 0, "vars": 0}
 """With this many arguments, these look into their caller's frame."""
+_ARITHMETIC = (
+    "numpy.",
+    *(f"operator.{i}{x}" for i in ("", "i") for x in ("add", "sub", "mul", "true")),
+)
 _Parameter = inspect.Parameter
 
 
@@ -34,18 +39,81 @@ def decorated(function: Any) -> Any:
     return found if found and found.wrapper is function else None
 
 
+def undecorated(function: Any) -> Any:
+    return found.original if (found := decorated(function)) else function
+
+
 def is_wanted(function: Any, activation: Activation) -> bool:
     """Whether a function is the user's own, and not a library's or an op."""
     if type(function) is not FunctionType or custom_op_of(function):
         return False
-    package = package_of(function)
+    return _is_surely_wanted(function, activation) or _is_installed_helper(function, activation)
+
+
+def _is_surely_wanted(function: FunctionType, activation: Activation) -> bool:
+    package = packages.package_of(function)
     is_own = package == activation.conversion.package
-    is_foreign = package == "dataflow" or is_library_file(function.__code__.co_filename)
+    file = function.__code__.co_filename
+    # A library's decorator may compile its wrappers under a made-up file name.
+    is_generated = (
+        rules.current().installed_helpers and package in packages.LIBRARIES and file[:1] == "<"
+    )
+    is_foreign = package == "dataflow" or is_library_file(file) or is_generated
     return bool(decorated(function)) or is_own or not is_foreign
 
 
-def package_of(function: FunctionType) -> str:
-    return str(function.__globals__.get("__name__")).partition(".")[0]
+def _is_installed_helper(function: FunctionType, activation: Activation) -> bool:
+    """One that loops is converted, and with it what it calls in its own package."""
+    return (
+        activation.may_apply(rules.current().installed_helpers)
+        and packages.may_be_converted(function)
+        and (_is_neighbor(function, activation) or packages.may_loop(function))
+    )
+
+
+def _is_neighbor(function: FunctionType, activation: Activation) -> bool:
+    is_inside = packages.package_of(function) == packages.module_package(activation.callee.globals)
+    return is_inside and activation.conversion.attempts > 0
+
+
+def _computes(loop: While) -> bool:
+    """A loop that only walks over its items and calls things is a library's plumbing."""
+    kinds = (node.op.kind for node in loop.step.nodes)
+    return loop.loop.kind == "while" or any(kind.startswith(_ARITHMETIC) for kind in kinds)
+
+
+def why_not_inlined(item: Item, activation: Activation) -> str:
+    """Why a call of this is one op."""
+    function = item.value if isinstance(item, Fixed) else item
+    if isinstance(function, Ref | tuple):
+        closure = getattr(function, "closure", None)
+        return (
+            closure and _hindrance(closure, activation)
+        ) or "what it calls is known only when it runs"
+    function = undecorated(getattr(function, "__func__", function))
+    name = getattr(function, "__name__", type(function).__name__)
+    if type(function) is not FunctionType or not _is_surely_wanted(function, activation):
+        package = str(getattr(function, "__module__", None) or "builtins").partition(".")[0]
+        is_users = isinstance(function, type) and not is_library_module(sys.modules.get(package))
+        return f"{name} is a class" if is_users else f"{name} is library code, of {package}"
+    if (definition := find_definition(function)) is None:
+        return f"the source of {name} cannot be read, or has changed since it was imported"
+    return (
+        _hindrance(_callee(function, definition, activation.outside), activation)
+        or f"the call does not fit {name}"
+    )
+
+
+def _hindrance(callee: Callee, caller: Activation) -> str | None:
+    conversion = caller.conversion
+    if callee.definition in conversion.stack:
+        return f"{callee.name} is recursive"
+    if len(conversion.stack) >= MAX_CALL_DEPTH or active_scope().depth >= expressions.MAX_DEPTH:
+        return "the code is nested too deeply"
+    if conversion.builder.size >= MAX_OPS:
+        return f"the graph has {MAX_OPS:,} ops already"
+    problem = obstacle(callee.definition)
+    return problem and f"{callee.name} {problem[1]}"
 
 
 def obstacle(definition: Definition) -> tuple[int, str] | None:
@@ -65,9 +133,12 @@ def callee_of(function: FunctionType, conversion: Conversion) -> Callee | None:
     """`None` if its source cannot be found."""
     outside, name = conversion.outside, function.__name__
     outside.assume(Origin(f"the code of {name}", lambda _: function), _code_and_defaults)
-    if (definition := find_definition(function)) is None:
-        return None
-    code = function.__code__
+    definition = find_definition(function)
+    return _callee(function, definition, outside) if definition else None
+
+
+def _callee(function: FunctionType, definition: Definition, outside: Outside) -> Callee:
+    code, name = function.__code__, function.__name__
     positional = reversed(code.co_varnames[: code.co_argcount])
     defaults = dict(zip(positional, reversed(function.__defaults__ or ()), strict=False))
     defaults |= function.__kwdefaults__ or {}
@@ -78,6 +149,8 @@ def callee_of(function: FunctionType, conversion: Conversion) -> Callee | None:
         function.__globals__,
         dict(zip(code.co_freevars, map(Box, function.__closure__ or ()), strict=True)),
         lambda key: outside.constant(defaults[key], key) if key in defaults else None,
+        frozenset(defaults),
+        function.__qualname__,
     )
 
 
@@ -96,21 +169,24 @@ def inline(
 ) -> Item | None:
     """The call's result, or `None` if it must be one op."""
     conversion = caller.conversion
-    callee = item.closure if isinstance(item, Ref) else None
-    if isinstance(item, Fixed) and is_wanted(item.value, caller):
-        found = decorated(item.value)
-        callee = callee_of(found.original if found else item.value, conversion)
-    if (
-        callee is None
-        or callee.definition in conversion.stack
-        or len(conversion.stack) >= MAX_CALL_DEPTH
-        or conversion.builder.size >= MAX_OPS
-        or active_scope().depth >= expressions.MAX_DEPTH
-        or isinstance(callee.definition, ast.AsyncFunctionDef) != is_awaited
-        or obstacle(callee.definition)
-    ):
+
+    def convert(callee: Callee | None) -> Item | None:
+        if (
+            callee is None
+            or isinstance(callee.definition, ast.AsyncFunctionDef) != is_awaited
+            or _hindrance(callee, caller)
+        ):
+            return None
+        return enter(callee, args, kwargs, conversion, conversion.builder.source)
+
+    if not (isinstance(item, Fixed) and is_wanted(item.value, caller)):
+        return convert(item.closure if isinstance(item, Ref) else None)
+    function = undecorated(item.value)
+    if type(function) is not FunctionType:
         return None
-    return enter(callee, args, kwargs, conversion, conversion.builder.source)
+    if _is_surely_wanted(item.value, caller) or _is_neighbor(function, caller):
+        return convert(callee_of(function, conversion))
+    return caller.attempt(lambda: convert(callee_of(function, conversion)), _computes)
 
 
 def enter(
@@ -121,6 +197,23 @@ def enter(
     caller: Source | None,
 ) -> Item | None:
     """Convert the callee's body. `None` if the arguments do not fit it."""
+    given: dict[str, Any] | None
+    if spreading.is_spread(args, kwargs):
+        given = spreading.bind(callee, args, kwargs, conversion.builder)
+    elif (given := _bind(callee, args, kwargs)) is None:
+        return None
+    conversion.stack.append(callee.definition)
+    activation = Activation(conversion, callee, caller)
+    for name, item in given.items():
+        activation.store(name, _keywords(name, item, activation) if type(item) is dict else item)
+    blocks.convert_block(names.body_of(callee.definition), activation)
+    conversion.stack.pop()
+    return NONE if activation.has_raised else activation.variables[RESULT]
+
+
+def _bind(
+    callee: Callee, args: Sequence[Item], kwargs: Mapping[str, Item]
+) -> dict[str, Any] | None:
     signature = _signature(callee.definition)
     try:
         given = signature.bind_partial(*args, **kwargs).arguments
@@ -133,15 +226,7 @@ def enter(
             given.setdefault(name, {})
         elif name not in given:
             given[name] = callee.defaults(name)
-    if any(item is None for item in given.values()):
-        return None
-    conversion.stack.append(callee.definition)
-    activation = Activation(conversion, callee, caller)
-    for name, item in given.items():
-        activation.store(name, _keywords(name, item, activation) if type(item) is dict else item)
-    blocks.convert_block(names.body_of(callee.definition), activation)
-    conversion.stack.pop()
-    return NONE if activation.has_raised else activation.variables[RESULT]
+    return None if any(item is None for item in given.values()) else given
 
 
 def _signature(definition: Definition) -> inspect.Signature:
@@ -174,9 +259,11 @@ def define(node: Definition, activation: Activation) -> Ref:
     pairs += [(p, x) for p, x in zip(given.kwonlyargs, given.kw_defaults, strict=True) if x]
     defaults = {parameter.arg: activation.evaluate(default) for parameter, default in pairs}
     name = getattr(node, "name", activation.callee.name)
-    callee = _nested(node, name, activation)
+    callee = nested(node, name, activation)
     made = opaque.make_function(node, activation)
-    return replace(made, closure=replace(callee, defaults=defaults.get))
+    return replace(
+        made, closure=replace(callee, defaults=defaults.get, optional=frozenset(defaults))
+    )
 
 
 def is_simple(node: Definition) -> bool:
@@ -189,41 +276,12 @@ def is_simple(node: Definition) -> bool:
     )
 
 
-def _nested(node: Definition, name: str, activation: Activation) -> Callee:
+def nested(node: Definition, name: str, activation: Activation) -> Callee:
     places = {used: activation.find(used) for used in names.used_names(node)}
     free = {used: place for used, place in places.items() if place is not None}
-    return replace(activation.callee, definition=node, name=name, free=free)
+    return replace(activation.callee, definition=node, name=name, free=free, qualified_name=name)
 
 
 @expression.register
 def _lambda(node: ast.Lambda, activation: Activation) -> Item:
     return define(node, activation) if is_simple(node) else opaque.run_expression(node, activation)
-
-
-@expression.register
-def _list_comprehension(node: ast.ListComp, activation: Activation) -> Item:
-    """One that calls the user's functions becomes the loop that it stands for."""
-    awkward = ast.NamedExpr, ast.Await, ast.Lambda, ast.GeneratorExp
-    if (
-        any(isinstance(part, awkward) or getattr(part, "is_async", 0) for part in ast.walk(node))
-        or pure_result(node, activation)
-        or active_scope().depth + 2 * len(node.generators) >= expressions.MAX_DEPTH
-    ):
-        return opaque.run_expression(node, activation)
-    template = "def _(_df_items): _df_list = []; _df_list.append(...); return _df_list"
-    (definition,) = opaque.parse(template, node)
-    assert isinstance(definition, ast.FunctionDef)
-    inner: Any = definition.body[1]
-    inner.value.args = [node.elt]
-    first = ast.copy_location(ast.Name("_df_items", ast.Load()), node)
-    for clause in reversed(node.generators):
-        for test in reversed(clause.ifs):
-            inner = ast.copy_location(ast.If(test, [inner], []), test)
-        items = first if clause is node.generators[0] else clause.iter
-        inner = ast.copy_location(ast.For(clause.target, items, [inner], [], None), node)
-    definition.body[1], definition.name = inner, activation.builder.source.function
-    items_given = activation.evaluate(node.generators[0].iter)
-    callee = _nested(definition, activation.callee.name, activation)
-    result = enter(callee, [items_given], {}, activation.conversion, activation.caller)
-    assert result is not None
-    return result

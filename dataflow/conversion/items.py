@@ -42,10 +42,18 @@ class Ref:
     """For `enumerate(xs)` and the like: `xs`."""
     keywords: "Mapping[str, Item] | None" = None
     """For a `**kwargs` that is only passed on: its items."""
+    made_by: type | None = None
+    """The class that was called to make it. Only the run can confirm that it is of that class."""
 
     @property
     def is_argument(self) -> bool:
         return self.origin is not None and isinstance(self.value.node.op, Parameter)
+
+    def left_to_python(self, why: str) -> "Ref":
+        """Record why the op that gives it was not converted."""
+        assert isinstance(self.value.node.op, Call)
+        self.value.node.op.why_opaque = why
+        return self
 
     def name_after(self, variable: str) -> None:
         """Have messages call the value by the first variable that it is assigned to."""

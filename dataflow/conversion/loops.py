@@ -6,7 +6,7 @@ import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator
 
-from dataflow.conversion import blocks, names, opaque
+from dataflow.conversion import blocks, names, opaque, rules
 from dataflow.conversion.activation import (
     RESULT,
     RETURNED,
@@ -40,6 +40,9 @@ from dataflow.tracing.scope import Scope, close_bodies
 
 @statement.register
 def _while(node: ast.While, activation: Activation) -> None:
+    if rules.current().observed_steppers and activation.is_in_library and _steps_an_object(node):
+        why = "its ending is decided in a method of a library's object"
+        return opaque.run_statements([node], activation, why)
     if names.bound_names([node.test]):
         return blocks.convert_block(_with_test_inside(node), activation)
 
@@ -70,6 +73,18 @@ def _for(node: ast.For, activation: Activation) -> None:
 
     counted = activation.builder.ref(getattr(items, "counted", None) or items)
     return _Frame(node, activation).convert(test, start, counted)
+
+
+def _steps_an_object(node: ast.While) -> bool:
+    """As in `solver.step(); if solver.status == "finished"`. A frame would show less of it."""
+    stepped, asked = set(), set()
+    for part in names.walk([node]):
+        match part:
+            case ast.Call(ast.Attribute(ast.Name(name)), []):
+                stepped.add(name)
+            case ast.Compare(ast.Attribute(ast.Name(name)), _, [ast.Constant(str())]):
+                asked.add(name)
+    return not stepped.isdisjoint(asked)
 
 
 def _with_test_inside(node: ast.While) -> list[ast.stmt]:
@@ -130,7 +145,8 @@ class _Frame:
         activation, builder, outer = self._activation, self._activation.builder, active_scope()
         before, source = activation.variables, builder.source
         name = outer.unique_frame_name(activation.callee.name)
-        loop = Loop(name, source, "for" if counted else "while", is_plain=True)
+        kind, is_speculative = "for" if counted else "while", activation.conversion.attempts > 0
+        loop = Loop(name, source, kind, is_plain=True, is_speculative=is_speculative)
         carried, tested = self._note_operands()
         # A frame needs at least one variable. If the loop has none, pruning keeps the first.
         initial: dict[str, Item] = {".iterates": NONE}

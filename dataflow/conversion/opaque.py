@@ -7,7 +7,7 @@ from dataclasses import replace
 from types import CellType, FunctionType
 from typing import Any
 
-from dataflow.conversion import names
+from dataflow.conversion import names, rules
 from dataflow.conversion.activation import (
     RESULT,
     RETURNED,
@@ -16,13 +16,12 @@ from dataflow.conversion.activation import (
     Activation,
     Box,
 )
-from dataflow.conversion.items import NONE, TRUE, Fixed, Item, Ref, may_be_unbound
+from dataflow.conversion.items import NONE, TRUE, Fixed, Ref, may_be_unbound
 from dataflow.conversion.outside import is_code
 from dataflow.conversion.purity import pure_result
 from dataflow.conversion.sources import clone, compile_definition
 from dataflow.ops import syntax, table
 from dataflow.ops.base import Kernel, Result, Verbatim
-from dataflow.ops.stopping import check_stop
 
 
 class Ending(enum.Enum):
@@ -36,7 +35,7 @@ class Ending(enum.Enum):
 _OURS = {
     "_df_unbound": CellType(syntax.UNBOUND),
     "_df_ending": CellType(Ending),
-    "_df_check": CellType(check_stop),
+    "_df_check": CellType(lambda: None),
     "_df_error": CellType(NameError),
 }
 _ENDINGS = """
@@ -50,16 +49,33 @@ return _df_ending.BROKE
 _AWAITING = (ast.Await, ast.AsyncFor, ast.AsyncWith)
 
 
-def run_expression(node: ast.expr, activation: Activation) -> Item:
+_SYNTAX = {
+    **dict.fromkeys([ast.Try, ast.TryStar], "a `try` statement"),
+    **dict.fromkeys([ast.With, ast.AsyncWith], "a `with` block"),
+    **dict.fromkeys([ast.ListComp, ast.SetComp, ast.DictComp], "this comprehension"),
+    ast.Match: "a `match` statement",
+    ast.AsyncFor: "an `async for`",
+    ast.GeneratorExp: "a generator expression",
+    ast.Call: "this call",
+}
+
+
+def _why(node: ast.expr | ast.stmt) -> str:
+    kind = "expression" if isinstance(node, ast.expr) else "statement"
+    return f"{_SYNTAX.get(type(node), f'this {kind}')} is left to Python"
+
+
+def run_expression(node: ast.expr, activation: Activation) -> Ref:
     returning: list[ast.stmt] = [ast.copy_location(ast.Return(node), node)]
     result = pure_result(node, activation)
     if result is None:
-        return _run(returning, node, activation, table.UNKNOWN)
+        return _run(returning, node, activation, table.UNKNOWN).left_to_python(_why(node))
     used = sorted(names.used_names(node))
     items = [activation.load(name) for name in used]
     function = _compiled(returning, node, used, {}, activation)
     kernel = Kernel(f"python.{_label(node)}", function, result=result)
-    return activation.emit(kernel, *(Verbatim(x.value) if type(x) is Fixed else x for x in items))
+    given = (Verbatim(x.value) if type(x) is Fixed else x for x in items)
+    return activation.emit(kernel, *given).left_to_python(_why(node))
 
 
 def make_function(node: ast.Lambda | ast.FunctionDef | ast.AsyncFunctionDef, at: Activation) -> Ref:
@@ -71,11 +87,13 @@ def make_function(node: ast.Lambda | ast.FunctionDef | ast.AsyncFunctionDef, at:
     return _run(body, node, at, {"result": Result.CLOSURE, "inert": True}, keeps_names=False)
 
 
-def run_statements(statements: Sequence[ast.stmt], activation: Activation) -> None:
+def run_statements(statements: Sequence[ast.stmt], activation: Activation, why: str = "") -> None:
     first = statements[0]
     loop, broke = parse(_ENDINGS, first)
-    vars(loop)["body"][1:2] = map(_with_stop_checks, statements)
+    prepared = clone if rules.current().unpolled_statements else _with_polls
+    vars(loop)["body"][1:2] = map(prepared, statements)
     ending = _run([loop, broke], first, activation, table.UNKNOWN, own=statements)
+    ending.left_to_python(why or _why(first))
 
     def leave(test: Ref, *flags: str) -> None:
         def set_flags() -> None:
@@ -183,8 +201,8 @@ def _save(name: str, index: int, place: ast.expr | ast.stmt) -> ast.stmt:
     return parse(f"try: _df_kept[{index}] = _df\nexcept _df_error: pass", place, name)[0]
 
 
-def _with_stop_checks(statement: ast.stmt) -> ast.stmt:
-    """A loop inside an op is no frame, but it can still be cancelled."""
+def _with_polls(statement: ast.stmt) -> ast.stmt:
+    """The calls do nothing. They give the op the bytecode by which an old checkpoint knows it."""
     statement = clone(statement)
     for node in list(names.walk([statement])):
         if isinstance(node, ast.For | ast.While):

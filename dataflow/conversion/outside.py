@@ -79,6 +79,10 @@ class Outside:
     def guards(self) -> list[Guard]:
         return list(self._guards.values())
 
+    def forget_since(self, count: int) -> None:
+        """Keep only so many of the first guards."""
+        self._guards = dict(list(self._guards.items())[:count])
+
     def example(self, origin: Origin) -> Any:
         return origin.get(self._values)
 

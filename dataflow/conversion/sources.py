@@ -8,10 +8,11 @@ import dis
 import functools
 import inspect
 import linecache
-import warnings
 from collections.abc import Iterator, Sequence
 from types import CodeType, FunctionType
 from typing import Any, TypeVar, cast
+
+from dataflow.ops.compiling import compile_module, parse
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 Tree = TypeVar("Tree", bound=ast.AST)
@@ -60,8 +61,7 @@ def _definition(code: CodeType, text: str) -> Definition | None:
 def _definitions_by_line(text: str) -> dict[int, list[tuple[Definition, str]]]:
     """Each with the name of the class around it."""
     try:
-        with warnings.catch_warnings(action="ignore"):  # Importing the file has shown them.
-            pending: list[tuple[ast.AST, str]] = [(ast.parse(text), "")]
+        pending: list[tuple[ast.AST, str]] = [(parse(text), "")]
     except (SyntaxError, ValueError):
         return {}
     found: dict[int, list[tuple[Definition, str]]] = {}
@@ -102,7 +102,7 @@ def compile_definition(node: Definition, free: Sequence[str], like: CodeType) ->
     outer.body[0].args.args = [ast.arg(name) for name in free]
     outer.body[0].body = [ast.Expr(node) if isinstance(node, ast.Lambda) else node]
     flags = like.co_flags & __future__.annotations.compiler_flag
-    module = compile(ast.fix_missing_locations(outer), like.co_filename, "exec", flags, True)
+    module = compile_module(ast.fix_missing_locations(outer), like.co_filename, flags)
     return [*_inner_code(next(_inner_code(module)))][-1]
 
 

@@ -8,7 +8,7 @@ from dataflow.frames.structure import Frame, is_back_edge, is_loop_merge
 from dataflow.graph.nodes import Node
 from dataflow.graph.traversal import reachable
 from dataflow.ops import glue, syntax
-from dataflow.ops.base import Call, Constant, Result, Slot, Verbatim, fill
+from dataflow.ops.base import Call, Constant, Parameter, Result, Slot, Verbatim, fill
 from dataflow.ops.control import Enter, Exit, Merge, Switch
 from dataflow.ops.table import comparison_symbol
 from dataflow.ops.values import is_number
@@ -53,6 +53,36 @@ def describe(frame: Frame, condition: Condition | None) -> dict[str, Any]:
     }
 
 
+def changeable_invariants(frame: Frame) -> dict[int, str]:
+    """The variables that a loop never assigns and may yet change, as with `out=x` or `self.x = y`.
+
+    Their names, by their position among its Enters.
+    """
+    inside = [node for inner in frame.walk() for node in inner.nodes]
+    written = frozenset[int]().union(*(node.writes for node in inside))
+    holders = {
+        _behind(node.inputs[0].node)
+        for node in inside
+        if isinstance(node.op, Call) and node.op.kernel.unknown and node.inputs
+        if node.op.kernel.method or node.op.kernel.attribute
+    }
+    found = {}
+    for index, enter in enumerate(frame.enters):
+        origin = _behind(enter)
+        name = origin.name if isinstance(origin.op, Parameter) else origin.source.variable
+        is_invariant = isinstance(enter.op, Enter) and enter.op.invariant
+        if is_invariant and (enter.reads & written or origin in holders):
+            found[index] = name or variable_name(origin) or ""
+    return {index: name for index, name in found.items() if name}
+
+
+def _behind(node: Node) -> Node:
+    """The op that made a value, before it entered any loop or branch."""
+    while isinstance(node.op, Enter | Switch):
+        node = node.inputs[0].node
+    return node
+
+
 def variable_name(merge: Node) -> str | None:
     return merge.op.variable if isinstance(merge.op, Merge) else None
 
@@ -63,9 +93,7 @@ def _names(merges: list[Node]) -> list[str]:
 
 def _captured_names(condition: Condition) -> Iterator[str]:
     """Variables that a closure shares live in cells, which enter the frame as invariants."""
-    for node in condition.written_invariants:
-        while isinstance(node.op, Enter | Switch):
-            node = node.inputs[0].node
+    for node in map(_behind, condition.written_invariants):
         if isinstance(node.op, Call) and node.op.kernel is syntax.NEW_CELL:
             yield from node.op.args
 

@@ -1,6 +1,6 @@
 """Nodes, values and graphs. Loops and branches are nodes whose bodies are graphs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -83,11 +83,11 @@ class Graph:
         """Every node, those of nested bodies included."""
         return list(self._walk())
 
-    def bind(self, args: Sequence[Any]) -> list[Any]:
+    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any] | None = None) -> list[Any]:
         """The parameters' values for a call."""
         if self.signature is None:
             raise GraphError("This graph is the body of a loop or a branch. Run the whole graph.")
-        return self.signature.bind(args)
+        return self.signature.bind(self.signature.in_place(args, kwargs) if kwargs else args)
 
     def _walk(self) -> Iterator[Node]:
         yield from self.parameters

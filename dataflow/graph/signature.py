@@ -1,6 +1,6 @@
 """How a graph is called: from a function's arguments to parameters, and back to its result."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, NoReturn
 
@@ -85,9 +85,22 @@ class Signature:
     guards: list[Guard] = field(default_factory=list)
     complete: Callable[[Sequence[Any]], list[Any]] | None = None
     """For a converted function: gives the parameters' values, with defaults, for a call."""
+    origin: Callable[..., Any] | None = None
+    """A converted graph's function. An old checkpoint needs it converted as it was then."""
 
     def broken_guard(self, values: Sequence[Any]) -> Guard | None:
         return next((guard for guard in self.guards if not guard.holds(values)), None)
+
+    def in_place(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        """The arguments, with each keyword's value at the position of its name."""
+        bound = len(getattr(self.complete, "first", ()))  # A method's `self` is given already.
+        names = self.argument_names[bound + len(args) :][: len(kwargs)]
+        if sorted(names) != sorted(kwargs):
+            self._refuse(
+                f"the arguments ({', '.join(self.argument_names[bound:])})",
+                f"{len(args)} and then {', '.join(kwargs)}",
+            )
+        return [*args, *(kwargs[name] for name in names)]
 
     def bind(self, args: Sequence[Any]) -> list[Any]:
         """The parameters' values for a call. Refuses arguments that the trace does not fit."""
@@ -166,3 +179,15 @@ class Signature:
 
 def same_static(first: Any, second: Any) -> bool:
     return first is second or (type(first) is type(second) and (first == second) is True)
+
+
+def checked_keywords(kwargs: Mapping[str, Any] | None) -> dict[str, Any]:
+    """A copy of a caller's `kwargs`."""
+    if kwargs is None:
+        return {}
+    if not (isinstance(kwargs, Mapping) and all(isinstance(name, str) for name in kwargs)):
+        raise TypeError(
+            f"kwargs must be a dict of the function's keywords, as in kwargs={{'tol': 1e-9}}, not "
+            f"{kwargs!r:.100}."
+        )
+    return dict(kwargs)

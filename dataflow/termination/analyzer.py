@@ -49,29 +49,36 @@ class Analyzer:
     def timeout_report(self, seconds: float, ops: Sequence[str] = ()) -> Report:
         """Where the run is now. `ops` are those in flight."""
         passed = f"The run passed its timeout of {seconds:g} s"
+        return self._whereabouts(passed, "timeout", seconds, {"timeout": seconds, "ops": ops})
+
+    def interruption_report(self, how: str, seconds: float, ops: Sequence[str]) -> Report:
+        """The same, for a run that has got a signal after so many seconds."""
+        passed = f"The run got {how} after {show_duration(seconds)}"
+        return self._whereabouts(passed, "interrupted", seconds, {"ops": ops})
+
+    def _whereabouts(
+        self, passed: str, cause: str, seconds: float, evidence: dict[str, Any]
+    ) -> Report:
         if not self._loops:
-            message = f"{passed}, outside any loop" + (f", in the op {ops[0]}." if ops else ".")
-            return Report(
-                frame=None, iteration=None, certainty=None, cause="timeout", message=message
-            )
+            ops = evidence["ops"]
+            message = f"{passed}, outside any loop" + (f", in {ops[0]}." if ops else ".")
+            return Report(frame=None, iteration=None, certainty=None, cause=cause, message=message)
         # A suspect if there is one, else the innermost loop that has taken much of the time.
         loop = max(
             self._loops.values(),
             key=lambda x: (x in self._voiced, x.elapsed > seconds / 2 and x.entered["depth"]),
         )
-        message = f"{passed}, with {loop.frame} at iteration {loop.iteration:,} or later."
+        reached = f"iteration {loop.iteration:,}"
+        reached = f"about {reached}" if loop.is_estimated else f"{reached} or later"
+        message = f"{passed}, with {loop.frame} at {reached}."
         verdict = self._voiced.get(loop)
         if verdict:
             message += f" {verdict.message(loop.frame)}"
         elif forecast := forecast_fields(loop):
             left = forecast["iterations_left"], show_duration(forecast["seconds_left"])
             message += " It needed about {:,.0f} more iterations, or {}.".format(*left)
-        evidence = {
-            "timeout": seconds,
-            "running": [x.frame for x in self._loops.values()],
-            "ops": ops,
-        }
-        verdict = verdict or Verdict(None, "timeout", loop.iteration, "")
+        evidence = evidence | {"running": [x.frame for x in self._loops.values()]}
+        verdict = verdict or Verdict(None, cause, loop.iteration, "")
         return make_report(loop, verdict, message, evidence)
 
     def _on_sample(self, loop: LoopRecord, event: Event) -> list[Finding]:

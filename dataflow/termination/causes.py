@@ -30,7 +30,7 @@ _TROUBLES = {
 
 def explain_repeat(repeat: Repeat, entered: Event, samples: Sequence[Event]) -> Verdict:
     last, watched = samples[-1], tuple(entered.get("watched", ()))
-    how = f"comes back every {repeat.period:,} iterations"
+    how = f"comes back every {repeat.period:,} iterations" if repeat.period else "keeps coming back"
     cause, how = ("fixed_point", "no longer changes") if repeat.period == 1 else ("cycle", how)
     names = f" ({', '.join(watched)})" if watched else ""
     detail = f"the state that its condition depends on{names} {how}"
@@ -56,6 +56,8 @@ def is_provable(entered: Event, sample: Event) -> bool:
 
 
 def _doubt(entered: Event, sample: Event) -> str:
+    if entered.get("observed"):
+        return "something that an observed loop does not show"
     if "effects" not in entered:
         return "an effect, if it has any (the log lacks its start),"
     if entered["effects"]:

@@ -82,8 +82,9 @@ class LoopStatus:
 
     @cached_property
     def trend(self) -> str | None:
-        """The pattern of the first comparison's moving side."""
-        for samples in reporting.history(self.record).values():
+        """The pattern of the moving side of the comparison that says most: a count says least."""
+        tests = reporting.history(self.record).items()
+        for _, samples in sorted(tests, key=lambda test: _dullness(*test)):
             side = 2 if samples[0][1] == samples[-1][1] and samples[0][2] != samples[-1][2] else 1
             return pattern([(sample[0], {"value": sample[side]}) for sample in samples])
         return None
@@ -96,6 +97,8 @@ class LoopStatus:
             "frame": self.frame,
             "instance": self.record.entered["instance"],
             "iterations": self.record.iteration,
+            "observed": self.record.is_observed,
+            "estimated": self.record.is_estimated,
             "elapsed": self.record.elapsed,
             "reason": self.reason,
             "certainty": verdict and verdict.certainty,
@@ -104,6 +107,10 @@ class LoopStatus:
             "message": verdict and (self._message or verdict.message(self.frame)),
             "forecast": self.forecast,
         }
+
+
+def _dullness(text: str, samples: list[tuple[int, Any, Any]]) -> tuple[bool, bool]:
+    return samples[0][1:] == samples[-1][1:], text.startswith("iteration <")
 
 
 def _logged_verdict(event: Event) -> Verdict:
@@ -134,8 +141,8 @@ class Ledger:
         name, run_id = event["event"], event["run_id"]
         if not name.startswith(("run.", "frame.", "loop.")):
             return
-        if name in (events.LOOP_FORECAST, events.LOOP_WARNING):
-            return  # They follow from the samples.
+        if name in (events.LOOP_FORECAST, events.LOOP_WARNING, events.RUN_WARNING):
+            return  # They follow from the samples, or are about no loop.
         if name == events.RUN_FINISHED:
             self._end_run(run_id, _REASON_FOR_STATUS.get(event["status"]) or event["status"])
             return

@@ -1,8 +1,9 @@
 """Where a whole condition is heading, from the trends of its comparisons."""
 
+import functools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from dataflow.events import Event, decode_number
@@ -21,7 +22,9 @@ _TESTS = {
 
 def condition_outlook(logic: Any, samples: Sequence[Event]) -> Outlook:
     """When the condition will turn false. A counter that will end the loop clears any trouble."""
-    return _turning(logic, False, "any", samples, pace(samples))
+    # The logic may name a comparison many times.
+    judge = functools.cache(functools.partial(_leaf, samples, pace(samples)))
+    return _turning(logic, False, "any", judge)
 
 
 def pace(samples: Sequence[Event]) -> float:
@@ -54,21 +57,25 @@ def holds(comparison: dict[str, Any]) -> bool:
     return pair is not None and bool(_TESTS[comparison["op"]](*pair))
 
 
+def _leaf(samples: Sequence[Event], pace: float, index: int, to: bool, quantifier: str) -> Outlook:
+    if sides(samples[-1]["comparisons"][index], quantifier) is None:
+        return Outlook()
+    return _comparison(index, to, quantifier, samples, pace)._replace(comparison=index)
+
+
 def _turning(
-    logic: Any, to: bool, quantifier: str, samples: Sequence[Event], pace: float
+    logic: Any, to: bool, quantifier: str, judge: Callable[[int, bool, str], Outlook]
 ) -> Outlook:
     if logic is None:
         return Outlook()
     if isinstance(logic, int):
-        if sides(samples[-1]["comparisons"][logic], quantifier) is None:
-            return Outlook()
-        return _comparison(logic, to, quantifier, samples, pace)._replace(comparison=logic)
+        return judge(logic, to, quantifier)
     connective, *operands = logic
     if connective in ("any", "all"):
         quantifier = connective
     elif connective == "not":
         to, quantifier = not to, "all" if quantifier == "any" else "any"
-    outlooks = [_turning(operand, to, quantifier, samples, pace) for operand in operands]
+    outlooks = [_turning(operand, to, quantifier, judge) for operand in operands]
     if len(outlooks) < 2:
         return outlooks[0] if outlooks else Outlook()
     if (connective == "and") == to:

@@ -10,7 +10,7 @@ from dataflow.events import HEARTBEAT, Event
 from dataflow.termination import causes
 from dataflow.termination.fits import Forecast
 from dataflow.termination.outlook import condition_outlook, holds, pace
-from dataflow.termination.repeats import Repeat, RepeatFinder
+from dataflow.termination.repeats import RecurrenceFinder, Repeat, RepeatFinder
 from dataflow.termination.trends import Outlook
 from dataflow.termination.verdicts import Verdict
 from dataflow.termination.watch import Watch
@@ -35,6 +35,8 @@ class LoopRecord:
         self.iteration = 0
         self.elapsed = 0.0
         self.repeats = RepeatFinder()
+        self.is_observed = bool(entered.get("observed"))
+        self._recurrences = RecurrenceFinder()
         self._watch = watch
         self._kept: list[Event] = []
         self._judged = 0
@@ -51,6 +53,11 @@ class LoopRecord:
             return self._kept
         return [*self._kept, self.last_sample]
 
+    @property
+    def is_estimated(self) -> bool:
+        """Whether its `iteration` is an estimate."""
+        return bool(self.latest.get("estimated"))
+
     def add(self, event: Event) -> None:
         """Take a `loop.iteration`."""
         self.latest, self.elapsed = event, event["elapsed"]
@@ -65,7 +72,7 @@ class LoopRecord:
             if not self._kept or iteration >= self._kept[-1]["iteration"] * _KEPT_RATIO:
                 self._kept.append(event)
             if event["digest"] is not None:
-                self._check_digest(event)
+                (self._check_recurrence if self.is_observed else self._check_digest)(event)
 
     def verdict(self) -> Verdict | None:
         last, budget = self.last_sample, self._watch.budget
@@ -73,6 +80,7 @@ class LoopRecord:
             return None
         if last and budget is not None and last["iteration"] >= budget:
             detail = f"used up its budget of {budget:,} iterations"
+            detail += ", by our estimate of their number" * bool(last.get("estimated"))
             return Verdict("suspected", "budget", last["iteration"], detail, {"budget": budget})
         for count in range(self._judged + 1, len(self._kept) + 1):
             self._judge_trend(count)
@@ -148,6 +156,8 @@ class LoopRecord:
 
     def _check_digest(self, event: Event) -> None:
         iteration, digest = event["iteration"], event["digest"]
+        if event.get("digest_partial"):  # What it misses may show in the compared values.
+            digest += repr(event["comparisons"])
         if self._repeat:
             phase = iteration % self._repeat.evidence["period"]
             if (
@@ -160,7 +170,17 @@ class LoopRecord:
             repeat: Repeat | None = self.repeats.add(iteration, digest)
             if repeat:
                 self._repeat = causes.explain_repeat(repeat, self.entered, self.samples)
-                self._phases = {iteration % repeat.period: digest}
+                self._phases = {iteration % self._repeat.evidence["period"]: digest}
+
+    def _check_recurrence(self, event: Event) -> None:
+        repeat = self._recurrences.add(event["iteration"], event["digest"])
+        if self._recurrences.has_moved_on:
+            self._repeat = None
+        elif repeat and self.elapsed >= self._watch.grace:
+            # A short cycle may look like a fixed point for a while, but not the reverse.
+            was_fixed = self._repeat is not None and self._repeat.evidence["period"] == 1
+            if self._repeat is None or (was_fixed and repeat.period is None):
+                self._repeat = causes.explain_repeat(repeat, self.entered, self.samples)
 
     def _check_hang(self, event: Event) -> None:
         op, last = event.get("waiting_on"), self.last_sample
@@ -173,7 +193,7 @@ class LoopRecord:
             and silence > max(self._watch.grace, 2 * HEARTBEAT, _HANG_FACTOR * usual)
         ):
             detail = (
-                f"no iteration has finished for {silence:.1f} s, as the op {op['op']} "
+                f"no iteration has finished for {silence:.1f} s, as the op `{op['op']}` "
                 f"({op['source']}) hangs"
             )
             self._hang = Verdict(

@@ -1,9 +1,11 @@
 """Finds a loop's state coming back, and the exact period with which it does."""
 
 import math
+from collections import deque
 from dataclasses import dataclass
 
 REMEMBERED = 2048
+_RECURRENCES = 8
 
 
 @dataclass(frozen=True)
@@ -11,7 +13,8 @@ class Repeat:
     first: int
     second: int
     """Two iterations that had the same digest."""
-    period: int
+    period: int | None
+    """`None` if it is over 1, and cannot be told."""
     is_least: bool
     """Whether no shorter period is possible. Otherwise the true one divides `period`."""
 
@@ -58,3 +61,25 @@ class RepeatFinder:
 def _divisors(number: int) -> list[int]:
     small = [d for d in range(1, math.isqrt(number) + 1) if number % d == 0]
     return sorted({*small, *(number // d for d in small)})
+
+
+class RecurrenceFinder:
+    """Finds an observed loop's state coming back. Its counts are too rough to give a period."""
+
+    def __init__(self) -> None:
+        self._first: dict[str, int] = {}
+        self._recent: deque[tuple[str, bool]] = deque(maxlen=_RECURRENCES)
+
+    @property
+    def has_moved_on(self) -> bool:
+        return not any(is_old for _, is_old in self._recent)
+
+    def add(self, iteration: int, digest: str) -> Repeat | None:
+        """A repeat, once several samples in a row have shown a state that it had before."""
+        self._recent.append((digest, digest in self._first))
+        first = self._first.setdefault(digest, iteration)
+        if len(self._first) > REMEMBERED:
+            del self._first[next(iter(self._first))]
+        if sum(is_old for _, is_old in self._recent) < _RECURRENCES:
+            return None
+        return Repeat(first, iteration, 1 if len(set(self._recent)) == 1 else None, is_least=False)

@@ -27,7 +27,8 @@ class Report:
     """A summary of each variable, as last seen."""
     patterns: dict[str, str] = field(default_factory=dict)
     context: dict[str, Any] = field(default_factory=dict)
-    """`depth`, `parent`, `parent_iteration`, `children`, `siblings` and `references`."""
+    """`depth`, `parent`, `parent_iteration`, `children`, `siblings` and `references`. For an
+    observed loop also `observed`, `why`, `called_from`, `called_from_code` and `estimated`."""
     timing: dict[str, float] = field(default_factory=dict)
     """`elapsed` seconds, and recent `seconds_per_iteration`."""
     advice: str = ""
@@ -35,6 +36,8 @@ class Report:
     def __str__(self) -> str:
         rows: dict[str, Sequence[str | None]] = {
             "loop": [self.source, self.code],
+            "called at": [self.context.get("called_from"), self.context.get("called_from_code")],
+            "observed": [self.context.get("why") and f"It is no frame: {self.context['why']}."],
             "evidence": self._evidence(),
             "condition": self._condition(),
             "state": [self._variable(name) for name in self.state],
@@ -80,7 +83,7 @@ class Report:
 
     def _frame(self) -> list[str]:
         context = self.context
-        if not context.get("depth"):
+        if not context.get("depth") or (context.get("observed") and not context["parent"]):
             return []
         place = f"{self.frame}, at depth {context['depth']}"
         if context["parent"]:
@@ -102,7 +105,8 @@ class Report:
     def _timing(self) -> list[str]:
         if not self.timing:
             return []
-        text = f"{self.iteration:,} iteration{'s' * (self.iteration != 1)}"
+        text = "about " * self.context.get("estimated", False)
+        text += f"{self.iteration:,} iteration{'s' * (self.iteration != 1)}"
         text += f" in {show_duration(self.timing['elapsed'])}"
         pace = self.timing["seconds_per_iteration"]
         return [text + (f", lately {show_duration(pace)} each" if pace else "")]

@@ -29,10 +29,17 @@ def make_report(
         history=history(loop),
         state=samples[-1]["variables"] if samples else {},
         patterns=patterns(loop),
-        context={key: loop.entered.get(key) for key in _CONTEXT},
+        context={key: loop.entered.get(key) for key in _CONTEXT} | _observed_context(loop),
         timing={"elapsed": loop.elapsed, "seconds_per_iteration": pace(samples) if samples else 0},
         advice=ADVICE.get(verdict.cause, ""),
     )
+
+
+def _observed_context(loop: LoopRecord) -> dict[str, Any]:
+    if not loop.is_observed:
+        return {}
+    found = {key: loop.entered.get(key) for key in ("why", "called_from", "called_from_code")}
+    return {"observed": True, "estimated": loop.is_estimated, **found}
 
 
 def patterns(loop: LoopRecord) -> dict[str, str]:

@@ -24,6 +24,9 @@ def copy_written(graph: Graph, needs_copy: Callable[[Node], bool]) -> None:
     for index, node in enumerate(written):
         # The node itself becomes the copy, which spares rewiring its users.
         node.op = Call(table.OPERATORS["getitem"], (Slot(0), index))
+        node.source = (
+            node.source.assigned_to(node.name) if node in graph.parameters else node.source
+        )
         node.inputs, node.reads = (Value(copies),), frozenset()
     graph.parameters = [originals.get(node, node) for node in graph.parameters]
     graph.body = [

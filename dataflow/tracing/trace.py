@@ -1,7 +1,7 @@
-"""`trace`: run a function on tracers, and finish its graph."""
+"""Runs a function on tracers, and finishes its graph."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from dataflow.errors import TraceError
@@ -13,6 +13,7 @@ from dataflow.graph.traversal import needed
 from dataflow.ops import nests
 from dataflow.ops.base import Call, Constant, Slot, Verbatim, fill
 from dataflow.ops.source import Source
+from dataflow.ops.stopping import entry_point
 from dataflow.ops.values import is_data, is_dense, is_generator, is_mutable, owner
 from dataflow.tracing import callsite
 from dataflow.tracing.bodies import difference_error, first_difference
@@ -24,11 +25,11 @@ from dataflow.tracing.scope import Scope, Trace
 from dataflow.tracing.tracer import Tracer
 
 
-def trace(fn: Callable[..., Any], *args: Any) -> Graph:
-    """The graph of `fn`, to be run with arguments like `args`. No op runs.
+def trace_call(fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Graph:
+    """The graph of `fn`, which takes arguments like `args`, and then like the values of `kwargs`.
 
-    Arrays, numbers, sparse matrices and random generators among the arguments become inputs.
-    Anything else is static. What cannot be traced raises `TraceError`.
+    Arrays, numbers, sparse matrices and random generators among them become inputs. Anything else
+    is static. No op runs. What cannot be traced raises `TraceError`.
     """
     if not callable(fn):
         raise TypeError(
@@ -40,14 +41,14 @@ def trace(fn: Callable[..., Any], *args: Any) -> Graph:
             f"{callsite.definition(fn)}: {name_of(fn)} cannot be traced, as it is async or a "
             "generator. Put @df.function on an async function, and make a list of a generator."
         )
-    scope, graph, signature = _run_pass(fn, args, Constants())
+    scope, graph, signature = _run_pass(fn, args, kwargs, Constants())
     constants = scope.trace.constants
     lasting = set(constants.owners)
     inputs = scope.trace.examples.inputs
     effects = Effects(graph, inputs) if signature.in_order else None
     spoiled = _spoiled_loans(constants, effects) if effects else set()
     if constants.overwritten or spoiled or any(map(is_generator, constants.owners.values())):
-        lasting &= _check_again(fn, args, scope, spoiled)
+        lasting &= _check_again(fn, args, kwargs, scope, spoiled)
     signature.constant_memory = constants.owners
     if effects or any(node.op.is_required for node in graph.body):
         _secure_effects(graph, signature, inputs, lasting, effects or Aliases(graph, inputs))
@@ -59,12 +60,13 @@ def name_of(fn: Any) -> str:
 
 
 def _run_pass(
-    fn: Callable[..., Any], args: Sequence[Any], constants: Constants
+    fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], constants: Constants
 ) -> tuple[Scope, Graph, Signature]:
     scope = Scope(Trace(constants))
     source = callsite.definition(fn)
-    names = callsite.parameter_names(fn, len(args), "args")
-    arguments = tuple(_declare(*pair, scope, source) for pair in zip(args, names, strict=True))
+    names = [*callsite.parameter_names(fn, len(args), "args"), *kwargs]
+    pairs = zip([*args, *kwargs.values()], names, strict=True)
+    arguments = tuple(_declare(*pair, scope, source) for pair in pairs)
     tracers = [Tracer(Value(node), scope, Known.SHAPE) for node in scope.parameters]
     results: list[Value] = []
 
@@ -76,7 +78,10 @@ def _run_pass(
         return Slot(len(results) - 1)
 
     with scope.activate():
-        returned = _call(fn, fill(arguments, tracers), scope.trace)
+        given = fill(arguments, tracers)
+        keywords = dict(zip(kwargs, given[len(args) :], strict=True))
+        returned = _call(fn, given[: len(args)], keywords, scope.trace)
+        del given, keywords
         signature = Signature(name_of(fn), source, arguments, names)
         signature.result = nests.map_leaves(declare_result, returned)
     check_text(signature.result, source)
@@ -103,9 +108,12 @@ def _declare(arg: Any, name: str, scope: Scope, source: Source) -> Any:
     return nests.rebuild(arg, items)
 
 
-def _call(fn: Callable[..., Any], args: Sequence[Any], state: Trace) -> Any:
+@entry_point
+def _call(
+    fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], state: Trace
+) -> Any:
     try:
-        result = fn(*args)
+        result = fn(*args, **kwargs)
     except TraceError:
         raise
     except Exception as error:
@@ -137,11 +145,15 @@ def _spoiled_loans(constants: Constants, effects: Effects) -> set[int]:
 
 
 def _check_again(
-    fn: Callable[..., Any], args: Sequence[Any], first: Scope, spoiled: set[int]
+    fn: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    first: Scope,
+    spoiled: set[int],
 ) -> set[int]:
     """Trace a function that writes into concrete objects again. Returns the owners seen then."""
     constants = Constants(set(first.trace.constants.owners), spoiled)
-    second, _, _ = _run_pass(fn, args, constants)
+    second, _, _ = _run_pass(fn, args, kwargs, constants)
     if source := first_difference(first.log, second.log, constants):
         raise difference_error(source, constants)
     return set(constants.owners)

@@ -20,8 +20,10 @@ def cells(loop: LoopStatus) -> tuple[str, ...]:
     verdict = loop.verdict
     return (
         loop.run_id[:6],
-        loop.frame + (f" #{instance + 1}" if instance else ""),
-        f"{loop.record.iteration:,}",
+        loop.frame
+        + (f" #{instance + 1}" if instance else "")
+        + " (observed)" * loop.record.is_observed,
+        f"{'~' * loop.record.is_estimated}{loop.record.iteration:,}",
         progress,
         (loop.trend or "").removeprefix("monotonic, ").partition(" since")[0],
         ahead,

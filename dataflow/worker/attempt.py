@@ -20,7 +20,7 @@ from dataflow.errors import (
 from dataflow.events import Event
 from dataflow.handle import Run
 from dataflow.session import Session
-from dataflow.targets import TargetError
+from dataflow.targets import Arguments, TargetError
 from dataflow.worker import journal, leases
 from dataflow.worker.calls import Callee, save_soon
 from dataflow.worker.leases import Setback
@@ -44,7 +44,7 @@ class Attempt:
         self._note: str | None = None
 
     async def compute(
-        self, session: Session, callee: Callee, args: tuple[Any, ...], checkpoint: Path
+        self, session: Session, callee: Callee, args: Arguments, checkpoint: Path
     ) -> Any:
         folder: Path | None = checkpoint
         may_start_over = True

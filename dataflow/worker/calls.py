@@ -3,17 +3,16 @@
 import asyncio
 import contextlib
 import inspect
-from collections.abc import Callable, Sequence
-from types import FunctionType
+from collections.abc import Callable
 from typing import Any
 
 from dataflow.conversion.function import function
 from dataflow.errors import CheckpointError, TraceError
 from dataflow.events import Event
 from dataflow.graph.nodes import Graph
-from dataflow.handle import FolderPath, Run
+from dataflow.handle import FolderPath, Request, Run
 from dataflow.session import Session
-from dataflow.targets import TargetError
+from dataflow.targets import Arguments, TargetError
 
 SAVE_TIMEOUT = 3.0
 
@@ -21,7 +20,8 @@ SAVE_TIMEOUT = 3.0
 async def save_soon(run: Run) -> bool:
     """Write a checkpoint, if the run's loops get to the end of an iteration in time."""
     with contextlib.suppress(TimeoutError, CheckpointError):
-        async with asyncio.timeout(SAVE_TIMEOUT):
+        # Nothing is saved until an observed loop has ended, and it has been long already.
+        async with asyncio.timeout(0 if run._is_in_observed_loop() else SAVE_TIMEOUT):
             return await run.save()
     return False
 
@@ -41,7 +41,7 @@ class Callee:
     async def call(
         self,
         session: Session,
-        args: Sequence[Any],
+        arguments: Arguments,
         on_start: Callable[[Run], None],
         on_event: Callable[[Event], None],
         timeout: float | None = None,
@@ -49,10 +49,11 @@ class Callee:
     ) -> Any:
         """A function that cannot be traced is run again, as if `@df.function` were above it."""
 
+        args, kwargs = arguments
+
         async def follow(target: Any) -> Any:
-            run = session._start(
-                target, (*args,), timeout, checkpoint, keep_events=True, is_glanced_at=True
-            )
+            request = Request(target, (*args,), kwargs, timeout, checkpoint)
+            run = session._start(request, keep_events=True, is_glanced_at=True)
             try:
                 on_start(run)
                 async for event in run:
@@ -64,22 +65,22 @@ class Callee:
                 raise
             return await run
 
-        self._check(args)
+        self._check(arguments)
         if self._converted is None:
             try:
                 return await follow(self._target)
             except TraceError:
-                if not isinstance(self._target, FunctionType):
+                if isinstance(self._target, Graph):
                     raise
                 if (converted := function(self._target)) is self._target:
                     raise
                 self._converted = converted
         return await follow(self._converted)
 
-    def _check(self, args: Sequence[Any]) -> None:
+    def _check(self, arguments: Arguments) -> None:
         try:
             if self._signature:
-                self._signature.bind(*args)
+                self._signature.bind(*arguments.args, **arguments.kwargs)
         except TypeError as error:
             raise TargetError(
                 f"Cannot call {self._name}{self._signature}: {error}. Give its arguments after "

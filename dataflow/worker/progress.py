@@ -30,7 +30,7 @@ class Progress:
         elif (loop := self._live.get(key)) is None:
             return
         elif name == events.LOOP_ITERATION:
-            loop["iteration"] = event["iteration"]
+            loop.update(iteration=event["iteration"], estimated=event.get("estimated", False))
         elif name == events.LOOP_FORECAST:
             loop["forecast"] = {field: event[field] for field in _FORECAST}
         elif name == events.LOOP_RUNAWAY:
@@ -48,6 +48,7 @@ class Progress:
             return {}
         warning = next(filter(None, (other.get("warning") for other in live)), None)
         progress = {"frame": loop["frame"], "iteration": loop["iteration"], "warning": warning}
+        progress |= {"estimated": True} if loop.get("estimated") else {}
         return {"progress": progress, "forecast": loop.get("forecast")}
 
 

@@ -6,11 +6,12 @@ import functools
 import math
 import os
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from dataflow.targets import portable_name
+from dataflow.graph.signature import checked_keywords
+from dataflow.targets import Arguments, portable_name
 from dataflow.worker import store
 from dataflow.worker.database import Database
 from dataflow.worker.jobs import FINISHED, RETRIES, STATUSES, Job
@@ -65,19 +66,22 @@ class JobQueue:
         target: str | Callable[..., Any],
         /,
         *args: Any,
+        kwargs: Mapping[str, Any] | None = None,
         retries: int = RETRIES,
         timeout: float | None = None,
     ) -> str:
         """Store a job with a copy of its arguments, and return its id once it is on disk.
 
-        `target` is `"module:function"`, which is not imported, or a module's function. A job that
-        raises is tried `retries` more times. `timeout` is in seconds, for each attempt.
+        `target` is `"module:function"`, which is not imported, or a module's function, and `kwargs`
+        are its keywords. A job that raises is tried `retries` more times. `timeout` is in seconds,
+        for each attempt.
         """
         if not (isinstance(retries, int) and 0 <= retries <= MAX_RETRIES):
             raise ValueError(f"retries must be from 0 to {MAX_RETRIES:,}, not {retries!r}.")
         if timeout is not None and (math.isnan(timeout) or timeout < 0):
             raise ValueError(f"timeout must be 0 or more seconds, or None, not {timeout!r}.")
-        return await self._ask(store.submit, portable_name(target), args, retries, timeout)
+        arguments = Arguments(args, checked_keywords(kwargs))
+        return await self._ask(store.submit, portable_name(target), arguments, retries, timeout)
 
     async def job(self, job_id: str) -> Job:
         return await self._ask(store.job, job_id)

@@ -12,7 +12,6 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from dataflow.errors import CheckpointError
-from dataflow.formats import values
 from dataflow.session import Session
 from dataflow.targets import load_target
 from dataflow.worker import leases, metrics, store
@@ -205,7 +204,11 @@ class Worker:
         if lease.target not in self._callees:
             target = load_target(lease.target, self._allowed)
             self._callees.setdefault(lease.target, Callee(lease.target, target))
-        return self._callees[lease.target], values.loads(data), self._leases.take_checkpoints(lease)
+        return (
+            self._callees[lease.target],
+            store.decode_arguments(data),
+            self._leases.take_checkpoints(lease),
+        )
 
     async def _record(self, attempt: Attempt, outcome: bytes | Setback) -> None:
         what, message = await self._insist(

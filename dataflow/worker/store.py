@@ -9,6 +9,7 @@ from typing import Any
 
 from dataflow.errors import FormatError
 from dataflow.formats import values
+from dataflow.targets import Arguments
 from dataflow.worker.database import Database
 from dataflow.worker.jobs import FINISHED, MAX_VALUE_BYTES, Job, JobError, QueueError
 
@@ -29,8 +30,20 @@ def encode(value: Any, what: str) -> bytes:
     return data
 
 
+def _encode_arguments(arguments: Arguments) -> bytes:
+    """A tuple, or with keywords a dict of `args` and `kwargs`."""
+    args = tuple(arguments.args)
+    stored = {"args": args, "kwargs": arguments.kwargs} if arguments.kwargs else args
+    return encode(stored, "the arguments")
+
+
+def decode_arguments(data: bytes) -> Arguments:
+    stored = values.loads(data)
+    return Arguments(**stored) if type(stored) is dict else Arguments(stored, {})
+
+
 def submit(
-    db: Database, target: str, args: Sequence[Any], retries: int, timeout: float | None
+    db: Database, target: str, arguments: Arguments, retries: int, timeout: float | None
 ) -> str:
     job_id = secrets.token_hex(6)
     db.write(
@@ -40,7 +53,7 @@ def submit(
         retries=retries,
         timeout=timeout,
         now=db.clock(),
-        data=encode(tuple(args), "the arguments"),
+        data=_encode_arguments(arguments),
     )
     return job_id
 

@@ -1,0 +1,49 @@
+"""The switches for those rules of conversion that change what graph a function gets.
+
+A checkpoint names positions in its run's graph, so it resumes only under the rules that were on
+when it was written. It lists them, and one that lists none had all of them off.
+"""
+
+import contextlib
+from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
+from dataclasses import asdict, dataclass, fields
+
+
+@dataclass(frozen=True)
+class Rules:
+    spread_calls: bool = True
+    """A call with `*args` or `**kwargs` is converted."""
+    methods_of_new_objects: bool = True
+    dict_and_set_comprehensions: bool = True
+    installed_helpers: bool = True
+    observed_steppers: bool = True
+    """A library's loop that steps an object until its status changes is left to Python."""
+    unpolled_statements: bool = True
+    """The loops of a statement that is left to Python have no checks for a stop put into them."""
+
+    @classmethod
+    def only(cls, names: Iterable[str]) -> "Rules":
+        return cls(**{field.name: field.name in names for field in fields(cls)})
+
+    @property
+    def names(self) -> list[str]:
+        return [name for name, is_on in asdict(self).items() if is_on]
+
+
+ALL = Rules()
+
+_current = ContextVar("rules", default=ALL)
+
+
+def current() -> Rules:
+    return _current.get()
+
+
+@contextlib.contextmanager
+def using(rules: Rules) -> Iterator[None]:
+    token = _current.set(rules)
+    try:
+        yield
+    finally:
+        _current.reset(token)

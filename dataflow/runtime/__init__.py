@@ -1,0 +1,1 @@
+"""What stands between the API and the scheduler: the supervision of runs and of scripts."""

@@ -1,0 +1,59 @@
+"""Says what a stopped run is still waiting for, and gives up on it when its time is over."""
+
+from collections.abc import Callable
+from time import perf_counter
+
+from dataflow import events
+from dataflow.ops.source import is_library_file
+from dataflow.scheduler.emission import Emitter
+from dataflow.scheduler.observer.observer import Holdup, Observer
+
+WARNED_AFTER = 0.1
+"""Python code has been interrupted by then, and so have most kernels returned."""
+_EARLIEST = 0.15
+_CLEANUP_WARNED_AFTER = 1.0
+
+
+class Abandonment:
+    """`patience` is in seconds from the stop. With `None`, only `hurry` ends the wait."""
+
+    def __init__(self, observer: Observer, emitter: Emitter, patience: float | None) -> None:
+        self._observer = observer
+        self._emit: Callable[..., object] = emitter.emit
+        self._patience = patience
+        self._has_warned = False
+
+    def hurry(self) -> None:
+        self._patience = 0
+
+    def is_due(self) -> bool:
+        """Call it at each tick of a stopped run. It returns true once."""
+        waited = perf_counter() - self._observer.stopped_at
+        if waited < WARNED_AFTER or self._observer.is_abandoned:
+            return False
+        is_due = self._patience is not None and waited >= max(self._patience, _EARLIEST)
+        for holdup in [] if self._has_warned and not is_due else list(self._observer.holdups()):
+            if is_due or not holdup.is_cleanup or waited > _CLEANUP_WARNED_AFTER:
+                self._warn(holdup, is_abandoned=is_due)
+        self._observer.is_abandoned = is_due
+        return is_due
+
+    def _warn(self, holdup: Holdup, *, is_abandoned: bool) -> None:
+        self._has_warned, call = True, holdup.call
+        text = call.expression or call.function
+        place = f"`{text}` at {call}"
+        users = [source for source in call.call_chain() if not is_library_file(source.file)]
+        if users and users[-1] is not call:
+            place += f", called from {users[-1]}"
+        if is_abandoned:
+            cause, message = "abandoned", f"The run has given up on {place}, which may still run."
+        elif holdup.is_cleanup:
+            cause, message = "cleaning_up", f"The run is stopped, and still cleaning up in {place}."
+        else:
+            cause = "call_in_flight"
+            message = f"The run is stopped, but {place} is compiled and cannot be interrupted."
+        if self._patience is None:
+            message += " It waits for that. To give up, set abandon_after or press Ctrl-C again."
+        self._emit(
+            events.RUN_WARNING, "warning", cause=cause, call=text, source=str(call), message=message
+        )

@@ -1,0 +1,1 @@
+"""Samples and stops the code that Python runs itself: libraries, `try` blocks, whole scripts."""

@@ -1,0 +1,126 @@
+"""Reads the interpreter's frames without changing what the code in them does."""
+
+import ctypes
+import gc
+import inspect
+import sys
+import threading
+from collections.abc import Callable
+from types import FrameType
+from typing import Any, NamedTuple
+
+from dataflow.ops.stopping import ENTRY_POINTS
+from dataflow.scheduler.codegen import NODE_AT_LINE
+
+_OUT_OF_BOUNDS = ("dataflow.scheduler.", "dataflow.blocking.", "bdb.", "coverage.")
+"""What these call is their own business: a sampler, a nested run, a debugger's prompt."""
+_NEEDS_LOCALS = frozenset(["eval", "exec", "locals", "vars"])
+# In a frame object, it follows three pointers, the line and two flags.
+_COPIED_FLAG = object.__basicsize__ + 3 * ctypes.sizeof(ctypes.c_void_p) + 6
+
+_collector_lock = threading.RLock()
+
+
+class FrameMark:
+    """Gives a frame an identity that dies with it, by standing in as its trace function.
+
+    A reference to the frame would keep its variables alive after it returns, and its address is
+    soon another frame's. Events go on to the trace function that the frame had.
+    """
+
+    def __init__(self, displaced: Any) -> None:
+        self.displaced = displaced
+        self.loops: dict[Any, Any] = {}
+        """The observed loops that the frame is in, by their `CodeLoop`."""
+        self.on_event: Callable[[FrameMark, FrameType, str], None] | None = None
+
+    def __call__(self, frame: FrameType, event: str, argument: Any) -> None:
+        if self.on_event is not None:
+            self.on_event(self, frame, event)
+            if event == "opcode":
+                return
+        if self.displaced is not None:
+            self.displaced = self.displaced(frame, event, argument) or self.displaced
+
+    def __bool__(self) -> bool:
+        """This is how pdb asks whether it is tracing a frame."""
+        return self.displaced is not None
+
+
+def existing_mark(frame: FrameType) -> FrameMark | None:
+    mark: Any = frame.f_trace
+    return mark if type(mark) is FrameMark else None
+
+
+def mark_of(frame: FrameType) -> FrameMark:
+    if (mark := existing_mark(frame)) is None:
+        mark = frame.f_trace = FrameMark(frame.f_trace)
+    return mark
+
+
+def module_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))
+
+
+class Stack(NamedTuple):
+    """The part of a thread's stack that a run has handed to Python."""
+
+    entry: FrameType | None
+    """The frame of ours that called it."""
+    frames: list[FrameType]
+    """Outermost first."""
+    is_debugged: bool = False
+
+
+def stack_from(frame: FrameType | None) -> Stack:
+    frames: list[FrameType] = []
+    is_debugged = False
+    while frame is not None:
+        if id(frame.f_code) in ENTRY_POINTS or NODE_AT_LINE in frame.f_globals:
+            return Stack(frame, frames[::-1], is_debugged)
+        if (module := f"{module_of(frame)}.").startswith(_OUT_OF_BOUNDS):
+            frames, is_debugged = [], is_debugged or module == "bdb."
+        else:
+            frames.append(frame)
+        frame = frame.f_back
+    return Stack(None, [])
+
+
+def stack_of(thread: int) -> Stack:
+    """The stack of another thread."""
+    if sys.version_info >= (3, 12):
+        return stack_from(sys._current_frames().get(thread))
+    # Making a frame object may start the collector, and its finalizers may let that thread run on.
+    with _collector_lock:
+        was_enabled = gc.isenabled()
+        gc.disable()
+        try:
+            return stack_from(sys._current_frames().get(thread))
+        finally:
+            if was_enabled:
+                gc.enable()
+
+
+def can_read_other_threads() -> bool:
+    """Without a GIL, only a frame's own thread may read its variables."""
+    return bool(getattr(sys, "_is_gil_enabled", lambda: True)())
+
+
+def read_locals(frame: FrameType) -> dict[str, Any]:
+    """A frame's variables, in a new dict.
+
+    Before Python 3.13, `f_locals` leaves a copy in the frame. It would keep old values alive, and
+    the next trace event would write it back, over what other threads have put into closures.
+    """
+    code = frame.f_code
+    if sys.version_info >= (3, 13) or not code.co_flags & inspect.CO_OPTIMIZED:
+        return dict(frame.f_locals)
+    is_copied = ctypes.c_bool.from_address(id(frame) + _COPIED_FLAG)
+    is_disposable = _NEEDS_LOCALS.isdisjoint(code.co_names)
+    # There is no call before the last line, so no other thread runs in between.
+    left_behind = frame.f_locals
+    names = {**left_behind}
+    is_copied.value = False
+    if is_disposable:
+        left_behind.clear()
+    return names

@@ -1,0 +1,156 @@
+"""Evaluates an expression of an observed loop, if that can have no side effect.
+
+Only plain numbers and arrays are computed with, and only listed functions are called. No property,
+operator or other code of the user's ever runs.
+"""
+
+import ast
+import builtins
+import sys
+import time
+from collections import deque
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from dataflow.conversion.expressions import OPERATORS
+from dataflow.conversion.outside import ABSENT, stored_attribute
+from dataflow.ops import table
+from dataflow.ops.values import is_number, is_sparse
+
+_MAX_ITEMS = 10_000
+_MAX_EXPONENT = 1024
+
+_SIZED = (list, tuple, dict, set, deque, frozenset, str, bytes, range, np.ndarray)
+_ARRAY_ATTRIBUTES = frozenset(["T", "imag", "ndim", "real", "shape", "size"])
+_ARRAY_METHODS = frozenset(["all", "any", "dot", "item", "max", "mean", "min", "ravel", "sum"])
+_FUNCTIONS = {
+    "builtins": "abs float int max min range round sum",
+    "math": "dist exp fabs hypot log log10 log2 sqrt",
+    "numpy": "all amax amin any count_nonzero dot max mean min ravel sum vdot",
+    "numpy.linalg": "norm vector_norm",
+    "scipy.linalg": "norm",
+}
+_CLOCKS = (time.monotonic, time.perf_counter, time.time)
+_KEYWORDS = frozenset(["axis", "check_finite", "ord"])
+
+
+class Unreadable(Exception):
+    """An expression has no value now, or getting it might run code that we do not know."""
+
+
+def read(node: ast.expr, variables: Mapping[str, Any]) -> Any:
+    try:
+        with np.errstate(all="ignore"):
+            return _value(node, variables)
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        raise Unreadable from error
+
+
+def read_name(dotted: str, variables: Mapping[str, Any]) -> Any:
+    """The value of `x` or `self.x`, or else `ABSENT`."""
+    name, _, attribute = dotted.partition(".")
+    value = variables.get(name, ABSENT)
+    return stored_attribute(value, attribute) if attribute and value is not ABSENT else value
+
+
+def _value(node: ast.expr | None, variables: Mapping[str, Any]) -> Any:
+    def plain(part: ast.expr | None) -> Any:
+        return _checked(_value(part, variables))
+
+    match node:
+        case None:
+            return None
+        case ast.Constant(value):
+            return value
+        case ast.Name(name):
+            return variables[name] if name in variables else vars(builtins)[name]
+        case ast.Attribute(holder, name):
+            return _attribute(_value(holder, variables), name)
+        case ast.Tuple(parts):
+            return tuple(map(plain, parts))
+        case ast.Slice(lower, upper, step):
+            return slice(plain(lower), plain(upper), plain(step))
+        case ast.Subscript(holder, key):
+            items = _value(holder, variables)
+            return (items if type(items) in (list, tuple, dict) else _checked(items))[plain(key)]
+        case ast.BinOp(left, ast.MatMult(), right):
+            matrix = _value(left, variables)
+            # Other uses of a sparse matrix may sort it in place.
+            is_compressed = is_sparse(matrix) and type(matrix).__name__[:4] in ("csr_", "csc_")
+            return (matrix if is_compressed else _checked(matrix)) @ plain(right)
+        case ast.BinOp(left, op, right):
+            return _apply(op, plain(left), plain(right))
+        case ast.Compare(left, [op], [right]):
+            return _apply(op, plain(left), plain(right))
+        case ast.UnaryOp(op, operand):
+            return _apply(op, plain(operand))
+        case ast.Call():
+            return _call(node, variables)
+    raise Unreadable
+
+
+def _checked(value: Any) -> Any:
+    """The value, if computing with it runs only NumPy's and Python's own code."""
+    kind = type(value)
+    if kind is np.ndarray:
+        is_plain = value.dtype.kind in "biufc" and value.size > 0  # Empty ones give warnings.
+    elif kind in (list, tuple):
+        is_plain = len(value) <= _MAX_ITEMS and all(map(_is_scalar, value))
+    else:
+        is_plain = _is_scalar(value)
+    if not is_plain:
+        raise Unreadable
+    return value
+
+
+def _is_scalar(value: Any) -> bool:
+    is_numpys = type(value).__module__ in ("builtins", "numpy")
+    return (is_number(value) and is_numpys) or value is None or type(value) in (str, slice)
+
+
+def _attribute(holder: Any, name: str) -> Any:
+    if name in _ARRAY_ATTRIBUTES and (type(holder) is np.ndarray or _is_scalar(holder)):
+        return getattr(holder, name)
+    if (value := stored_attribute(holder, name)) is ABSENT:
+        raise Unreadable
+    return value
+
+
+def _apply(op: ast.AST, *operands: Any) -> Any:
+    grows = isinstance(op, ast.Pow | ast.LShift) and type(operands[1]) is int
+    if (grows and operands[1] > _MAX_EXPONENT) or any(type(x) in (list, str) for x in operands):
+        raise Unreadable
+    return table.OPERATORS[OPERATORS[type(op)]].function(*operands)
+
+
+def _call(node: ast.Call, variables: Mapping[str, Any]) -> Any:
+    args = [_value(arg, variables) for arg in node.args]
+    keywords = {str(k.arg): _checked(_value(k.value, variables)) for k in node.keywords}
+    if not _KEYWORDS.issuperset(keywords):
+        raise Unreadable
+    if isinstance(node.func, ast.Attribute) and node.func.attr in _ARRAY_METHODS:
+        holder = _value(node.func.value, variables)
+        if type(holder) is np.ndarray and len(args) <= 1:
+            return getattr(_checked(holder), node.func.attr)(*map(_checked, args), **keywords)
+    function = _value(node.func, variables)
+    if function is len and len(args) == 1 and type(args[0]) in _SIZED:
+        return len(args[0])
+    if not _is_listed(function, len(args)):
+        raise Unreadable
+    return function(*map(_checked, args), **keywords)
+
+
+def _is_listed(function: Any, count: int) -> bool:
+    """NumPy's functions may take `out` by position, so the number of arguments counts."""
+    if type(function) is np.ufunc:
+        return count == function.nin and vars(np).get(function.__name__) is function
+    if any(function is clock for clock in _CLOCKS):
+        return True
+    return any(
+        vars(sys.modules[module]).get(name) is function and (count <= 2 or module == "builtins")
+        for module, names in _FUNCTIONS.items()
+        if module in sys.modules
+        for name in names.split()
+    )
