@@ -2,7 +2,7 @@
 
 import typer
 
-from dataflow.cli import jobs, running, views
+from dataflow.cli import jobs, running, views, watching
 
 app = typer.Typer(
     help="Run NumPy loops as async dataflow graphs, and see why they do not end.",
@@ -14,6 +14,7 @@ app = typer.Typer(
 _TAKES_ARGUMENTS = {"ignore_unknown_options": True}  # So that -1 is an argument.
 
 app.command()(views.demo)
+app.command(context_settings=watching.SETTINGS)(watching.watch)
 app.command()(views.monitor)
 app.command()(views.report)
 app.command(context_settings=_TAKES_ARGUMENTS)(views.inspect)

@@ -81,7 +81,7 @@ def worker(
         settings = Settings(
             until_empty=until_empty,
             allow=allow or (),
-            watch=_watch(stop_on, budget),
+            watch=make_watch(stop_on, budget),
             log=log,
             cluster=cluster,
             metrics_port=metrics_port,
@@ -142,7 +142,7 @@ def run(
             export.check_path(output)
         values, callee = read_arguments(target, args), Callee(target, load_target(target))
         options: dict[str, Any] = {} if cluster is None else {"cluster": cluster}
-        watch = _watch(stop_on, budget)
+        watch = make_watch(stop_on, budget)
         try:
             session = Session(watch=watch, log=log, **options)
             with _showing(target) as show:
@@ -215,5 +215,5 @@ def _showing(target: str) -> Iterator[Callable[[Event], None]]:
         say(progress_text(fields["progress"]), err=True)
 
 
-def _watch(stop_on: Any, budget: int | None) -> Watch:
+def make_watch(stop_on: Any, budget: int | None) -> Watch:
     return Watch(stop_on=stop_on, budget=budget)

@@ -75,20 +75,26 @@ def _follow(survey: Survey, console: Console | None, has_stream: bool) -> None:
             time.sleep(_POLL)
 
 
-def _screen(survey: Survey, loops: list[LoopStatus], with_reports: bool = False) -> RenderableType:
+def loop_table(loops: list[LoopStatus], *, has_runs: bool = True) -> Table:
+    """Without `has_runs`, the loops are all of one run, and its column is left out."""
+    shown = slice(0 if has_runs else 1, None)
     columns = (
         Column(name, justify="right" if name == "iteration" else "left", overflow="fold")
-        for name in cells.HEADINGS
+        for name in cells.HEADINGS[shown]
     )
     table = Table(
         *columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1)
     )
     for loop in loops:
-        table.add_row(*map(plain, cells.cells(loop)), style=_COLORS[cells.mood(loop)])
+        table.add_row(*map(plain, cells.cells(loop)[shown]), style=_COLORS[cells.mood(loop)])
+    return table
+
+
+def _screen(survey: Survey, loops: list[LoopStatus], with_reports: bool = False) -> RenderableType:
     overview = survey.overview()
     lines = [cells.totals(overview, len(loops)), *overview.findings(), *survey.notes()]
     if with_reports:
         runaways = {(loop.frame, loop.verdict.cause): loop for loop in loops if loop.verdict}
         lines += [f"\n{loop.report}" for loop in list(runaways.values())[-_REPORTS_SHOWN:]]
     text = plain("\n".join(lines))
-    return Group(table, "", text) if loops else text
+    return Group(loop_table(loops), "", text) if loops else text

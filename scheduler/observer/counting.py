@@ -132,6 +132,10 @@ class IterationCounter:
     def pace(self) -> float | None:
         return self._seconds / self._timed if self._timed else None
 
+    @property
+    def has_odometer(self) -> bool:
+        return self._odometer is not None
+
     def has_moved(self, variables: Variables) -> bool:
         """Whether the loop has run statements of its own since this was last asked."""
         before = self._identities

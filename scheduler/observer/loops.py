@@ -66,6 +66,16 @@ class ObservedLoop:
         has_restarted = self.counter is not None and self.counter.has_restarted
         return self._has_ended or has_restarted or self._mark() is None
 
+    @property
+    def needs_burst(self) -> bool:
+        """Between samples, a loop that counts itself can be left alone."""
+        is_due = self.sampler is not None and self.sampler.is_due(
+            self.counter.count if self.counter else 0
+        )
+        return is_due or not (
+            self.counter and self.counter.has_odometer and can_read_other_threads()
+        )
+
     def end(self) -> None:
         self._has_ended = True
 

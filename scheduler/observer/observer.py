@@ -108,6 +108,11 @@ class Observer:
             if call and (stuck_since or is_cleaning_up(stack.frames)):
                 yield Holdup(call, is_cleanup=not stuck_since)
 
+    def is_blocked(self, ident: int) -> bool:
+        """Whether a thread stands still in a call that is no part of any cleanup."""
+        threads = (x for x in list(self._threads) if x.ident == ident and x.stuck_since)
+        return any(not is_cleaning_up(thread.stack(perf_counter()).frames) for thread in threads)
+
     def close(self, *, has_failed: bool) -> None:
         """The run is over. If it failed, the loops that it was in are left to share its reason."""
         with self._sampler.emitter.lock:

@@ -32,7 +32,8 @@ from dataflow.scheduler.summaries import compare, summarize
 
 Variables = Mapping[str, Any]
 
-_SHARE_OF_TIME = 0.02
+_SHARE_OF_TIME = 0.01
+"""For samples, or twice that if someone reads them."""
 _MAX_DIGEST_BYTES = 1 << 20
 
 
@@ -208,7 +209,7 @@ class ObservedSampler(Sampler):
         return self.waits_for
 
     def _can_afford(self, now: float) -> bool:
-        return self._spent < _SHARE_OF_TIME * (now - self._started)
+        return self._spent < _SHARE_OF_TIME * (1 + self.run.detailed) * (now - self._started)
 
     def _interval(self, now: float) -> float:
         """Reading a comparison may take long, so even the rarest samples must be paid for."""
@@ -250,13 +251,13 @@ class ObservedSampler(Sampler):
             value = variables.get(name)
             if name in self._changed or is_dense(value) or type(value) in (list, dict, set):
                 values.setdefault(name, value)
-        shown = [(name, x) for name, x in values.items() if x is not ABSENT and not is_code(x)]
+        shown = [(name, x) for name, x in values.items() if x is not None and _is_data(x)]
         return {name: summarize(value) for name, value in shown[:MAX_LISTED]}
 
     def _state(self, variables: Variables) -> tuple[dict[str, Any], dict[str, Any]]:
         """The variables that the loop changes for all to see, and the others that it uses."""
         found = ((name, variables.get(name, ABSENT)) for name in self._loop.mentioned)
-        data = {name: x for name, x in found if x is not ABSENT and not is_code(x)}
+        data = {name: x for name, x in found if _is_data(x)}
         changed = {name: data.pop(name) for name in list(data) if name in self._changed}
         return changed, data
 
@@ -270,3 +271,7 @@ class ObservedSampler(Sampler):
             return digest(state) if is_small else None
         except (Opaque, RecursionError):
             return None
+
+
+def _is_data(value: Any) -> bool:
+    return value is not ABSENT and not is_code(value)

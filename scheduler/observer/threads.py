@@ -89,7 +89,8 @@ class ObservedThread:
         if self._burst and self._burst.ended_at:
             self._learn_from(self._burst, focus.heads)
             self._burst = None
-        events = self._earn(focus, now, seconds)
+        is_needed = any(loop.needs_burst for loop in loops)
+        events = self._earn(focus, now, seconds) if is_needed else 0
         if events:
             burst = self._burst = self._burst or Burst()
             burst.grant(min(events, max(2 * self._length, events, _MOST_SAVED) - burst.allowance))
