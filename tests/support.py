@@ -1,5 +1,6 @@
 """Helpers that tests share."""
 
+import asyncio
 import importlib.util
 import json
 import sys
@@ -91,7 +92,14 @@ def named(events, name):
 
 
 async def first_event(run, name):
-    async for event in run:
-        if event["event"] == name:
-            return event
-    raise AssertionError(f"The run ended with no {name} event.")
+    return await until(run, lambda event: event["event"] == name)
+
+
+async def until(run, is_wanted):
+    """The run's next event that passes a test."""
+    async with asyncio.timeout(PATIENCE):
+        async for event in run:
+            if is_wanted(event):
+                return event
+    await run
+    raise AssertionError("The run ended with no such event.")

@@ -248,7 +248,7 @@ def _why_no_frame(frame: FrameType, site: Site) -> str:
         and package != "dataflow"
     ):
         return f"it is library code, of {package}"
-    if site.frame and code.co_flags & inspect.CO_GENERATOR:
+    if (site.frame or site.node) and code.co_flags & inspect.CO_GENERATOR:
         return "it is in a generator"
     return why_opaque(site.node.op) if site.node else site.why
 

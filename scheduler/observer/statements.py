@@ -22,6 +22,8 @@ Setting = tuple[ast.expr | None, Path]
 """A value that a flag is given, if it is known, and the tests that lead there."""
 
 _MAX_DEPTH = 6
+_RUN_ONCE = (ast.If, ast.Try, ast.With, ast.match_case)
+"""Their bodies run straight after the statements before them."""
 _FLAG_TESTS: dict[type, Callable[[Any, Any], bool]] = {
     ast.Is: operator.is_,
     ast.IsNot: operator.is_not,
@@ -32,14 +34,24 @@ _FLAG_TESTS: dict[type, Callable[[Any, Any], bool]] = {
 
 @functools.lru_cache(maxsize=1024)
 def find_loop(code: CodeType, loop: CodeLoop) -> tuple[Loop, list[ast.stmt]] | None:
-    """A loop's statement, and those before it in its block. `None` if there is no source."""
-    for parent in ast.walk(_syntax_tree(code, code.co_filename)):
-        for block in (value for _, value in ast.iter_fields(parent) if type(value) is list):
-            for index, node in enumerate(block):
-                if type(node) is (ast.For if loop.kind == "for" else ast.While):
-                    header = range(node.lineno, max(node.body[0].lineno, node.lineno + 1))
-                    if loop.line in header:
-                        return node, block[:index]
+    """A loop's statement, and those that lead up to it. `None` if there is no source."""
+    pending: list[tuple[Any, list[ast.stmt]]] = [(_syntax_tree(code, code.co_filename), [])]
+    while pending:
+        node, before = pending.pop()
+        if type(node) is (ast.For if loop.kind == "for" else ast.While):
+            header = range(node.lineno, max(node.body[0].lineno, node.lineno + 1))
+            if loop.line in header:
+                return node, before
+        branches = [*getattr(node, "cases", ()), *getattr(node, "handlers", ())]
+        pending += [(branch, before) for branch in branches]
+        for name in ("body", "orelse", "finalbody"):
+            block = getattr(node, name, [])
+            earlier = before if name == "body" and isinstance(node, _RUN_ONCE) else []
+            pending += [
+                (inner, [*earlier, *block[:index]])
+                for index, inner in enumerate(block)
+                if inner.lineno <= loop.line <= inner.end_lineno
+            ]
     return None
 
 
