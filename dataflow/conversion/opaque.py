@@ -172,6 +172,8 @@ def _compiled(
     definition.args.args = [ast.copy_location(ast.arg(name), node) for name in parameters]
     definition.body = body
     callee = activation.callee
+    # The observer reads a loop's source from there on, to find where its counter starts.
+    definition.lineno = min(callee.code.co_firstlineno, definition.lineno)
     code = compile_definition(definition, [*boxes, *_OURS], callee.code).replace(
         co_name=callee.name
     )

@@ -10,6 +10,7 @@ import signal
 import socket
 import sys
 import threading
+import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from time import perf_counter
@@ -226,7 +227,13 @@ def _execute(program: Program) -> None:
     sys.argv = [program.target, *program.args]
     if program.is_module:
         sys.path[0] = os.getcwd()
-        runpy.run_module(program.target, run_name="__main__", alter_sys=True)
+        try:
+            runpy.run_module(program.target, run_name="__main__", alter_sys=True)
+        except ImportError as error:
+            *_, (raiser, _) = traceback.walk_tb(error.__traceback__)
+            if raiser.f_globals is vars(runpy):
+                sys.exit(f"{error}. Check its name, and that it is installed.")
+            raise
         return
     path = os.path.abspath(program.target)
     sys.path[0] = os.path.dirname(os.path.realpath(path))

@@ -91,7 +91,8 @@ class CodeMap:
             # A long jump starts with its prefix, and a tracer sees only that.
             jumps += [x - 2 for x in jumps if self.code.co_code[x - 2] == dis.EXTENDED_ARG]
             starts = [loop.head, next(self._working(loop.head)).offset]
-            points |= {x: loop for x in jumps + starts if x in self._handlers or not is_guarded}
+            guarded = [x for x in jumps + starts if x in self._handlers and is_guarded]
+            points |= dict.fromkeys(guarded or jumps + starts, loop)
         return points
 
     def loops_at(self, offset: int) -> list[CodeLoop]:

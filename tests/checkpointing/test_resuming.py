@@ -24,6 +24,7 @@ from textbook import CASES
 import dataflow as df
 from dataflow.checkpointing import checkpointer
 from dataflow.checkpointing.checkpointer import Checkpointer
+from dataflow.conversion import rules
 from dataflow.primitives import enter, exit, loop_cond, merge, next_iteration, switch
 from dataflow.scheduler import pool, sliced, standstill
 from dataflow.scheduler.executor import Executor
@@ -60,7 +61,8 @@ def crashes(monkeypatch):
         return may_go_on(executor, still)
 
     def save_and_die(keeper, snapshot):
-        save(keeper, snapshot)
+        if not save(keeper, snapshot):
+            return False
         saved.append(snapshot.layout)
         raise Crash
 
@@ -368,6 +370,42 @@ def test_a_checkpoint_of_format_1_goes_on_resuming(tmp_path):
     assert_identical(result, halve(np.arange(3.0)))
     (resumed,) = named(read_log(tmp_path / "log"), "checkpoint.resumed")
     assert 0 < resumed["iterations"]["halve"] < 40
+
+
+def sweep(start, options):
+    total = {name: halve(*start, **options) for name in "ab"}
+    return halve(total["a"][1] + total["b"][1])
+
+
+def test_a_checkpoint_resumes_under_the_rules_that_it_was_written_with(
+    crashes, tmp_path, monkeypatch
+):
+    function, arguments = df.function(sweep), ([np.arange(3.0)], {})
+    with monkeypatch.context() as earlier, pytest.raises(Crash):
+        earlier.setattr(rules, "ALL", rules.Rules.only([]))
+        df.run(function, *arguments, checkpoint=tmp_path / "saved")
+    log = tmp_path / "log"
+    result = through_crashes(function, lambda: arguments, tmp_path / "saved", log=log)
+    assert_identical(result, sweep(*arguments))
+    assert named(read_log(log), "checkpoint.resumed")
+    assert {event["frame"] for event in named(read_log(log), "frame.entered")} == {"halve"}
+
+
+class Halver:
+    def __init__(self):
+        self.lock, self.steps = threading.Lock(), 0
+
+    def fit(self, x):
+        while x > 1e-30:
+            x, self.steps = x / 2, self.steps + 1
+        return self.steps
+
+
+def test_a_method_whose_object_cannot_be_saved_goes_on_with_a_warning(crashes, tmp_path):
+    fit, log = df.function(lambda x: Halver().fit(x)), tmp_path / "log"
+    assert through_crashes(fit, lambda: [1.0], tmp_path / "saved", log=log) == fit(1.0)
+    warning = named(read_log(log), "checkpoint.warning")[0]
+    assert "Halver" in warning["message"] and "goes on" in warning["message"]
 
 
 def blas_threads():

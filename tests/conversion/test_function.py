@@ -175,12 +175,11 @@ def test_a_notebook_cell_has_its_source_in_the_line_cache():
         assert df.run(names["count"], 1) == step
 
 
-def test_a_function_without_source_is_refused_but_runs_as_a_helper():
+def test_a_function_without_source_runs_as_one_op():
     names = {}
     exec(COUNT.format(2), names)
     count = names["count"]
-    with pytest.raises(df.TraceError, match=r"<string>:2: the source of count cannot be read"):
-        df.run(count, 1)
+    assert df.run(count, 1) == 2
     assert df.run(df.function(lambda n: count(n)), 3) == 4
 
 
@@ -208,12 +207,16 @@ def sets_errors(n):
     np.seterr(all="raise")
 
 
+def test_a_function_that_looks_into_its_frame_runs_as_one_op():
+    assert df.run(introspects, 7) == 7
+
+
 @pytest.mark.parametrize(
-    ("function", "words"),
-    [(generates, "is a generator"), (introspects, "calls eval"), (sets_errors, "np.errstate")],
+    ("function", "offset", "words"),
+    [(generates, 0, "is a generator"), (sets_errors, 2, "np.errstate")],
 )
-def test_what_cannot_be_converted_is_refused_with_its_line(function, words):
-    line = function.__wrapped__.__code__.co_firstlineno + 2
+def test_what_cannot_be_run_is_refused_with_its_line(function, offset, words):
+    line = function.__wrapped__.__code__.co_firstlineno + offset
     with pytest.raises(df.TraceError, match=rf"test_function.py:{line}: .*{words}"):
         df.run(function, 1)
 
@@ -221,8 +224,8 @@ def test_what_cannot_be_converted_is_refused_with_its_line(function, words):
 def test_bad_calls():
     with pytest.raises(TypeError, match="missing a required argument: 'n'"):
         df.run(uses_globals)
-    with pytest.raises(TypeError, match="directly above the def"):
-        df.function(functools.cache(abs))
+    with pytest.raises(TypeError, match="another callable, not a ndarray"):
+        df.function(TABLE)
 
 
 def test_deep_and_long_code(tmp_path):

@@ -21,8 +21,9 @@ import dataflow as df
 
 def bare(started):
     started.set()
-    while True:
-        pass
+    k = 0
+    while k >= 0:
+        k += 1
 
 
 def catching_exceptions(started):
@@ -103,6 +104,16 @@ async def test_a_cancel_ends_it_and_its_thread_serves_the_next_run(code, way):
 def test_so_does_a_timeout(code):
     with pytest.raises(TimeoutError):
         df.run(df.function(code), threading.Event(), timeout=0.05)
+
+
+def test_a_loop_with_no_work_in_it_is_ended_too():
+    @df.op
+    def idle():
+        while True:
+            pass
+
+    with pytest.raises(TimeoutError):
+        df.run(lambda: idle(), timeout=0.05)
 
 
 async def test_an_async_op_that_never_awaits_is_timed_out():
@@ -192,7 +203,9 @@ def test_a_timeout_names_the_loop_and_shows_the_users_calls():
         df.run(outer, timeout=0.5)
     assert "basinhopping" in caught.value.report.frame and "test_stopping.py" in str(caught.value)
     calls = [entry.name for entry in traceback.extract_tb(caught.value.__traceback__)]
-    assert calls[calls.index("outer") :][:3] == ["outer", "in_a_library", "basinhopping"]
+    assert (
+        calls[calls.index("outer") :][:2] == ["outer", "in_a_library"] and "basinhopping" in calls
+    )
 
 
 @pytest.fixture

@@ -20,6 +20,17 @@ def solve(x, tol=0.3):
     def halve(name):
         return df.while_loop(lambda v: np.max(v) > tol, lambda v: v / 2, x, name=name)
     return halve("first"), halve("second")
+
+def partly(x, *, steps):
+    for _ in range(steps):
+        try:
+            x = float(x)
+        except ValueError:
+            pass
+    return fall(x) if x > 0 else x
+
+def fall(x):
+    return x if x < 1 else fall(x / 2)
 """
 HOSTILE = 'a"]; \\ <b>&end\n'
 
@@ -36,6 +47,13 @@ def nested_graph():
     return df.trace(
         lambda n: df.while_loop(lambda i: i < n, lambda i: count_to(i + 1), 0, name=HOSTILE), 3
     )
+
+
+def test_what_is_left_to_python_is_listed_with_its_line_and_reason(inspect):
+    listed = inspect("inspected:partly", "3", "steps=2").output.partition("Left to Python")[2]
+    assert "inspected.py:11: `try: ...`: a `try` statement is left to Python" in listed
+    assert "inspected.py:18: `fall(x / 2)`: fall is recursive" in listed
+    assert "Left to Python" not in inspect("inspected:solve", "1.0", "tol=0.1").output
 
 
 @pytest.mark.parametrize("target", ["inspected:solve", "inspected.py:solve"])

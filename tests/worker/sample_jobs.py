@@ -27,6 +27,12 @@ def plain_root(a):
     return x
 
 
+def scaled(x, *, factor=1, timeout=0):
+    while x < 10:
+        x = x * factor + timeout
+    return x
+
+
 def cycle(x):
     return df.while_loop(lambda v: v != 7, lambda v: -v, x)
 

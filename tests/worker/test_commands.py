@@ -61,9 +61,18 @@ def test_a_run_in_the_foreground():
     assert "never end" in dataflow("run", "sample_jobs:cycle", "1", code=1)
 
 
+def test_keywords():
+    call = "sample_jobs:scaled", "1", "factor=3", "timeout=1"
+    assert dataflow("run", *call).splitlines()[-1] == "13"
+    job = dataflow("submit", *call)
+    dataflow("worker", "--until-empty")
+    assert dataflow("result", job) == "13"
+
+
 @pytest.mark.parametrize(
     ("args", "message"),
     [
+        (["submit", "m:f", "k=1", "k=2"], "k is given twice"),
         (["submit", "sample_jobs"], "module:function"),
         (["submit", "m:f", "word"], "JSON value"),
         (["submit", "m:f", "--dbb", "x"], "no option --dbb"),
