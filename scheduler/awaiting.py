@@ -5,7 +5,8 @@ import contextvars
 import threading
 import types
 from collections import deque
-from collections.abc import Callable, Coroutine, Generator
+from collections.abc import Callable, Generator
+from time import perf_counter
 from typing import Any
 
 from dataflow.ops.stopping import Flag, current_attendance, entry_point
@@ -14,7 +15,11 @@ from dataflow.scheduler.frame_state import Firing
 Outcome = tuple[Firing, Any, BaseException | None]
 """A firing, with its value or its error."""
 
+Busy = dict[tuple[Firing, Any], float]
+"""The seconds that async ops have spent in their steps, by firing and coroutine."""
+
 _BATCH = 4
+_BUSY = 0.001
 
 
 class AsyncOps:
@@ -29,6 +34,7 @@ class AsyncOps:
         self._is_waking = False
         self._caught_up: threading.Event | None = None
         self._tasks: dict[asyncio.Task[Outcome], Firing] = {}
+        self._busy: Busy = {}
 
     def start(self, firing: Firing) -> None:
         """Callable from any thread. The op's outcome is reported exactly once, on the loop."""
@@ -50,6 +56,11 @@ class AsyncOps:
         task: Any = asyncio.current_task(self._loop)
         return self._tasks.get(task)
 
+    def take_busy(self) -> list[tuple[Firing, Any, float]]:
+        """The suspended ops that have run for long since the last call: coroutine and seconds."""
+        taken = [(key, self._busy.pop(key, 0.0)) for key in list(self._busy)]
+        return [(*key, busy) for key, busy in taken if busy > _BUSY and key[1].cr_suspended]
+
     def cancel(self, is_unwanted: Callable[[Firing], bool] = lambda _: True) -> None:
         """Callable from any thread, once no more of the unwanted ops will be started."""
         self._loop.call_soon_threadsafe(self._cancel_tasks, is_unwanted)
@@ -61,7 +72,7 @@ class AsyncOps:
             if self._stop:
                 self._report((firing, None, None))
                 continue
-            task = self._loop.create_task(_call(firing), context=self._context.copy())
+            task = self._loop.create_task(_call(firing, self._busy), context=self._context.copy())
             self._tasks[task] = firing
             task.add_done_callback(self._on_done)
         if self._caught_up and not self._caught_up.is_set():
@@ -86,23 +97,31 @@ async def _await_op(firing: Firing) -> Any:
 
 
 @types.coroutine
-def _attended(coroutine: Coroutine[Any, Any, Any]) -> Generator[Any, Any, Any]:
-    """Await a coroutine. The run observes the event loop's thread during each of its steps."""
-    attend, resume, given = current_attendance.get(), coroutine.send, None
-    while True:
-        try:
-            with attend():
-                awaited = resume(given)
-        except StopIteration as end:
-            return end.value
-        try:
-            resume, given = coroutine.send, (yield awaited)
-        except BaseException as error:
-            resume, given = coroutine.throw, error
-
-
-async def _call(firing: Firing) -> Outcome:
+def _attended(firing: Firing, busy: Busy) -> Generator[Any, Any, Any]:
+    """Await an op. The run observes the event loop's thread during each of its steps."""
+    coroutine = _await_op(firing)
+    attendance, key = current_attendance.get()(), (firing, coroutine)
+    resume: Callable[[Any], Any] = coroutine.send
+    given = None
     try:
-        return firing, await _attended(_await_op(firing)), None
+        while True:
+            started = perf_counter()
+            try:
+                with attendance:
+                    awaited = resume(given)
+            except StopIteration as end:
+                return end.value
+            busy[key] = busy.get(key, 0.0) + perf_counter() - started
+            try:
+                resume, given = coroutine.send, (yield awaited)
+            except BaseException as error:
+                resume, given = coroutine.throw, error
+    finally:
+        busy.pop(key, None)
+
+
+async def _call(firing: Firing, busy: Busy) -> Outcome:
+    try:
+        return firing, await _attended(firing, busy), None
     except BaseException as error:  # Even SystemExit must fail this run alone, not the loop.
         return firing, None, error

@@ -25,7 +25,7 @@ from dataflow.scheduler.frame_state import Firing, FrameState
 from dataflow.scheduler.listeners import Listeners, OpInfo, describe_firing
 from dataflow.scheduler.notes import frame_and_op_at, record_progress, stall_error
 from dataflow.scheduler.observer.frames import stack_of
-from dataflow.scheduler.observer.observer import Observer, Site
+from dataflow.scheduler.observer.observer import Awaiting, Observer, Site
 from dataflow.scheduler.pacing import Pacer
 from dataflow.scheduler.plan import Plan
 from dataflow.scheduler.pool import Pool
@@ -378,7 +378,12 @@ class Executor:
         self._has_progressed = False
         if self.standstill and self._has_begun and self.standstill.tick():
             self._turns.recruit(yielded=True)
-        self._observer.tick()
+        self._observer.tick(
+            [
+                Awaiting(coroutine, Site(firing.iteration.frame.sampler, firing.step.node), busy)
+                for firing, coroutine, busy in self._async.take_busy()
+            ]
+        )
         self._sampler.tick(self.in_flight)
         self._pause_slices()
         if self._stop and self.abandonment.is_due():

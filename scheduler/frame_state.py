@@ -5,7 +5,7 @@ from collections import defaultdict
 from typing import Any
 
 from dataflow.graph.nodes import Node
-from dataflow.scheduler.sampling import LoopSampler
+from dataflow.scheduler.frame_sampling import LoopSampler
 from dataflow.scheduler.steps import FramePlan, Step
 
 DEAD = object()

@@ -5,6 +5,7 @@ from time import perf_counter
 from typing import Any
 
 from dataflow.scheduler import blas
+from dataflow.scheduler.frame_sampling import open_frame
 from dataflow.scheduler.frame_state import FrameState
 from dataflow.scheduler.pool import Pool
 from dataflow.scheduler.sampling import RunSampler
@@ -61,8 +62,8 @@ class Pacer:
         assert parent is not None
         if parent.frame.parent is not None:
             self.started(parent.frame)
-        frame.sampler = self._sampler.open(
-            frame.plan, parent.frame.sampler, parent.number, frame.counts
+        frame.sampler = open_frame(
+            self._sampler, frame.plan, parent.frame.sampler, parent.number, frame.counts
         )
         if not frame.plan.is_async:
             self._computing[frame] = 0

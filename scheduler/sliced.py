@@ -8,7 +8,8 @@ from typing import Any, Protocol
 
 from dataflow.graph.nodes import Node
 from dataflow.ops.stopping import Flag
-from dataflow.scheduler.sampling import LoopSampler, RunSampler
+from dataflow.scheduler.frame_sampling import LoopSampler, open_frame
+from dataflow.scheduler.sampling import RunSampler
 from dataflow.scheduler.steps import FramePlan
 from dataflow.scheduler.variants import loop_function
 
@@ -216,7 +217,7 @@ class SlicedLoop:
     def open(self, child: Instance, parent: Instance | None) -> LoopSampler:
         self.flush(child.plan)
         outer, at = (parent.sampler, parent.iteration) if parent else (None, 0)
-        sampler = self.run.open(child.plan, outer, at, child.counts)
+        sampler = open_frame(self.run, child.plan, outer, at, child.counts)
         sampler.iteration = child.iteration
         self.flush(child.plan)
         return sampler

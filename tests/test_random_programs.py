@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from support import PATIENCE, assert_identical
 
 import dataflow as df
-from dataflow.scheduler import executor, pacing, pool, sampling, sliced
+from dataflow.scheduler import executor, frame_sampling, pacing, pool, sampling, sliced
 
 
 @df.op
@@ -220,6 +220,7 @@ def test_every_way_of_running_equals_the_direct_call(program, kept, seed):
     with (
         mock.patch.object(pool, "TICK", 0.0001),
         mock.patch.object(sampling, "DENSE", 1),
+        mock.patch.object(frame_sampling, "DENSE", 1),
         mock.patch.object(pacing, "_JUDGED_EVERY", 1),
         mock.patch.object(pacing, "SLOW_ITERATION", 10),
         mock.patch.object(sliced, "SLOW_ITERATION", 0),

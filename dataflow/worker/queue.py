@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from dataflow.graph.signature import checked_keywords
-from dataflow.targets import Arguments, portable_name
+from dataflow.targets import portable_name
 from dataflow.worker import store
 from dataflow.worker.database import Database
 from dataflow.worker.jobs import FINISHED, RETRIES, STATUSES, Job
@@ -80,8 +80,8 @@ class JobQueue:
             raise ValueError(f"retries must be from 0 to {MAX_RETRIES:,}, not {retries!r}.")
         if timeout is not None and (math.isnan(timeout) or timeout < 0):
             raise ValueError(f"timeout must be 0 or more seconds, or None, not {timeout!r}.")
-        arguments = Arguments(args, checked_keywords(kwargs))
-        return await self._ask(store.submit, portable_name(target), arguments, retries, timeout)
+        name, keywords = portable_name(target), checked_keywords(kwargs)
+        return await self._ask(store.submit, name, args, retries, timeout, keywords)
 
     async def job(self, job_id: str) -> Job:
         return await self._ask(store.job, job_id)

@@ -30,11 +30,9 @@ def encode(value: Any, what: str) -> bytes:
     return data
 
 
-def _encode_arguments(arguments: Arguments) -> bytes:
+def _encode_arguments(args: Sequence[Any], kwargs: dict[str, Any] | None) -> bytes:
     """A tuple, or with keywords a dict of `args` and `kwargs`."""
-    args = tuple(arguments.args)
-    stored = {"args": args, "kwargs": arguments.kwargs} if arguments.kwargs else args
-    return encode(stored, "the arguments")
+    return encode({"args": (*args,), "kwargs": kwargs} if kwargs else (*args,), "the arguments")
 
 
 def decode_arguments(data: bytes) -> Arguments:
@@ -43,7 +41,12 @@ def decode_arguments(data: bytes) -> Arguments:
 
 
 def submit(
-    db: Database, target: str, arguments: Arguments, retries: int, timeout: float | None
+    db: Database,
+    target: str,
+    args: Sequence[Any],
+    retries: int,
+    timeout: float | None,
+    kwargs: dict[str, Any] | None = None,
 ) -> str:
     job_id = secrets.token_hex(6)
     db.write(
@@ -53,7 +56,7 @@ def submit(
         retries=retries,
         timeout=timeout,
         now=db.clock(),
-        data=_encode_arguments(arguments),
+        data=_encode_arguments(args, kwargs),
     )
     return job_id
 

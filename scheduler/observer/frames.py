@@ -1,12 +1,13 @@
 """Reads the interpreter's frames without changing what the code in them does."""
 
+import contextlib
 import ctypes
 import gc
 import inspect
 import sys
 import threading
-from collections.abc import Callable
-from types import FrameType
+from collections.abc import Callable, Iterator
+from types import CoroutineType, FrameType
 from typing import Any, NamedTuple
 
 from dataflow.ops.stopping import ENTRY_POINTS
@@ -88,16 +89,31 @@ def stack_from(frame: FrameType | None) -> Stack:
 
 def stack_of(thread: int) -> Stack:
     """The stack of another thread."""
-    if sys.version_info >= (3, 12):
+    with _making_frames():
         return stack_from(sys._current_frames().get(thread))
-    # Making a frame object may start the collector, and its finalizers may let that thread run on.
+
+
+def awaiting_stack(coroutine: Any) -> Stack:
+    """The stack of a suspended coroutine of ours."""
+    frames = []
+    with _making_frames():
+        while type(coroutine) is CoroutineType and (frame := coroutine.cr_frame):
+            frames.append(frame)
+            coroutine = coroutine.cr_await
+    return Stack(next(iter(frames), None), frames[1:])
+
+
+@contextlib.contextmanager
+def _making_frames() -> Iterator[None]:
+    """On 3.11, a new frame object may start the collector, whose finalizers let the frame end."""
     with _collector_lock:
-        was_enabled = gc.isenabled()
-        gc.disable()
+        is_paused = sys.version_info < (3, 12) and gc.isenabled()
+        if is_paused:
+            gc.disable()
         try:
-            return stack_from(sys._current_frames().get(thread))
+            yield
         finally:
-            if was_enabled:
+            if is_paused:
                 gc.enable()
 
 

@@ -3,7 +3,7 @@
 import inspect
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from time import perf_counter
 from types import FrameType
@@ -17,7 +17,13 @@ from dataflow.ops.source import Source, is_library_file, is_standard_file
 from dataflow.ops.stopping import Flag
 from dataflow.scheduler.emission import logger
 from dataflow.scheduler.observer.bytecode import CodeLoop, map_of
-from dataflow.scheduler.observer.frames import Stack, existing_mark, mark_of, module_of
+from dataflow.scheduler.observer.frames import (
+    Stack,
+    awaiting_stack,
+    existing_mark,
+    mark_of,
+    module_of,
+)
 from dataflow.scheduler.observer.interrupts import is_cleaning_up, is_delicate
 from dataflow.scheduler.observer.loops import ObservedLoop, variables_from_afar
 from dataflow.scheduler.observer.samples import ObservedSampler
@@ -52,6 +58,15 @@ class Holdup(NamedTuple):
     is_cleanup: bool
 
 
+class Awaiting(NamedTuple):
+    """An async op between two steps. A short step holds the GIL throughout, so no tick sees it."""
+
+    coroutine: Any
+    site: Site
+    busy: float
+    """For how many seconds it has run since the last tick."""
+
+
 class Observer:
     """`locate` tells where a thread is. Call `tick` from the clock, some fifty times a second."""
 
@@ -81,15 +96,15 @@ class Observer:
             self._close_ended(everything=True)
             self._names.clear()
 
-    def tick(self) -> None:
+    def tick(self, awaiting: Sequence[Awaiting] = ()) -> None:
         now = perf_counter()
         seconds, self._ticked_at = min(now - self._ticked_at, _LONGEST_TICK), now
         try:
             if self._stop:
                 self._interrupt(now)
-            elif self._threads or self._loops:
+            elif self._threads or self._loops or awaiting:
                 with self._sampler.emitter.lock:
-                    self._sample(now, seconds)
+                    self._sample(now, seconds, awaiting)
         except Exception:  # A fault in watching must not cost the user a result, or the clock.
             if not self._has_failed:
                 self._has_failed = True
@@ -136,16 +151,21 @@ class Observer:
         for thread in list(self._threads):
             thread.interrupt(thread.stack(now), self.stopped_at, lambda: self.is_abandoned)
 
-    def _sample(self, now: float, seconds: float) -> None:
+    def _sample(self, now: float, seconds: float, awaiting: Sequence[Awaiting]) -> None:
         if self._is_closed:
             return
         self._close_ended()
         for thread in list(self._threads):
             stack = thread.stack(now)
             loops = dict(self._follow(stack, now, seconds))
-            self._announce(thread, stack, loops)
+            if any(loop.seconds >= NOTICED_AFTER for loop in loops):
+                innermost = self._announce(stack, loops, self._locate(thread.ident, stack.entry))
+                _note_wait(innermost, thread, stack)
             if not stack.is_debugged:
                 thread.sample({x: f for x, f in loops.items() if x.counter}, now, seconds)
+        for coroutine, site, busy in awaiting:
+            stack = awaiting_stack(coroutine)
+            self._announce(stack, dict(self._follow(stack, now, min(busy, seconds))), site)
         for loop in list(self._loops):
             if loop.sampler and loop.counter:
                 loop.sampler.flush()
@@ -183,11 +203,9 @@ class Observer:
                 yield loop, frame
 
     def _announce(
-        self, thread: ObservedThread, stack: Stack, loops: dict[ObservedLoop, FrameType]
-    ) -> None:
-        if not any(loop.seconds >= NOTICED_AFTER for loop in loops):
-            return
-        site = self._locate(thread.ident, stack.entry)
+        self, stack: Stack, loops: dict[ObservedLoop, FrameType], site: Site
+    ) -> Sampler | None:
+        """Report those that have lasted. Returns the innermost loop or frame that is reported."""
         parent = site.frame
         for loop, frame in loops.items():
             if loop.sampler is None and loop.seconds >= NOTICED_AFTER and not loop.has_ended:
@@ -200,9 +218,7 @@ class Observer:
                     parent.note_child()
                 parent = loop.sampler
                 loop.sampler.warn_if_unsaved()
-        is_stuck = thread.stuck_since and perf_counter() - thread.stuck_since > events.HEARTBEAT / 2
-        if is_stuck and isinstance(parent, ObservedSampler) and (call := call_in_flight(stack)):
-            parent.waits_for = {"op": call.expression or call.function, "source": str(call)}
+        return parent
 
     def _open(
         self, loop: ObservedLoop, frames: list[FrameType], parent: Sampler | None, site: Site
@@ -232,6 +248,12 @@ class Observer:
         self._sampler.live[sampler] = None
         sampler.announce()
         return sampler
+
+
+def _note_wait(loop: Sampler | None, thread: ObservedThread, stack: Stack) -> None:
+    is_stuck = thread.stuck_since and perf_counter() - thread.stuck_since > events.HEARTBEAT / 2
+    if is_stuck and isinstance(loop, ObservedSampler) and (call := call_in_flight(stack)):
+        loop.waits_for = {"op": call.expression or call.function, "source": str(call)}
 
 
 def _may_be_observed(frame: FrameType) -> bool:

@@ -30,10 +30,10 @@ import threading, time
 def spin():
     try:
         k = 0
-        while k >= 0:
-            k += 1
+        while True:
             if k == 1000:
                 print("started", flush=True)
+            k += 1
     finally:
         print("cleaned up", flush=True)
 
@@ -96,7 +96,7 @@ def test_a_budget_stops_it_with_a_report_and_a_log(function, tmp_path):
     path = script(ENDLESS.format(function))
     status, output, errors = outcome(*WATCH, "--budget", "5000", "--log", "log.jsonl", path)
     assert (status, output) == (1, "started\ncleaned up\n")
-    assert "script.py:7" in errors and "while k >= 0:" in errors and "Traceback" not in errors
+    assert "script.py:7" in errors and "while True:" in errors and "Traceback" not in errors
     events = read_log(tmp_path / "log.jsonl")
     assert [(x["frame"], x["reason"]) for x in named(events, "frame.exited")] == [
         ("spin", "budget")

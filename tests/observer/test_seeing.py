@@ -78,7 +78,6 @@ async def spin_async(done):
     k = 0
     while not done.is_set():  # here
         k += 1
-        sum(range(10_000))
         await asyncio.sleep(0)
     return "ended"
 
@@ -130,7 +129,9 @@ async def test_so_is_one_in_an_async_op():
     done, op = threading.Event(), df.op(spin_async)
     async with df.Session() as session, session.start(lambda: op(done), timeout=PATIENCE) as run:
         entered = await first_event(run, "frame.entered")
+        sample = await until(run, lambda x: x.get("variables"))
     assert (entered["frame"], entered["observed"]) == ("spin_async", True)
+    assert abs(sample["variables"]["k"]["value"] - sample["iteration"]) <= 1
 
 
 async def test_and_one_that_has_no_source():
