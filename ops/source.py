@@ -5,6 +5,7 @@ import linecache
 import os
 import site
 import sysconfig
+from types import CodeType
 from typing import NamedTuple, Self
 
 MAX_TEXT = 60
@@ -88,3 +89,9 @@ def is_library_file(path: str) -> bool:
 
 def is_standard_file(path: str) -> bool:
     return is_library_file(path) and not path.startswith(_PACKAGE_FOLDERS)
+
+
+def line_at(code: CodeType, offset: int) -> int:
+    """The line of an instruction. A jump that the compiler added has none, and takes the last."""
+    lines = [line for start, _, line in code.co_lines() if start <= offset and line]
+    return lines[-1] if lines else code.co_firstlineno

@@ -20,6 +20,7 @@ from dataflow.scheduler import arena, blas
 from dataflow.scheduler.abandonment import Abandonment
 from dataflow.scheduler.awaiting import AsyncOps, Outcome
 from dataflow.scheduler.chains import compile_chain
+from dataflow.scheduler.emission import logger
 from dataflow.scheduler.failures import Failures
 from dataflow.scheduler.frame_state import Firing, FrameState
 from dataflow.scheduler.listeners import Listeners, OpInfo, describe_firing
@@ -404,7 +405,10 @@ class Executor:
         self._awaited.clear()
         result, error = None, self._turns.error or self.failures.error
         if error is not None:
-            self.failures.retrace(error)
+            try:
+                self.failures.retrace(error)
+            except Exception:  # The run must end all the same.
+                logger.exception("An error could not be given your chain of calls.")
         self.failures.clear()
         if error is None:
             try:

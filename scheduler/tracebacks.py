@@ -6,7 +6,7 @@ from types import CodeType, FrameType, FunctionType, TracebackType
 
 from dataflow.graph.nodes import Node
 from dataflow.ops.base import Call
-from dataflow.ops.source import Source, Span
+from dataflow.ops.source import Source, Span, line_at
 from dataflow.scheduler.codegen import NODE_AT_LINE
 
 
@@ -41,7 +41,8 @@ def users_traceback(raised: TracebackType | None, node: Node | None) -> Tracebac
         calls.pop()
     chained = None
     for entry in reversed([*map(_made_up_entry, calls), *entries]):
-        chained = TracebackType(chained, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+        line = entry.tb_lineno or line_at(entry.tb_frame.f_code, entry.tb_lasti)
+        chained = TracebackType(chained, entry.tb_frame, entry.tb_lasti, line)
     return chained
 
 

@@ -13,7 +13,7 @@ from types import CodeType, FrameType
 from typing import Any
 
 from dataflow.ops import nests
-from dataflow.ops.source import Source, Span
+from dataflow.ops.source import Source, Span, line_at
 
 NOWHERE = Source("<unknown>", 0)
 
@@ -76,7 +76,7 @@ def user_source() -> Source:
 def source_of(frame: FrameType, caller: Source | None = None) -> Source:
     """The expression that a running frame is at."""
     code = frame.f_code
-    source = Source(code.co_filename, frame.f_lineno or code.co_firstlineno)
+    source = Source(code.co_filename, frame.f_lineno or line_at(code, frame.f_lasti))
     return source.within(code.co_name, _spans(code)[max(frame.f_lasti, 0) // 2], caller)
 
 

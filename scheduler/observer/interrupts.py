@@ -12,7 +12,7 @@ from collections.abc import Callable
 from time import perf_counter
 from types import FrameType
 
-from dataflow.ops.source import is_library_file, is_standard_file
+from dataflow.ops.source import is_library_file, is_standard_file, line_at
 from dataflow.ops.stopping import Stopped
 from dataflow.scheduler.observer.bytecode import CodeLoop, map_of
 from dataflow.scheduler.observer.frames import existing_mark, module_of, stack_from
@@ -87,7 +87,7 @@ def _is_in_delicate_code(frames: list[FrameType]) -> bool:
 
 
 def _risk(frame: FrameType) -> Risk:
-    code, line = frame.f_code, frame.f_lineno
+    code, line = frame.f_code, frame.f_lineno or line_at(frame.f_code, frame.f_lasti)
     code_map = map_of(code)
     # A package that is half imported may never be imported again.
     is_importing = code.co_name == "<module>" and module_of(frame) != "__main__"

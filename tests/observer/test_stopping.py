@@ -40,6 +40,14 @@ def catching_everything(started):
             pass
 
 
+def ending_in_a_branch(started):
+    """The jump back belongs to no line."""
+    for k in itertools.count():
+        started.set()
+        if k < 0:
+            k = 0
+
+
 def recursing(started, depth=200):
     started.set()
     return depth and recursing(started, depth - 1) + recursing(started, depth - 1)
@@ -67,6 +75,7 @@ ENDLESS = [
     bare,
     catching_exceptions,
     catching_everything,
+    ending_in_a_branch,
     recursing,
     in_a_generator_expression,
     called_back,
@@ -104,6 +113,14 @@ async def test_a_cancel_ends_it_and_its_thread_serves_the_next_run(code, way):
 def test_so_does_a_timeout(code):
     with pytest.raises(TimeoutError):
         df.run(df.function(code), threading.Event(), timeout=0.05)
+
+
+def test_each_entry_of_its_traceback_has_a_line():
+    op = df.op(ending_in_a_branch)
+    with pytest.raises(TimeoutError) as caught:
+        df.run(lambda: op(threading.Event()), timeout=0.3)
+    entries = traceback.extract_tb(caught.value.__traceback__)
+    assert entries[-1].name == "ending_in_a_branch" and all(entry.lineno for entry in entries)
 
 
 def test_a_loop_with_no_work_in_it_is_ended_too():
@@ -152,7 +169,8 @@ async def test_cleanup_runs_whole_and_no_lock_stays_held():
             finally:
                 total = 0
                 for i in range(1_000_000):
-                    total += i
+                    if i:
+                        total += i
                 steps.append(total)
 
     async with df.Session() as session:
