@@ -141,6 +141,13 @@ def _approach_to_limit(points: Sequence[Point]) -> Forecast | None:
     return _follow([point.iteration for point in points], ys, "geometric", _same)
 
 
+def gathering_forecast(points: Sequence[Point], logs: Sequence[float]) -> Forecast | None:
+    """Go on at the latest geometric rate, if that is faster than the first."""
+    xs: list[float] = [point.iteration for point in points]
+    first, last = ((logs[i + 1] - logs[i]) / (xs[i + 1] - xs[i]) for i in (0, -2))
+    return _follow(xs, [*logs], "geometric", _same) if last < first else None
+
+
 def rough_forecast(points: Sequence[Point], line: Line, method: str) -> Forecast:
     """The forecast of a falling line through noisy points."""
     now = points[-1].iteration

@@ -5,7 +5,14 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from dataflow.termination.fits import Forecast, Point, extrapolate, fit_line, rough_forecast
+from dataflow.termination.fits import (
+    Forecast,
+    Point,
+    extrapolate,
+    fit_line,
+    gathering_forecast,
+    rough_forecast,
+)
 
 _RECENT = 4
 _MIN_POINTS = 6
@@ -80,7 +87,10 @@ def _without_steady_progress(points: Sequence[Point], pace: float) -> Outlook:
     if all(rate > 0 for rate in rates):
         return Outlook(trouble=_moving_away(points, rates))
     if all(rate <= 0 for rate in rates) and ys[-_RECENT] - ys[-1] > _NEGLIGIBLE * ys[-1]:
-        return Outlook()  # It is falling, by no law that we know.
+        # It is falling by no law that we know. Krylov methods do, ever faster.
+        forecast = gathering_forecast(points[-_RECENT:], ys[-_RECENT:]) if on_logs else None
+        is_useful = forecast and not _is_impractical(forecast, points[-1].iteration, pace)
+        return Outlook(forecast if is_useful else None)
     line = fit_line([point.iteration for point in points], ys)
     if line.slope < -4 * line.slope_error:
         forecast = rough_forecast(points, line, "geometric" if on_logs else "counter")

@@ -35,6 +35,7 @@ Variables = Mapping[str, Any]
 _SHARE_OF_TIME = 0.01
 """For samples, or twice that if someone reads them."""
 _MAX_DIGEST_BYTES = 1 << 20
+_WAIT_FOR_HEAD = 0.15
 
 
 class _Comparison:
@@ -51,7 +52,9 @@ class _Comparison:
         # After `x = new; if abs(x - old) < tol: break; old = x`, the loop's head shows no change.
         self.line = node.lineno if before and after and not is_borrowed else None
         """Where it must be read, if not between two iterations."""
-        self.is_always_readable = len(before | after) <= 1 and self.line is None
+        changes = sum(len(self.places & changed_places([x])) for x in simple)
+        self.is_always_readable = changes <= 1 and self.line is None
+        """At no point in an iteration are its operands half done."""
 
     def describe(self, shown: list[str]) -> dict[str, Any]:
         left, right = (shortened(ast.unparse(operand)) for operand in self.operands)
@@ -161,12 +164,12 @@ class ObservedSampler(Sampler):
         self._add(iteration, variables, readings, self._digest(variables), is_exact, started)
 
     def sample_from_afar(self, iteration: int, variables: Variables, *, is_exact: bool) -> None:
-        """Make do with the middle of an iteration, if a sample is overdue."""
+        """Make do with the middle of an iteration, if that shows as much or no head comes."""
         started = perf_counter()
-        self.state.is_elusive = not self.due and started - self._sampled_at > self._interval(
-            started
-        )
-        if self.state.is_elusive:
+        delay = -1.0 if self.due else started - self._sampled_at - self._interval(started)
+        is_as_good = not self._may_repeat and all(x.is_always_readable for x in self._comparisons)
+        self.state.is_elusive = delay > _WAIT_FOR_HEAD
+        if self.state.is_elusive or (is_as_good and delay > 0 and not self.state.is_wanted):
             readings = [
                 x.read(variables if x.is_always_readable else None) for x in self._comparisons
             ]

@@ -183,6 +183,23 @@ def _left(event, index):
 
 
 @df.op
+def creeps(x):
+    for _ in range(10**12):
+        change = -1.0
+        old, x = x, x + 1e-3
+        change = x - old
+        if change < 0 or abs(x - old) < 1e-9:
+            break
+
+
+async def test_a_comparison_is_read_where_its_operands_are_whole():
+    async with df.Session() as session, session.start(lambda: creeps(0.0)) as run:
+        for _ in range(8):
+            sample = await until(run, lambda x: x.get("variables") and _left(x, 1))
+            assert [_left(sample, 1), _left(sample, 2)] == pytest.approx([1e-3, 1e-3])
+
+
+@df.op
 def goes_round(x):
     while abs(x**3 - 2 * x + 2) > 1e-12:
         x -= (x**3 - 2 * x + 2) / (3 * x * x - 2)
