@@ -55,6 +55,14 @@ def stored_attribute(holder: Any, name: str) -> Any:
         return next(iter(gc.get_referents(holder)), ABSENT)
     if isinstance(type(holder).__getattribute__, FunctionType):
         return ABSENT
+    if not issubclass(type(holder), type) and all(
+        name not in vars(x) for x in type(holder).__mro__
+    ):
+        # Once Python has been asked for an object's `__dict__`, all its attributes are slower.
+        try:
+            return object.__getattribute__(holder, name)
+        except AttributeError:
+            return ABSENT
     found = inspect.getattr_static(holder, name, ABSENT)
     is_field = nests.is_nest(holder) and name in getattr(holder, "_fields", ())
     is_member = isinstance(holder, enum.EnumType) and name in holder.__members__

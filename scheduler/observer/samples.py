@@ -36,6 +36,7 @@ _SHARE_OF_TIME = 0.01
 """For samples, or twice that if someone reads them."""
 _MAX_DIGEST_BYTES = 1 << 20
 _WAIT_FOR_HEAD = 0.15
+_QUICK_ITERATION = 0.002
 
 
 class _Comparison:
@@ -152,8 +153,8 @@ class ObservedSampler(Sampler):
         self._at_lines |= {x: x.read(variables) for x in self._comparisons if x.line == line}
 
     def sample_at_head(self, iteration: int, variables: Variables, *, is_exact: bool) -> None:
-        started = perf_counter()
-        self.state.offer(lambda: self._state(variables), started - self._started)
+        started, self.iteration = perf_counter(), max(iteration, self.iteration)
+        self.state.offer(lambda: self._state_to_copy(variables), started - self._started)
         if self.wants_lines and not (self._at_lines or self._has_waited):
             self._has_waited, self.due = True, 0
             return
@@ -263,6 +264,12 @@ class ObservedSampler(Sampler):
         data = {name: x for name, x in found if _is_data(x)}
         changed = {name: data.pop(name) for name in list(data) if name in self._changed}
         return changed, data
+
+    def _state_to_copy(self, variables: Variables) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Copying an object slows its attributes for good, and a quick loop can be asked later."""
+        changed, others = self._state(variables)
+        can_wait = not self.state.is_wanted and self.pace(perf_counter()) < _QUICK_ITERATION
+        return changed, {} if can_wait else others
 
     def _digest(self, variables: Variables) -> str | None:
         """Of the state that its ending depends on, if all of that can be seen."""
