@@ -166,6 +166,7 @@ class Run:
                 "their summaries in its events, or the `state` of its TimeoutError."
             )
         is_ready = self._sampler.request_state()
+        self._services.pool.hurry()
         while not (self.done() or is_ready()):
             await asyncio.sleep(_STATE_POLL)
         return self._sampler.state()

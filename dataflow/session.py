@@ -70,6 +70,8 @@ class Session:
         if self._services is not None:
             raise RuntimeError("This session is already open. Share it, or create another.")
         log = Log(self._log_target)
+        # This imports anyio's back end. In a stop, beside busy threads, that would take a second.
+        anyio.get_cancelled_exc_class()
         pool = Pool(self._threads)
         try:
             delegate = await self._connection.open(pool) if self._connection else None

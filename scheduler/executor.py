@@ -103,8 +103,8 @@ class Executor:
 
     def stop(self, error: BaseException) -> None:
         if self._turns.halt(error):
-            self._observer.note_stop()
             self._pause_slices()
+            self._observer.interrupt()
             self._async.cancel()
             self._turns.finish_if_over()
 
@@ -372,11 +372,11 @@ class Executor:
         self._turns.count_awaiting(-1)
         self._turns.finish_if_over()
 
-    def _tick(self) -> None:
+    def _tick(self) -> bool:
         self._ticks += 1
-        if not self._has_progressed:
+        has_progressed, self._has_progressed = self._has_progressed, False
+        if not has_progressed:
             self._share_work()  # A task that used to be quick is taking its time.
-        self._has_progressed = False
         if self.standstill and self._has_begun and self.standstill.tick():
             self._turns.recruit(yielded=True)
         self._observer.tick(
@@ -389,6 +389,7 @@ class Executor:
         self._pause_slices()
         if self._stop and self.abandonment.is_due():
             self._turns.abandon()
+        return not (has_progressed or self.standstill) and self._observer.is_steady
 
     def _pause_slices(self) -> None:
         for pause in list(self._pauses.values()):

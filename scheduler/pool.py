@@ -8,11 +8,16 @@ from collections.abc import Callable, Container
 from dataflow.scheduler import gil
 
 Job = Callable[[], None]
+Ticker = Callable[[], bool]
+"""It returns whether its next tick may come late."""
 
 TICK = 0.02
 """The seconds between two chances for waiting work to take a thread."""
 _HURRIED_TICK = 0.002
 """The same, while new work is waiting."""
+_STEADY_SLOWDOWN = 2.5
+"""While every ticker can wait. A thread that often lets go of the GIL for an
+instant, as NumPy does, is slowed for as long as the clock waits to catch it."""
 
 
 class Pool:
@@ -27,11 +32,12 @@ class Pool:
         self._workers: list[threading.Thread] = []
         self._jobs = 0
         self._clock: threading.Thread | None = None
-        self._tickers: dict[Job, None] = {}
+        self._tickers: dict[Ticker, None] = {}
         self._has_tickers = threading.Event()
         self._closed = threading.Event()
         self._hurry = threading.Event()
         self._favor_fresh = True
+        self._is_steady = False
 
     @property
     def has_waiting(self) -> bool:
@@ -61,14 +67,20 @@ class Pool:
         if len(self._workers) < min(self._jobs, self.size):
             self._workers.append(_start(self._work, f"dataflow-{len(self._workers)}"))
 
-    def add_ticker(self, ticker: Job) -> None:
+    def add_ticker(self, ticker: Ticker) -> None:
         with self._lock:
             self._tickers[ticker] = None
             self._clock = self._clock or _start(self._keep_time, "dataflow-clock")
             if not self._has_tickers.is_set():
                 self._has_tickers.set()
+        if self._is_steady:
+            self.hurry()
 
-    def remove_ticker(self, ticker: Job) -> None:
+    def hurry(self) -> None:
+        """Have the next tick come at once."""
+        self._hurry.set()
+
+    def remove_ticker(self, ticker: Ticker) -> None:
         with self._lock:
             self._tickers.pop(ticker, None)
 
@@ -99,7 +111,7 @@ class Pool:
         while self._has_tickers.wait() and not self._closed.is_set():
             with gil.quick_handover():
                 while self._has_tickers.is_set() and not self._closed.is_set():
-                    if self._hurry.wait(TICK):
+                    if self._hurry.wait(TICK * _STEADY_SLOWDOWN if self._is_steady else TICK):
                         self._closed.wait(_HURRIED_TICK)
                     self._tick()
 
@@ -112,8 +124,8 @@ class Pool:
             tickers = list(self._tickers)
             if not tickers and not self._closed.is_set():
                 self._has_tickers.clear()
-        for ticker in tickers:
-            ticker()
+        can_wait = [ticker() for ticker in tickers]
+        self._is_steady = bool(tickers) and all(can_wait) and not self.has_waiting
 
 
 def _start(target: Job, name: str) -> threading.Thread:

@@ -95,6 +95,11 @@ class RunSampler:
 
         return is_ready
 
+    def is_urgent(self, now: float) -> bool:
+        """Whether a loop's state is wanted, or soon will be for the deadline."""
+        is_near = self.deadline - now < 4 * _DEADLINE_LEAD
+        return is_near or any(sampler.state.is_wanted for sampler in list(self.live))
+
     def prepare_for_stop(self) -> None:
         """A loop that is stopped at one of its samples gives the state that it has there."""
         for sampler in list(self.live):

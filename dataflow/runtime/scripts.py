@@ -136,7 +136,7 @@ class ScriptRun:
         if not self._stop:  # The program may have taken the wake-up socket, as asyncio does.
             self._signal_sender.send(bytes([number]))
 
-    def _tick(self) -> None:
+    def _tick(self) -> bool:
         self._read_signals()
         self._observer.tick()
         self._supervisor.sampler.tick(dict)
@@ -146,6 +146,7 @@ class ScriptRun:
             self._wake_main_thread()
             if self._abandonment.is_due():
                 self._end()
+        return self._observer.is_steady
 
     def _read_signals(self) -> None:
         with self._signal_lock, contextlib.suppress(OSError):
@@ -174,8 +175,8 @@ class ScriptRun:
     def _halt(self, error: BaseException) -> None:
         if not self._stop:
             self._error, self._report = error, getattr(error, "report", self._report)
-            self._observer.note_stop()
             self._stop.set()
+            self._observer.interrupt()
 
     def _wake_main_thread(self) -> None:
         """Unlike a pool's thread, the main one can be woken from a sleep or a wait."""

@@ -57,6 +57,7 @@ class Interrupter(Handler):
         is_boundary = observed is not None and observed.is_announced
         waited = perf_counter() - self._since
         if not is_boundary and waited < Risk.TORN_STATE.value:
+            self.grant(EVENTS_PER_TICK - self.allowance)  # The next tick may be late.
             return
         frames = stack_from(frame).frames
         self.allowance -= len(frames)

@@ -81,13 +81,15 @@ class ObservedLoop:
 
     def look(self, frame: FrameType, now: float) -> bool:
         """Catch up with it, in mid-iteration. Returns whether it has run statements of its own."""
+        # This comes first: a burst that ends later may have counted past these variables.
+        is_between_bursts = self._burst is None or self._burst.ended_at is not None
         variables = variables_from_afar(frame)
         if self.counter is None:
             found = find_loop(frame.f_code, self.code_loop)
             declared = declared_odometer(*found, variables) if found else None
             self.counter = IterationCounter(self.code_loop, self.started, declared)
         has_moved = self.counter.has_moved(variables)
-        if self._burst is None or self._burst.ended_at is not None:
+        if is_between_bursts:
             self._leave_burst()
             self.counter.skip_to(now, variables)
             if self.sampler and variables and not self.has_ended:

@@ -1,7 +1,9 @@
 """Finds the loops in which a run's threads spend their time, and stops those threads with it."""
 
+import contextlib
 import inspect
 import math
+import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -38,6 +40,7 @@ MAX_LOOPS = 12
 """Of the loops that a thread is in at once, only so many are observed, from the outside in."""
 
 _LONGEST_TICK = 0.1
+_STEADY_AFTER = 0.25
 _EAGER_LOOPS = "dataflow.tracing.loops"
 """Inside an op, `df.while_loop` and the like are plain loops of this module."""
 
@@ -68,7 +71,7 @@ class Awaiting(NamedTuple):
 
 
 class Observer:
-    """`locate` tells where a thread is. Call `tick` from the clock, some fifty times a second."""
+    """`locate` tells where a thread is. The clock calls `tick`, at least every 50 ms."""
 
     def __init__(
         self, sampler: RunSampler, stop: Flag, locate: Callable[[int, FrameType | None], Site]
@@ -85,6 +88,14 @@ class Observer:
         self._ticked_at = perf_counter()
         self._has_failed = self._is_closed = False
 
+    @property
+    def is_steady(self) -> bool:
+        """Whether the run has long been at the same work, and no stop or state is called for."""
+        now = perf_counter()
+        ages = [now - thread.entered_at for thread in list(self._threads)]
+        is_settled = min(ages, default=0) > _STEADY_AFTER
+        return is_settled and not (self._stop or self._sampler.is_urgent(now))
+
     def attend(self) -> ObservedThread:
         """A context manager within which the calling thread works for the run."""
         return ObservedThread(self._threads)
@@ -99,19 +110,19 @@ class Observer:
     def tick(self, awaiting: Sequence[Awaiting] = ()) -> None:
         now = perf_counter()
         seconds, self._ticked_at = min(now - self._ticked_at, _LONGEST_TICK), now
-        try:
-            if self._stop:
-                self._interrupt(now)
-            elif self._threads or self._loops or awaiting:
-                with self._sampler.emitter.lock:
-                    self._sample(now, seconds, awaiting)
-        except Exception:  # A fault in watching must not cost the user a result, or the clock.
-            if not self._has_failed:
-                self._has_failed = True
-                logger.exception("A loop could not be observed. The run goes on.")
+        if self._stop:
+            self.interrupt()
+        elif self._threads or self._loops or awaiting:
+            with self._containing_faults(), self._sampler.emitter.lock:
+                self._sample(now, seconds, awaiting)
 
-    def note_stop(self) -> None:
-        self.stopped_at = min(self.stopped_at, perf_counter())
+    def interrupt(self) -> None:
+        """Have the other threads of a stopped run raise. The clock may wait long for the GIL."""
+        now = perf_counter()
+        self.stopped_at = min(self.stopped_at, now)
+        with self._containing_faults():
+            for thread in [x for x in list(self._threads) if x.ident != threading.get_ident()]:
+                thread.interrupt(thread.stack(now), self.stopped_at, lambda: self.is_abandoned)
 
     def holdups(self) -> Iterator[Holdup]:
         """The compiled calls and the cleanup code that the run's threads are in."""
@@ -146,10 +157,15 @@ class Observer:
                     if loop.sampler and loop.sampler in self._sampler.live:
                         loop.sampler.close()
 
-    def _interrupt(self, now: float) -> None:
-        self.note_stop()
-        for thread in list(self._threads):
-            thread.interrupt(thread.stack(now), self.stopped_at, lambda: self.is_abandoned)
+    @contextlib.contextmanager
+    def _containing_faults(self) -> Iterator[None]:
+        """A fault in watching must not cost the user a result, or the clock."""
+        try:
+            yield
+        except Exception:
+            if not self._has_failed:
+                self._has_failed = True
+                logger.exception("A loop could not be observed. The run goes on.")
 
     def _sample(self, now: float, seconds: float, awaiting: Sequence[Awaiting]) -> None:
         if self._is_closed:

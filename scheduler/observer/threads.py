@@ -35,11 +35,12 @@ _SECONDS_BETWEEN_THOSE = 2.0
 
 
 class ObservedThread:
-    """A context manager for the thread itself. All other methods are the clock's."""
+    """A context manager for the thread itself. All other methods are for other threads."""
 
     def __init__(self, threads: dict["ObservedThread", None]) -> None:
         """It is among `threads` while it is entered."""
         self.ident = threading.get_ident()
+        self.entered_at = perf_counter()
         self.stuck_since: float | None = None
         """From when it has stood on one instruction, as in a compiled call."""
         self._threads = threads
@@ -81,6 +82,8 @@ class ObservedThread:
         if self._burst and (fault := self._burst.fault):
             self._burst = None
             raise fault
+        if self._interrupter:  # Another thread has stopped the run during this tick.
+            return
         if not loops or (self._burst and self._burst.until):
             self._probe.disarm()
         if not loops:

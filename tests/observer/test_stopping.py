@@ -328,3 +328,36 @@ def test_a_second_ctrl_c_gives_up_on_a_compiled_call(form):
         process.send_signal(signal.SIGINT)
         output, errors = process.communicate(timeout=PATIENCE)
     assert output == "" and "KeyboardInterrupt" in errors
+
+
+FIRST_STOP = """
+import asyncio, sys, threading
+import dataflow as df
+
+started = threading.Event()
+
+@df.op
+def spin():
+    while True:
+        started.set()
+
+async def main():
+    async with df.Session() as session:
+        task = asyncio.ensure_future(session.run(spin))
+        await asyncio.to_thread(started.wait)
+        before = set(sys.modules)
+        task.cancel()
+        await asyncio.wait([task])
+        try:
+            await session.run(spin, timeout=0.3)
+        except TimeoutError:
+            print(sorted(set(sys.modules) - before))
+
+asyncio.run(main())
+"""
+
+
+def test_a_stop_waits_for_no_import():
+    """Beside a busy thread, each of an import's reads waits for the GIL."""
+    done = subprocess.run([sys.executable, "-c", FIRST_STOP], capture_output=True, text=True)
+    assert done.stdout == "[]\n", done.stderr
