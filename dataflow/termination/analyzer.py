@@ -76,8 +76,8 @@ class Analyzer:
             message += f" {verdict.message(loop.frame)}"
         elif forecast := forecast_fields(loop):
             left = forecast["iterations_left"], show_duration(forecast["seconds_left"])
-            how = "at most" if forecast["upper_bound"] else "about"
-            message += " It needed {} {:,.0f} more iterations, or {}.".format(how, *left)
+            message += " It needed about {:,.0f} more iterations, or {}".format(*left)
+            message += ", unless another exit comes first." if forecast["upper_bound"] else "."
         evidence = evidence | {"running": [x.frame for x in self._loops.values()]}
         verdict = verdict or Verdict(None, cause, loop.iteration, "")
         return make_report(loop, verdict, message, evidence)

@@ -25,8 +25,13 @@ def series_of(name: str, samples: Sequence[Event]) -> Series:
     return [(s["iteration"], s["variables"][name]) for s in samples if name in s["variables"]]
 
 
-def _recent(series: Series) -> list[Summary]:
-    return [summary for i, summary in series if 16 * i >= series[-1][0] or len(series) < 4]
+def _recent(series: Series) -> Series:
+    return [(i, summary) for i, summary in series if 16 * i >= series[-1][0] or len(series) < 4]
+
+
+def _is_shrinking(lengths: list[float]) -> bool:
+    tail = lengths[-3:]
+    return len(tail) == 3 and tail == sorted(tail, reverse=True) and tail[1] < 0.8 * max(lengths)
 
 
 def pattern(series: Series) -> str | None:
@@ -35,7 +40,8 @@ def pattern(series: Series) -> str | None:
         since = broken[-1][0]
         is_exact = since == 0 or any(i == since - 1 for i, _ in series)
         return f"non-finite since iteration {since:,}" + ("" if is_exact else " or before")
-    recent = [summary for summary in _recent(series) if not is_nonfinite(summary)]
+    finite = [(i, summary) for i, summary in _recent(series) if not is_nonfinite(summary)]
+    recent = [summary for _, summary in finite]
     if len(recent) < 2 or "type" in recent[-1]:
         return None
     sizes = [math.prod(summary.get("shape", ())) for summary in recent]
@@ -44,16 +50,17 @@ def pattern(series: Series) -> str | None:
     if all(summary == recent[-1] for summary in recent[-max(2, len(recent) // 2) :]):
         return "constant"
     tracks = [
-        [x for summary in recent if (x := decode_number(summary.get(key))) is not None]
+        [(i, x) for i, summary in finite if (x := decode_number(summary.get(key))) is not None]
         for key in ("value", "min", "max", "mean")
     ]
-    moves = [[b - a for a, b in itertools.pairwise(track)] for track in tracks]
-    steps = max(moves, key=lambda steps: sum(map(abs, steps)))
+    moves = [[(j - i, b - a) for (i, a), (j, b) in itertools.pairwise(track)] for track in tracks]
+    largest = max(moves, key=lambda move: sum(abs(step) for _, step in move))
+    steps = [step for _, step in largest]
     if not any(steps):
         return "changing"
-    lengths = [abs(step) for step in steps]
-    tail = lengths[-3:]
-    if len(tail) == 3 and tail == sorted(tail, reverse=True) and tail[1] < 0.8 * max(lengths):
+    # Steps also shrink where the samples come closer together.
+    rates = [abs(step) / max(span, 1) for span, step in largest]
+    if _is_shrinking([*map(abs, steps)]) and rates[-1] < 0.8 * max(rates):
         return "converging"
     if min(steps) >= 0 or max(steps) <= 0:
         return f"monotonic, {'rising' if max(steps) > 0 else 'falling'}"
@@ -62,7 +69,7 @@ def pattern(series: Series) -> str | None:
 
 def growth(name: str, samples: Sequence[Event]) -> float | None:
     """The variable's magnitude, if it has been growing faster than any power that counters do."""
-    sizes = [size for summary in _recent(series_of(name, samples)) if (size := magnitude(summary))]
+    sizes = [size for _, x in _recent(series_of(name, samples)) if (size := magnitude(x))]
     if len(sizes) < 4 or not math.isfinite(sizes[-1]) or sizes != sorted(sizes):
         return None
     folds = [math.log(b) - math.log(a) for a, b in itertools.pairwise(sizes)]

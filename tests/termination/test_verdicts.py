@@ -23,6 +23,7 @@ import dataflow as df
 from dataflow.events import encode_number
 from dataflow.termination.analyzer import Analyzer
 from dataflow.termination.ledger import Ledger
+from dataflow.termination.variables import pattern
 
 CASES = {case.name: case for case in load_module(ROOT / "benchmarks/more_loops.py").CASES}
 EAGER = df.Watch(stop_on="suspected", grace=0)
@@ -274,3 +275,22 @@ def test_no_series_breaks_the_analyzer(lefts, right, symbol, law, repeats):
     json.dumps([finding.fields for finding in findings], allow_nan=False)
     assert str(analyzer.timeout_report(1)).startswith("The run passed")
     assert any(finding.fields.get("certainty") == "proven" for finding in findings) == repeats
+
+
+def test_a_steady_rise_does_not_converge_because_its_samples_bunch_up():
+    series = [(i, {"value": i / 1000}) for i in (625, 4200, 5000, 5600)]
+    assert pattern(series) == "monotonic, rising"
+
+
+def test_a_gap_that_falls_ever_faster_gets_a_forecast(tmp_path):
+    def gathering():
+        def step(state):
+            k, _ = state
+            return k + 1, np.exp(-((k / 100) ** 3))
+
+        return df.while_loop(lambda state: state[1] > 1e-12, step, (1, 1.0))
+
+    events = events_of(tmp_path, gathering)
+    end, last = named(events, "frame.exited")[0]["iterations"], named(events, "loop.forecast")[-1]
+    assert last["iteration"] > end / 2 and last["method"] == "geometric"
+    assert 1 <= last["iterations_left"] / (end - last["iteration"]) < 3
