@@ -19,6 +19,7 @@ lint: .venv/.dev
 bench: .venv/.dev
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/functions.py
+	$(BIN)/python benchmarks/observed.py
 	$(BIN)/python benchmarks/native.py
 	$(BIN)/python benchmarks/optimizer.py
 	$(BIN)/python benchmarks/monitor.py

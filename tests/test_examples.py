@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -28,6 +29,13 @@ def test_conjugate_gradients_agree_with_scipy():
     for (a, b), (x, _, converged) in zip(systems, df.run(cg.solve_all, systems), strict=True):
         assert converged
         np.testing.assert_allclose(x, scipy.sparse.linalg.spsolve(a.tocsc(), b), atol=1e-6)
+
+
+def test_a_deadline_leaves_the_best_answer_so_far():
+    lines = command("best_so_far", shared("real/data/494_bus.mtx"), "--seconds=3").stdout
+    shown = [float(x) for x in re.findall(r"residual (\d[-+.e\d]+)", lines)]
+    assert "passed its timeout of 3 s, with gmres at" in lines
+    assert len(shown) > 1 and shown == sorted(shown, reverse=True) and shown[-1] < 1e-2
 
 
 def test_pagerank_agrees_with_a_direct_solve():
@@ -64,6 +72,7 @@ MATRIX = "%%MatrixMarket matrix coordinate real symmetric\n2 2 3\n1 1 2\n2 1 1\n
     ("name", "text", "options", "expected"),
     [
         ("conjugate_gradients", MATRIX, [], "2 unknowns, converged in 2 steps"),
+        ("best_so_far", MATRIX, ["--seconds=60"], "Best answer: [1. 1.]"),
         ("pagerank", "\ufeff# links\r\na b\r\nb\ta\r\n\r\n", [], "0.500000  a\n0.500000  b"),
         (
             "kmeans",
