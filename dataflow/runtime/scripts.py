@@ -105,10 +105,12 @@ class ScriptRun:
 
     def _fail(self, error: BaseException) -> NoReturn:
         """Show the error as Python would, without our own frames."""
-        self._error = Interrupted("Ctrl-C") if isinstance(error, KeyboardInterrupt) else error
+        is_interrupt = isinstance(error, KeyboardInterrupt)
+        self._observer.blame(error, "cancelled" if is_interrupt else "error")
+        self._error = Interrupted("Ctrl-C") if is_interrupt else error
         error.with_traceback(users_traceback(error.__traceback__, None))
         sys.excepthook(type(error), error, error.__traceback__)
-        sys.exit(128 + signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1)
+        sys.exit(128 + signal.SIGINT if is_interrupt else 1)
 
     def _take_over(self) -> None:
         # Registered first, it runs last: after the program's threads and its own exit functions.

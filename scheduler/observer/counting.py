@@ -136,6 +136,11 @@ class IterationCounter:
     def has_odometer(self) -> bool:
         return self._odometer is not None
 
+    @property
+    def is_calibrated(self) -> bool:
+        """Whether the count takes in the iterations that passed before there was a pace."""
+        return self.is_exact or (self.pace is not None and not self._unmeasured)
+
     def has_moved(self, variables: Variables) -> bool:
         """Whether the loop has run statements of its own since this was last asked."""
         before = self._identities

@@ -95,6 +95,7 @@ class ObservedLoop:
             if self.sampler and variables and not self.has_ended:
                 # A `while` loop's counter may or may not have been raised in this iteration.
                 is_exact = self.counter.is_exact and self.code_loop.kind == "for"
+                self.sampler.is_calibrated = self.counter.is_calibrated
                 self.sampler.sample_from_afar(
                     round(self.counter.count), variables, is_exact=is_exact
                 )
@@ -123,6 +124,7 @@ class ObservedLoop:
             variables = variables_of(frame)
             count, is_exact = self.counter.at_head(variables), self.counter.is_exact
             if not self.has_ended:
+                self.sampler.is_calibrated = self.counter.is_calibrated
                 self.sampler.sample_at_head(count, variables, is_exact=is_exact)
             if self.heads > 1:  # A long burst has done what it was for.
                 burst.grant(min(_ENOUGH - burst.allowance, 0))

@@ -4,6 +4,7 @@ import contextlib
 import inspect
 import math
 import threading
+import traceback
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -138,6 +139,14 @@ class Observer:
         """Whether a thread stands still in a call that is no part of any cleanup."""
         threads = (x for x in list(self._threads) if x.ident == ident and x.stuck_since)
         return any(not is_cleaning_up(thread.stack(perf_counter()).frames) for thread in threads)
+
+    def blame(self, error: BaseException, reason: str) -> None:
+        """Give this reason to the loops that an error has left, in a run that may go on."""
+        for frame, _ in traceback.walk_tb(error.__traceback__):
+            mark = existing_mark(frame)
+            for loop in [] if mark is None else list(mark.loops.values()):
+                if loop.sampler and not loop.has_ended:
+                    loop.sampler.reason = reason
 
     def close(self, *, has_failed: bool) -> None:
         """The run is over. If it failed, the loops that it was in are left to share its reason."""

@@ -89,6 +89,8 @@ class ObservedSampler(Sampler):
         super().__init__(run, name, run.next_entry(name), parent, parent.iteration if parent else 0)
         self.waits_for: dict[str, str] | None = None
         """The compiled call that its thread is held in, if any."""
+        self.is_calibrated = False
+        """Until then its counts may be far too low, and a sample would skew every trend."""
         self._started, self._parent_sampler = started, parent
         self._description: dict[str, Any] = {}
         self._is_final = False
@@ -228,7 +230,7 @@ class ObservedSampler(Sampler):
         is_exact: bool,
         started: float,
     ) -> None:
-        if iteration > self._sampled:
+        if iteration > self._sampled and (self.is_calibrated or self.state.is_elusive):
             self._sampled, self._sampled_at = iteration, started
             self.iteration, self.is_estimated = max(iteration, self.iteration), not is_exact
             counts = [compare(iteration, "<", length) for length in self._length]

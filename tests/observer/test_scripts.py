@@ -146,3 +146,27 @@ def test_a_terminal_gets_a_table_and_then_its_whole_screen_back(monkeypatch):
             screen += os.read(ours, 4096)
     os.close(ours)
     assert screen.rindex(b"\x1b[r") > screen.rindex(b"\x1b[1;")
+
+
+FAILING = """
+import atexit, pathlib
+
+def wait_for(event):
+    while event not in pathlib.Path("log.jsonl").read_text():
+        pass
+
+atexit.register(wait_for, "frame.exited")
+while True:
+    if "frame.entered" in pathlib.Path("log.jsonl").read_text():
+        raise {}
+"""
+
+
+@pytest.mark.parametrize(
+    ("error", "reason"), [("ValueError", "error"), ("KeyboardInterrupt", "cancelled")]
+)
+def test_a_loop_that_fails_is_not_logged_as_done_when_the_exit_is_slow(error, reason, tmp_path):
+    outcome(*WATCH, "--log", "log.jsonl", script(FAILING.format(error)))
+    assert [x["reason"] for x in named(read_log(tmp_path / "log.jsonl"), "frame.exited")] == [
+        reason
+    ]
