@@ -10,7 +10,7 @@ from collections.abc import Callable
 from time import perf_counter
 from typing import Any
 
-from dataflow.values.snapshots import Snapshotter, TooLarge
+from dataflow.values.snapshots import NotCopied, Snapshotter
 
 Variables = dict[str, Any]
 
@@ -53,11 +53,11 @@ class BoundaryState:
         routine = max(_ROUTINE, budget * _BYTES_PER_SECOND * self._has_deadline)
         started, copier = perf_counter(), Snapshotter(self._requested or routine)
         changed, others = variables()
-        with contextlib.suppress(TooLarge):
+        with contextlib.suppress(NotCopied):
             values = copier.copy_all(changed)
             copier.limit = min(copier.limit, _OTHER_VARIABLES)
             for name, value in others.items():
-                with contextlib.suppress(TooLarge):
+                with contextlib.suppress(NotCopied):
                     values |= copier.copy_all({name: value})
             self.values = values
         now = perf_counter()

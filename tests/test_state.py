@@ -1,15 +1,21 @@
 """`run.state()`, `error.state` and `async with run`."""
 
 import asyncio
+import collections
+import dataclasses
+import math
 import threading
+import types
 
 import numpy as np
 import pytest
+import scipy.optimize
 import scipy.sparse
 import scipy.sparse.linalg
 from support import PATIENCE, count_to, endless, first_event, until
 
 import dataflow as df
+from dataflow.values.snapshots import Snapshotter
 
 
 def in_step(size):
@@ -161,3 +167,48 @@ async def test_leaving_the_block_cancels_the_run():
         async with session.start(count_to, 3) as run:
             await run
         assert await run == 3
+
+
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    x: np.ndarray
+    unset: int = dataclasses.field(init=False)
+
+
+class Trail(list):
+    def __iter__(self):
+        raise AssertionError("A copy runs none of the user's code.")
+
+
+@pytest.mark.parametrize(
+    ("make", "part"),
+    [
+        (Slotted, lambda holder: holder.x),
+        (lambda x: scipy.optimize.OptimizeResult(x=x), lambda holder: holder.x),
+        (lambda x: collections.Counter(x=x), lambda holder: holder["x"]),
+        (lambda x: collections.defaultdict(lambda: 1, x=x), lambda y: y["x"] * y["absent"]),
+        (lambda x: collections.OrderedDict(x=x), lambda holder: holder["x"]),
+        (lambda x: collections.deque([x], 1), lambda holder: holder[holder.maxlen - 1]),
+        (lambda x: Trail([x]), lambda holder: holder[0]),
+        (lambda x: types.SimpleNamespace(x=x), lambda holder: holder.x),
+    ],
+)
+def test_a_copy_does_not_follow_the_original(make, part):
+    x = np.zeros(2)
+    holder = make(x)
+    copied = Snapshotter(math.inf).copy_all({"holder": holder})["holder"]
+    x += 1
+    assert type(copied) is type(holder) and part(copied).tolist() == [0, 0]
+
+
+async def test_a_compiled_function_among_the_variables_stays_itself():
+    @df.function
+    def choose(makers):
+        k = 0
+        while k >= 0:
+            make, k = makers[0], k + 1
+        return make
+
+    async with df.Session() as session, session.start(choose, [np.random.default_rng]) as run:
+        await until(run, lambda event: event.get("iteration", 0) > 1)
+        assert (await run.state())["choose"]["make"] is np.random.default_rng

@@ -1,9 +1,10 @@
 """Copies of a loop's variables, which stay as they are while the loop goes on."""
 
+import contextlib
 import copy
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Mapping
-from types import SimpleNamespace
+from types import MemberDescriptorType, SimpleNamespace
 from typing import Any
 
 from dataflow.ops import nests
@@ -14,13 +15,13 @@ _COST_OF_OBJECT = 2000
 _COST_OF_ITEM = 50
 """In bytes of an array that take as long to copy."""
 
-_SEQUENCES = (list, tuple, deque)
-_MAPPINGS = (dict, OrderedDict, defaultdict)
+_MAPPINGS = (OrderedDict, defaultdict, dict)
+_BASES = (*_MAPPINGS, list, deque, set, SimpleNamespace, object)
 _HEAP_TYPE = 1 << 9
 
 
-class TooLarge(Exception):
-    """Copying would cost more than was allowed."""
+class NotCopied(Exception):
+    """Copying would cost more than was allowed, or has failed."""
 
 
 class Snapshotter:
@@ -39,13 +40,13 @@ class Snapshotter:
         before = dict(self._copies)
         try:
             return {name: self._copy(value) for name, value in variables.items()}
-        except (TooLarge, RecursionError):
+        except Exception:  # Another thread may be changing a value. No run fails for its state.
             self._copies = before  # Some of the new ones are half made.
-            raise TooLarge from None
+            raise NotCopied from None
 
     def _charge(self, cost: int) -> None:
         if cost > self.limit:
-            raise TooLarge
+            raise NotCopied
         self.limit -= cost
 
     def _copy(self, value: Any) -> Any:
@@ -64,34 +65,51 @@ class Snapshotter:
         if is_sparse(value) or is_generator(value):
             self._charge(12 * getattr(value, "nnz", 0))
             return copy.deepcopy(value)
-        if kind in (set, bytearray):
+        if kind is bytearray:
+            self._charge(len(value))
+            return bytearray(value)
+        if isinstance(value, tuple) and nests.is_nest(value):
             self._charge(_COST_OF_ITEM * len(value))
-            return kind(value)
-        if kind in _MAPPINGS:
-            self._charge(_COST_OF_ITEM * len(value))
-            duplicate = self._copies[id(value)] = value.copy()
-            duplicate.update(zip(value, self._items([*value.values()]), strict=True))
-            return duplicate
-        if kind in _SEQUENCES or nests.is_nest(value):
-            self._charge(_COST_OF_ITEM * len(value))
-            if isinstance(value, tuple):
-                return nests.rebuild(value, self._items([*value]))
-            duplicate = self._copies[id(value)] = [] if kind is list else deque(maxlen=value.maxlen)
-            duplicate.extend(self._items([*value]))
-            return duplicate
-        if not _is_plain_class(kind):
+            return nests.rebuild(value, self._items([*value]))
+        base: Any = next(base for base in kind.__mro__ if base in _BASES)
+        if (duplicate := _blank(kind, base)) is None:
             return value
-        duplicate = self._copies[id(value)] = (
-            kind() if kind is SimpleNamespace else object.__new__(kind)
-        )
-        _attributes(duplicate).update(self._copy(_attributes(value)))
+        self._copies[id(value)] = duplicate
+        if base not in (SimpleNamespace, object):
+            self._charge(_COST_OF_ITEM * base.__len__(value))
+            self._copy_items(value, duplicate, base)
+        if kind is not base or kind is SimpleNamespace:
+            self._copy_attributes(value, duplicate)
         return duplicate
+
+    def _copy_items(self, value: Any, duplicate: Any, base: Any) -> None:
+        """The methods are the base's, as a subclass's are the user's code."""
+        if base in _MAPPINGS:
+            keys, items = [*base.keys(value)], self._items([*base.values(value)])
+            for key, item in zip(keys, items, strict=True):
+                base.__setitem__(duplicate, key, item)
+            if base is defaultdict:
+                base.__init__(duplicate, object.__getattribute__(value, "default_factory"))
+        elif base is set:
+            base.update(duplicate, value)
+        else:
+            bound = [object.__getattribute__(value, "maxlen")] if base is deque else []
+            base.__init__(duplicate, self._items([*base.__iter__(value)]), *bound)
+
+    def _copy_attributes(self, value: Any, duplicate: Any) -> None:
+        classes = [*map(vars, type(value).__mro__)]
+        if any("__dict__" in members for members in classes):
+            _attributes(duplicate).update(self._copy(_attributes(value)))
+        for members in (members for members in classes if "__slots__" in members):
+            for slot in (x for x in members.values() if type(x) is MemberDescriptorType):
+                with contextlib.suppress(AttributeError):  # It is not set.
+                    slot.__set__(duplicate, self._copy(slot.__get__(value)))
 
     def _items(self, items: list[Any]) -> list[Any]:
         if all(map(is_immutable_type, set(map(type, items)))):
             return items
         if _COST_OF_OBJECT * len(items) > self.limit:
-            raise TooLarge
+            raise NotCopied
         return [*map(self._copy, items)]
 
 
@@ -100,12 +118,14 @@ def _attributes(instance: Any) -> dict[str, Any]:
     return attributes
 
 
-def _is_plain_class(kind: type) -> bool:
-    """Whether its instances are all in their `__dict__`, and own nothing that they must release."""
-    bases = kind.__mro__[:-1]
-    return kind is SimpleNamespace or (
-        kind.__new__ is object.__new__  # type: ignore[comparison-overlap]
-        and any("__dict__" in vars(base) for base in bases)
-        and not any(vars(base).get("__slots__") or "__del__" in vars(base) for base in bases)
-        and all(base.__flags__ & _HEAP_TYPE for base in bases)
-    )
+def _blank(kind: type, base: Any) -> Any:
+    """An empty instance. `None` if the class has compiled state, or something to release."""
+    added = [x for x in kind.__mro__ if x not in base.__mro__]
+    if kind is object or any(
+        not x.__flags__ & _HEAP_TYPE or "__new__" in vars(x) or "__del__" in vars(x) for x in added
+    ):
+        return None
+    try:
+        return base.__new__(kind)
+    except TypeError:  # Cython's types look like Python's own, but the interpreter can tell.
+        return None
