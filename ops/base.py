@@ -170,6 +170,8 @@ class Call(Op):
     """Whether it is an effect, where its arguments decide that and not its kernel."""
     light: bool = False
     """It is expected to take next to no time or memory. Only speed may depend on this."""
+    runs_unknown_code: bool = False
+    """Its kernel is unknown, or an argument is an object whose class may do anything."""
     why_opaque: str | None = None
     """Why it is one op that Python runs, so that any loop in it is no frame."""
     written: tuple[int, ...] = field(init=False)

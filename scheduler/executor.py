@@ -23,6 +23,7 @@ from dataflow.scheduler.chains import compile_chain
 from dataflow.scheduler.emission import logger
 from dataflow.scheduler.failures import Failures
 from dataflow.scheduler.frame_state import Firing, FrameState
+from dataflow.scheduler.home_thread import HomeThread
 from dataflow.scheduler.listeners import Listeners, OpInfo, describe_firing
 from dataflow.scheduler.notes import frame_and_op_at, record_progress, stall_error
 from dataflow.scheduler.observer.frames import stack_of
@@ -76,6 +77,7 @@ class Executor:
         self.abandonment = Abandonment(self._observer, sampler.emitter, abandon_after)
         self._turns = Turns(pool, self._work, self._finish, self._stop, self._observer.attend)
         self._async = AsyncOps(self._turns.context, self._stop, self._async_done)
+        self._home = HomeThread(self._observer.attend)
         self._pacer = Pacer(sampler, pool)
         self._lock = threading.Lock()
         """Guards the propagator, the pacer and the ready tasks. The event loop never takes it."""
@@ -210,7 +212,10 @@ class Executor:
             done += 1
             self._has_progressed = True
             if loop:
-                self._run_slice(*loop)
+                if loop[0].plan.is_thread_bound:
+                    self._home.call(self._run_slice, *loop)
+                else:
+                    self._run_slice(*loop)
                 loop = None
             elif firing is None or (failures.first and failures.is_later(firing)):
                 firing = None
@@ -222,10 +227,11 @@ class Executor:
                 if failures.first:  # It may have come since this op was found to be wanted.
                     self._async.cancel(failures.is_later)
                 firing = None
-            elif (seconds := firing.step.seconds) is None or seconds > SLOW_TASK:
-                value = self._run_slow_firing(firing, is_heavy=(seconds or 0) > _HEAVY_TASK)
             else:
-                value = self._run_firing(firing)
+                seconds = firing.step.seconds
+                is_slow = seconds is None or seconds > SLOW_TASK
+                run = self._run_slow_firing if is_slow else self._run_firing
+                value = self._home.call(run, firing) if firing.step.is_thread_bound else run(firing)
         return False
 
     def _may_go_on(self, standstill: Standstill) -> bool:
@@ -275,8 +281,9 @@ class Executor:
         firing.inputs.clear()
         return value
 
-    def _run_slow_firing(self, firing: Firing, *, is_heavy: bool) -> Any:
+    def _run_slow_firing(self, firing: Firing) -> Any:
         """A kernel that is known to be heavy claims a core, unless its frame already has one."""
+        is_heavy = (firing.step.seconds or 0) > _HEAVY_TASK
         claims = is_heavy and not self._pacer.is_computing(firing.iteration.frame)
         self._share_work()
         if claims:
@@ -398,6 +405,7 @@ class Executor:
     def _finish(self) -> None:
         self._pool.remove_ticker(self._tick)
         self._observer.close(has_failed=bool(self._turns.error or self.failures.error))
+        self._home.close(wait=not self._observer.is_abandoned)
         self._pacer.release_cores()
         self._ready.clear()
         self._loops.clear()

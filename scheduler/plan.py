@@ -73,6 +73,7 @@ class Plan:
         nodes = [*structure.order, *probes.values(), result]
         chains = find_chains(nodes) if fuse else []
         steps = _make_steps(nodes, chains)
+        _bind_to_thread(frames, steps)
         for frame, plan in reversed(frames.items()):
             _describe_frame(plan, steps, [frames[child] for child in frame.children.values()])
             if plan.condition and _is_proven_from_writes(plan.condition, frame):
@@ -168,6 +169,21 @@ def _make_step(node: Node, position: int, chain: list[Node] | None) -> Step:
         step.function, step.seconds = bool, 0.0
     step.is_task = bool(chain or step.function)
     return step
+
+
+def _bind_to_thread(frames: dict[Frame, FramePlan], steps: dict[Node, Step]) -> None:
+    """Code that could have been one op keeps what it would have had then: a single thread."""
+    if not any(frame.loop and frame.loop.is_speculative for frame in frames):
+        return
+    for frame, plan in frames.items():
+        nodes = (node for inside in frame.walk() for node in inside.nodes)
+        plan.is_thread_bound = any(map(_runs_unknown_code, nodes))
+    for step in steps.values():
+        step.is_thread_bound = any(map(_runs_unknown_code, step.chain or [step.node]))
+
+
+def _runs_unknown_code(node: Node) -> bool:
+    return isinstance(node.op, Call) and node.op.runs_unknown_code and not node.op.kernel.is_async
 
 
 def _describe_frame(plan: FramePlan, steps: dict[Node, Step], children: list[FramePlan]) -> None:

@@ -36,6 +36,8 @@ class Step:
     """For each output, the (step, slot) pairs that it goes to."""
     is_task: bool = False
     """The executor runs it. The propagator fires all other steps itself."""
+    is_thread_bound: bool = False
+    """It runs on the run's `HomeThread`."""
     function: Callable[..., Any] | None = None
     chain: list[Node] | None = None
     child: "FramePlan | None" = None
@@ -53,6 +55,8 @@ class FramePlan:
     exits: list[Step] = field(default_factory=list)
     is_async: bool = False
     """It has an async op, at any depth."""
+    is_thread_bound: bool = False
+    """It has such a step, at any depth."""
     fusion: "Fusion | None" = None
 
     @functools.cached_property

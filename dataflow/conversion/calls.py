@@ -157,21 +157,25 @@ def arguments(node: ast.Call, activation: Activation) -> tuple[list[Any], dict[s
     """Those with `*` and `**` are taken apart now if their items are known, and else copied."""
     args: list[Any] = []
     kwargs: dict[str, Item] = {}
-    is_plain = has_plain_arguments(node, activation)
+    is_plain, lone = has_plain_arguments(node, activation), None
     for arg in node.args:
         item: Any = activation.evaluate(arg.value if isinstance(arg, ast.Starred) else arg)
         if not isinstance(arg, ast.Starred):
             args.append(item)
         elif isinstance(item, tuple):
             args += item
-        else:
+        elif len(node.args) > 1:
             args.append(spreading.Starred(expressions.builtin(tuple, activation, item)))
+        else:
+            lone = item  # Python takes it apart only after it has evaluated the keywords.
     for index, keyword in enumerate(node.keywords):
         item = activation.evaluate(keyword.value)
         if keyword.arg or is_plain:
             kwargs |= {keyword.arg: item} if keyword.arg else item.keywords
         else:
             kwargs[f"{spreading.MAPPING}{index}"] = activation.emit(syntax.SPREAD_MAPPING, item)
+    if lone is not None:
+        args.append(spreading.Starred(expressions.builtin(tuple, activation, lone)))
     return args, kwargs
 
 

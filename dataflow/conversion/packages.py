@@ -16,7 +16,6 @@ LIBRARIES = frozenset(
 )
 """Their loops drive objects and compiled code, of which a graph could tell nothing."""
 
-_NEEDS_ITS_THREAD = frozenset(["contextvars", "threading"])
 _NEEDS_ITS_FRAME = frozenset(["_getframe", "currentframe"])
 _CALLS_FOLLOWED = 3
 
@@ -30,15 +29,11 @@ def module_package(names: dict[str, Any]) -> str:
 
 
 def may_be_converted(function: FunctionType) -> bool:
-    """Whether an installed function is neither a library's, nor tied to its thread or its frame."""
+    """Whether an installed function is neither a library's, nor tied to its frame."""
     code = function.__code__
-    imported = {
-        getattr(x, "__name__", "") for x in function.__globals__.values() if inspect.ismodule(x)
-    }
     return not (
         package_of(function) in LIBRARIES
         or is_standard_file(code.co_filename)
-        or imported & _NEEDS_ITS_THREAD
         or _NEEDS_ITS_FRAME.intersection(code.co_names)
     )
 

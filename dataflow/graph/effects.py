@@ -26,6 +26,7 @@ class Effects:
         self._reads: dict[Node, Sites] = {}
         self._writes: dict[Node, Sites] = {}
         self._barriers: set[Node] = set()
+        self._unknown: set[Node] = set()
         self._traits: dict[Node, tuple[bool, bool]] = {}
         self._needless: set[Node] = set()
         self._mutated: Sites = set()
@@ -150,6 +151,7 @@ class Effects:
         heap.escape(use.first)
         heap.escape(use.others, is_stored=bool(is_store))
         self._barriers.add(node)
+        self._unknown.add(node)
         self._writes[node] = heap.escaped
         return set() if call.kernel.result is Result.IMMUTABLE else {heap.object}
 
@@ -188,6 +190,7 @@ class Effects:
         for node in graph.body:
             if isinstance(node.op, Call):
                 node.op.impure, node.op.light = self._traits[node]
+                node.op.runs_unknown_code = node in self._unknown
             elif isinstance(node.op, Compound):
                 for inner in node.op.graphs:
                     self._settle(inner)

@@ -1,16 +1,20 @@
 """The ways in which real code reaches its loops: spread arguments, objects, installed packages."""
 
+import asyncio
+import contextvars
 import functools
 import importlib
+import sqlite3
 import subprocess
 import sys
+import threading
 from dataclasses import dataclass
 
 import numpy as np
 import pytest
 import scipy.optimize
 import scipy.sparse.linalg
-from support import assert_identical, events_of, named
+from support import PATIENCE, assert_identical, events_of, named
 
 import dataflow as df
 
@@ -171,3 +175,41 @@ def test_converting_a_library_leaks_no_warning():
     command = [sys.executable, "-W", "always::SyntaxWarning", "-c", program]
     result = subprocess.run(command, capture_output=True, text=True)
     assert (result.stdout, result.stderr) == ("0\n", "")
+
+
+def test_a_lone_starred_argument_is_read_after_the_keywords():
+    @df.function
+    def call(x):
+        items = [x, 0.1, 1, 2]
+        return halve(*items, floor=items.pop())
+
+    assert df.run(call, 8.0) == call(8.0)
+
+
+LOCAL, CURRENT = threading.local(), contextvars.ContextVar("current")
+
+
+class Ledger:
+    def __init__(self):
+        self.database = sqlite3.connect(":memory:")
+
+    def fill(self, owner, turns, rounds):
+        """It goes on until all runs have had several turns."""
+        LOCAL.owner, threads = owner, set()
+        CURRENT.set(owner)
+        while len(turns) < rounds:
+            if not turns or turns[-1] != owner:
+                turns.append(owner)
+            threads.add(threading.get_ident())
+            assert self.database.execute("select ?", [LOCAL.owner]).fetchone() == (owner,)
+        self.database.close()
+        return len(threads), CURRENT.get()
+
+
+@pytest.mark.parametrize("fuse", [True, False])
+async def test_code_that_could_have_been_one_op_keeps_its_thread(fuse):
+    fill, turns = df.function(lambda *args: Ledger().fill(*args)), []
+    async with df.Session(threads=1, fuse=fuse) as session:
+        runs = [session.start(fill, owner, turns, 12, timeout=PATIENCE) for owner in range(3)]
+        assert await asyncio.gather(*runs) == [(1, owner) for owner in range(3)]
+    assert "dataflow-home" not in [thread.name for thread in threading.enumerate()]

@@ -72,7 +72,7 @@ def problem_with(graph: Graph) -> tuple[Node, str] | None:
 def _loop(saved: dict[str, Any]) -> control.Loop:
     window = int(saved["parallel_iterations"])
     _require(1 <= window <= MAX_PARALLEL_ITERATIONS, "parallel_iterations is out of range")
-    flags = bool(saved["capped"]), bool(saved["is_plain"])
+    flags = bool(saved["capped"]), bool(saved["is_plain"]), bool(saved.get("is_speculative"))
     source = read_source(saved["source"])
     return control.Loop(str(saved["name"]), source, str(saved["kind"]), window, *flags)
 
