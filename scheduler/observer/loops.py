@@ -27,6 +27,10 @@ TRACED_SLOWDOWN = 1.6
 _ENOUGH = 20_000
 _HEAD_EVENTS = 4
 """Counting an iteration costs as much as this many."""
+_INSTRUCTIONS_PER_HEAD = 250
+_DRIFT = 1.1
+_COLD_HEADS, _COLD_SECONDS = 6, 100e-6
+"""A burst starts with cold caches, which would make small iterations seem several times longer."""
 _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
@@ -54,6 +58,8 @@ class ObservedLoop:
         """How many it has passed in the latest burst."""
         self._mark = weakref.ref(mark_of(frame))
         self._has_ended = False
+        self._head_seconds = _HEAD_EVENTS * EVENT_SECONDS
+        """A running median of what `pass_head` takes: a yardstick for this machine at this time."""
         self._burst: Burst | None = None
         self._last_head: tuple[float, int] | None = None
 
@@ -110,14 +116,13 @@ class ObservedLoop:
     def pass_head(self, frame: FrameType, burst: "Burst") -> None:
         if burst is not self._burst or self.counter is None:
             return
-        seconds = None
+        seconds, arrived = None, perf_counter()
         if self._last_head:
-            measured, events = (
-                perf_counter() - self._last_head[0],
-                burst.events_seen - self._last_head[1],
-            )
-            seconds = max(measured - events * EVENT_SECONDS, measured / 8)
-            seconds /= TRACED_SLOWDOWN if burst.until else 1
+            measured, events = arrived - self._last_head[0], burst.events_seen - self._last_head[1]
+            is_small = measured < _COLD_SECONDS and events < _COLD_HEADS and not burst.until
+            if self.heads > _COLD_HEADS or not is_small:
+                seconds = self._unobserved(measured, events)
+                seconds /= TRACED_SLOWDOWN if burst.until else 1
         self.heads += 1
         self.counter.step(seconds, lambda: variables_of(frame))
         if self.sampler and self.sampler.is_due(self.counter.count):
@@ -129,7 +134,15 @@ class ObservedLoop:
             if self.heads > 1:  # A long burst has done what it was for.
                 burst.grant(min(_ENOUGH - burst.allowance, 0))
         burst.allowance -= _HEAD_EVENTS
+        left = perf_counter()
+        self._head_seconds *= _DRIFT if left - arrived > self._head_seconds else 1 / _DRIFT
         self._last_head = perf_counter(), burst.events_seen
+
+    def _unobserved(self, measured: float, events: int) -> float:
+        """What an iteration would have taken with no probe. A quick one is lost in the noise."""
+        probing = self._head_seconds * (1 + events) / 2
+        least = self._head_seconds * len(self.code_loop.offsets) / _INSTRUCTIONS_PER_HEAD
+        return max(measured - probing, min(least, measured / 8))
 
     def pass_line(self, frame: FrameType) -> None:
         if self.sampler and self.sampler.wants_line(frame.f_lineno):
