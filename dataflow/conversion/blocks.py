@@ -6,7 +6,7 @@
 import ast
 from collections.abc import Sequence
 
-from dataflow.conversion import names, opaque
+from dataflow.conversion import names, opaque, rules
 from dataflow.conversion.activation import RESULT, RETURNED, SKIPS, STOPS, Activation, statement
 from dataflow.conversion.expressions import MAX_DEPTH, decide
 from dataflow.conversion.items import FALSE, NONE, TRUE, Ref, active_scope, is_fixed
@@ -15,21 +15,49 @@ _JUMPS = ast.Break, ast.Continue, ast.Return
 
 
 def convert_block(statements: Sequence[ast.stmt], activation: Activation) -> None:
+    following = 0
     for index, node in enumerate(statements):
+        if index < following:
+            continue
         with activation.at(node):
             if active_scope().depth >= MAX_DEPTH:
                 return opaque.run_statements(
                     statements[index:], activation, "the code is nested too deeply"
                 )
-            if isinstance(node, ast.If) and _has_one_way_on(node):
-                return _convert_if(node, statements[index + 1 :], activation)
-            statement(node, activation)
+            section = _critical_section(statements, index)
+            following = index + max(len(section), 1)
+            if section:
+                opaque.run_statements(section, activation, "it holds a lock")
+            elif isinstance(node, ast.If) and _has_one_way_on(node):
+                return _convert_if(node, statements[following:], activation)
+            else:
+                statement(node, activation)
             skips = activation.variables[SKIPS]
             if activation.has_raised or is_fixed(skips, True):
                 return None
-            if isinstance(skips, Ref) and index + 1 < len(statements):
-                return unless(skips, statements[index + 1 :], activation)
+            if isinstance(skips, Ref) and following < len(statements):
+                return unless(skips, statements[following:], activation)
     return None
+
+
+def _critical_section(statements: Sequence[ast.stmt], start: int) -> Sequence[ast.stmt]:
+    """Those from one that takes a lock to one that releases it. A stop between two would not."""
+    first = statements[start]
+    head = first.test if isinstance(first, ast.If) else first
+    is_taker = isinstance(first, ast.Expr | ast.Assign | ast.If)
+    if is_taker and rules.current().whole_critical_sections and (locks := _called(head, "acquire")):
+        for end in range(start, len(statements)):
+            if locks & _called(statements[end], "release"):
+                section = statements[start : end + 1]
+                # One op that awaits would do all of its work on the event loop.
+                return () if opaque.awaits(section) else section
+    return ()
+
+
+def _called(node: ast.AST, method: str) -> set[str]:
+    """The objects on which a piece of code names a method."""
+    attributes = (x for x in ast.walk(node) if isinstance(x, ast.Attribute) and x.attr == method)
+    return {ast.unparse(attribute.value) for attribute in attributes}
 
 
 def unless(flag: Ref, statements: Sequence[ast.stmt], activation: Activation) -> None:

@@ -143,7 +143,7 @@ def _run(
         body.insert(0, ast.copy_location(ast.Global(module_names), node))
 
     parameters = [*given, *["_df_kept"] * bool(kept)]
-    is_async = _awaits(body) or (keeps_names and _uses_asyncio(own or body, activation))
+    is_async = awaits(body) or (keeps_names and _uses_asyncio(own or body, activation))
     function = _compiled(body, node, parameters, boxes, activation, is_async=is_async)
     cells = [cell for cell in boxes.values() if isinstance(cell, Ref)]
     saved = [activation.emit(syntax.DISPLAY, [syntax.UNBOUND] * len(kept))] if kept else []
@@ -212,7 +212,7 @@ def _with_polls(statement: ast.stmt) -> ast.stmt:
     return statement
 
 
-def _awaits(body: list[ast.stmt]) -> bool:
+def awaits(body: Sequence[ast.stmt]) -> bool:
     nodes = names.walk(body)
     return any(isinstance(node, _AWAITING) or getattr(node, "is_async", 0) for node in nodes)
 

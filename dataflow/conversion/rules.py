@@ -19,6 +19,8 @@ class Rules:
     installed_helpers: bool = True
     observed_steppers: bool = True
     """A library's loop that steps an object until its status changes is left to Python."""
+    whole_critical_sections: bool = True
+    """The statements from a lock's `acquire` to its `release` are one op, as a `with` block is."""
     unpolled_statements: bool = True
     """The loops of a statement that is left to Python have no checks for a stop put into them."""
 

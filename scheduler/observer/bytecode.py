@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import pairwise
+from itertools import islice, pairwise
 from types import CodeType
 
 from dataflow.conversion.activation import is_hidden
@@ -102,8 +102,9 @@ class CodeMap:
         return [loop for loop in self.loops if offset in loop.offsets]
 
     def is_guarded(self, offset: int) -> bool:
-        """Whether a `try` or a `with` of this code is around an offset."""
-        return any(entry.start <= offset < entry.end for entry in self._entries)
+        """Whether a `try` or a `with` of the user's is around an offset."""
+        handler = self._handlers.get(offset)
+        return handler is not None and not _is_ours(islice(self._working(handler), 3))
 
     @cached_property
     def finally_lines(self) -> set[int]:
@@ -231,7 +232,7 @@ class CodeMap:
         return {line for lines in spans if lines for line in range(min(lines), max(lines) + 1)}
 
 
-def _is_ours(body: list[dis.Instruction]) -> bool:
+def _is_ours(body: Iterable[dis.Instruction]) -> bool:
     """A statement that is left to Python hands back its variables in a `finally` of ours."""
     return any("_df_kept" in one.argrepr for one in body)
 
