@@ -2,9 +2,11 @@
 
 import asyncio
 import atexit
+import builtins
 import contextlib
 import io
 import os
+import pkgutil
 import runpy
 import signal
 import socket
@@ -13,6 +15,7 @@ import threading
 import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from importlib.machinery import SourceFileLoader
 from time import perf_counter
 from types import FrameType, ModuleType
 from typing import Any, NoReturn
@@ -29,6 +32,8 @@ from dataflow.termination.watch import Watch
 _SITE = Site(why="dataflow watch converts nothing")
 _SECOND_INTERRUPT = 5.0
 """A Ctrl-C within this many seconds of the last gives up on the program."""
+_OUR_FRAMES = 60
+"""About so many stand below the program's, and above them while a loop is sampled."""
 _THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 
@@ -124,6 +129,7 @@ class ScriptRun:
             os.register_at_fork(after_in_child=self._release_child)
         self._supervisor.begin()
         self._clock.add_ticker(self._tick)
+        _hide_threads_so_far()
         _observe_new_threads(self._observer, self._pid)
 
     def _release_child(self) -> None:
@@ -228,8 +234,9 @@ class ScriptRun:
 def _execute(program: Program) -> None:
     """As `python` does it. `runpy.run_path` would take `__main__` away from exit functions."""
     sys.argv = [program.target, *program.args]
+    sys.setrecursionlimit(sys.getrecursionlimit() + _OUR_FRAMES)
     if program.is_module:
-        sys.path[0] = os.getcwd()
+        _search_first(os.getcwd())
         try:
             runpy.run_module(program.target, run_name="__main__", alter_sys=True)
         except ImportError as error:
@@ -239,12 +246,32 @@ def _execute(program: Program) -> None:
             raise
         return
     path = os.path.abspath(program.target)
-    sys.path[0] = os.path.dirname(os.path.realpath(path))
+    _search_first(os.path.dirname(os.path.realpath(path)))
     with io.open_code(path) as file:
         code = compile(file.read(), path, "exec", dont_inherit=True)
     main = sys.modules["__main__"] = ModuleType("__main__")
-    main.__file__ = path
+    loader = SourceFileLoader("__main__", path)
+    vars(main).update(__file__=path, __cached__=None, __loader__=loader, __builtins__=builtins)
     exec(code, vars(main))
+
+
+def _search_first(folder: str) -> None:
+    """The program's own `queue.py` or `secrets.py` must win over a module that we have loaded."""
+    sys.path[0] = folder
+    for name in (found.name for found in pkgutil.iter_modules([folder])):
+        spec = getattr(sys.modules.get(name), "__spec__", None)
+        is_hidden = spec and spec.has_location and name not in ("__main__", "dataflow")
+        if spec and is_hidden and not spec.origin.startswith(os.path.join(folder, name)):
+            for loaded in [x for x in sys.modules if x.partition(".")[0] == name]:
+                del sys.modules[loaded]
+
+
+def _hide_threads_so_far() -> None:
+    """A program may join all other threads, or wait until it is the only one."""
+    every = threading.enumerate
+    ours = [thread for thread in every() if thread is not threading.main_thread()]
+    threading.enumerate = lambda: [thread for thread in every() if thread not in ours]
+    threading.active_count = lambda: len(threading.enumerate())
 
 
 def _observe_new_threads(observer: Observer, pid: int) -> None:

@@ -13,7 +13,10 @@ from typing import Any, NamedTuple
 from dataflow.ops.stopping import ENTRY_POINTS
 from dataflow.scheduler.codegen import NODE_AT_LINE
 
-_OUT_OF_BOUNDS = ("dataflow.scheduler.", "dataflow.blocking.", "bdb.", "coverage.")
+_OUT_OF_BOUNDS = (
+    *("dataflow.scheduler.", "dataflow.blocking.", "dataflow.handle.", "dataflow.session."),
+    *("anyio.from_thread.", "bdb.", "coverage."),
+)
 """What these call is their own business: a sampler, a nested run, a debugger's prompt."""
 _NEEDS_LOCALS = frozenset(["eval", "exec", "locals", "vars"])
 # In a frame object, it follows three pointers, the line and two flags.

@@ -170,3 +170,25 @@ def test_a_loop_that_fails_is_not_logged_as_done_when_the_exit_is_slow(error, re
     assert [x["reason"] for x in named(read_log(tmp_path / "log.jsonl"), "frame.exited")] == [
         reason
     ]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "import threading\nprint(threading.active_count(), len(threading.enumerate()))",
+        "print(__cached__, type(__loader__), type(__builtins__))",
+        "import secrets\nprint(secrets.OWN)",
+        "def deep(n):\n    return n and deep(n - 1)\nprint(deep(990))",
+    ],
+)
+def test_a_program_sees_nothing_of_the_watcher(text):
+    with open("code/secrets.py", "w") as file:
+        file.write("OWN = True")
+    assert outcome(*WATCH, script(text)) == outcome(sys.executable, script(text))
+
+
+def test_a_program_with_a_run_of_its_own_is_stopped_quietly():
+    text = "import dataflow as df\ndf.run(lambda: df.while_loop(lambda i: i > 0, abs, 1.5), "
+    text += "watch=df.Watch(stop_on='never'))"
+    status, _, errors = outcome(*WATCH, "--timeout", "2", script(text))
+    assert status == 1 and "script.py:2" in errors and "Traceback" not in errors
