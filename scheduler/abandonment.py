@@ -12,6 +12,12 @@ WARNED_AFTER = 0.1
 """Python code has been interrupted by then, and so have most kernels returned."""
 _EARLIEST = 0.15
 _CLEANUP_WARNED_AFTER = 1.0
+_MESSAGES = {
+    "abandoned": "The run has given up on {}, which may still run.",
+    "call_in_flight": "The run is stopped, but {} is compiled or waits, and cannot be interrupted.",
+    "cleaning_up": "The run is stopped, and still cleaning up in {}.",
+    "ignored": "The run is stopped, but the code around {} ignores the exception and goes on.",
+}
 
 
 class Abandonment:
@@ -33,7 +39,7 @@ class Abandonment:
             return False
         is_due = self._patience is not None and waited >= max(self._patience, _EARLIEST)
         for holdup in [] if self._has_warned and not is_due else list(self._observer.holdups()):
-            if is_due or not holdup.is_cleanup or waited > _CLEANUP_WARNED_AFTER:
+            if is_due or holdup.cause != "cleaning_up" or waited > _CLEANUP_WARNED_AFTER:
                 self._warn(holdup, is_abandoned=is_due)
         self._observer.is_abandoned = is_due
         return is_due
@@ -45,13 +51,8 @@ class Abandonment:
         users = [source for source in call.call_chain() if not is_library_file(source.file)]
         if users and users[-1] is not call:
             place += f", called from {users[-1]}"
-        if is_abandoned:
-            cause, message = "abandoned", f"The run has given up on {place}, which may still run."
-        elif holdup.is_cleanup:
-            cause, message = "cleaning_up", f"The run is stopped, and still cleaning up in {place}."
-        else:
-            cause = "call_in_flight"
-            message = f"The run is stopped, but {place} is compiled and cannot be interrupted."
+        cause = "abandoned" if is_abandoned else holdup.cause
+        message = _MESSAGES[cause].format(place)
         if self._patience is None:
             message += " It waits for that. To give up, set abandon_after or press Ctrl-C again."
         self._emit(

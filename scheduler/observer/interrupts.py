@@ -48,6 +48,7 @@ class Interrupter(Handler):
 
     def __init__(self, since: float, is_ruthless: Callable[[], bool]) -> None:
         super().__init__()
+        self.first_raised_at = math.inf
         self._since = since
         self._is_ruthless = is_ruthless
 
@@ -68,6 +69,7 @@ class Interrupter(Handler):
             if observed is not None:
                 observed.stop_at_head(frame)
             self.grant(EVENTS_PER_TICK - self.allowance)  # The code may swallow the exception.
+            self.first_raised_at = min(self.first_raised_at, perf_counter())
             raise Stopped
 
 

@@ -8,6 +8,7 @@ import threading
 from types import CodeType, FrameType
 from typing import Any
 
+from dataflow.ops.stopping import Stopped
 from dataflow.scheduler.observer.bytecode import map_of
 from dataflow.scheduler.observer.probe import Handler
 
@@ -55,7 +56,7 @@ def _synchronize(codes: list[CodeType]) -> None:
         _monitoring.set_local_events(tool, code, functools.reduce(operator.or_, wanted, 0))
     # Compiled code may call back any function. This slows all threads, so only a stop asks for it.
     is_stopping = any(probe.handler and probe.handler.is_stopping for probe in probes)
-    _monitoring.set_events(tool, _EVENTS.PY_START if is_stopping else 0)
+    _monitoring.set_events(tool, _EVENTS.PY_START | _EVENTS.PY_RESUME if is_stopping else 0)
 
 
 @functools.cache
@@ -68,6 +69,7 @@ def _tool() -> int:
     _monitoring.register_callback(tool, _EVENTS.LINE, _on_line)
     _monitoring.register_callback(tool, _EVENTS.INSTRUCTION, _on_instruction)
     _monitoring.register_callback(tool, _EVENTS.PY_START, _on_start)
+    _monitoring.register_callback(tool, _EVENTS.PY_RESUME, _on_resume)
     return tool
 
 
@@ -100,8 +102,25 @@ def _on_instruction(code: CodeType, offset: int) -> None:
 
 
 def _on_start(code: CodeType, offset: int) -> None:
-    if handler := _charged_handler():
+    try:
+        handler = _charged_handler()
+    except SystemError as error:
+        # Compiled code has called back with our last exception still set. Passing that on would
+        # chain them all, until the collector ran and complained of each.
+        if not isinstance(error.__cause__, Stopped):
+            raise
+        handler = _charged_handler()
+    if handler:
         handler.at_safepoint(sys._getframe(1), None)
+
+
+def _on_resume(code: CodeType, offset: int) -> None:
+    """A generator's or a coroutine's loop may have been suspended at every tick."""
+    handler, probe = _charged_handler(), _armed.get(threading.get_ident())
+    if probe and handler and handler.is_stopping and id(code) not in probe.events:
+        with _lock:
+            if probe.handler is handler and map_of(code).may_loop:
+                probe.arm(handler, [sys._getframe(1)])
 
 
 def _after_fork() -> None:

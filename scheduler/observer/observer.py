@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from time import perf_counter
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from dataflow import events
 from dataflow.conversion.packages import LIBRARIES, module_package
@@ -59,7 +59,7 @@ class Holdup(NamedTuple):
     """What a stopped run is still waiting for."""
 
     call: Source
-    is_cleanup: bool
+    cause: Literal["call_in_flight", "cleaning_up", "ignored"]
 
 
 class Awaiting(NamedTuple):
@@ -126,14 +126,18 @@ class Observer:
                 thread.interrupt(thread.stack(now), self.stopped_at, lambda: self.is_abandoned)
 
     def holdups(self) -> Iterator[Holdup]:
-        """The compiled calls and the cleanup code that the run's threads are in."""
+        """The code that keeps the run's threads from stopping."""
         now = perf_counter()
         for thread in list(self._threads):
             stuck_since, stack = thread.stuck_since, thread.stack(now)
             node = self._locate(thread.ident, stack.entry).node
             call = call_in_flight(stack, node.source if node else None)
-            if call and (stuck_since or is_cleaning_up(stack.frames)):
-                yield Holdup(call, is_cleanup=not stuck_since)
+            if call and stuck_since:
+                yield Holdup(call, "call_in_flight")
+            elif call and is_cleaning_up(stack.frames):
+                yield Holdup(call, "cleaning_up")
+            elif call and thread.ignores_stop:
+                yield Holdup(call, "ignored")
 
     def is_blocked(self, ident: int) -> bool:
         """Whether a thread stands still in a call that is no part of any cleanup."""
@@ -142,11 +146,12 @@ class Observer:
 
     def blame(self, error: BaseException, reason: str) -> None:
         """Give this reason to the loops that an error has left, in a run that may go on."""
-        for frame, _ in traceback.walk_tb(error.__traceback__):
-            mark = existing_mark(frame)
-            for loop in [] if mark is None else list(mark.loops.values()):
-                if loop.sampler and not loop.has_ended:
-                    loop.sampler.reason = reason
+        with self._sampler.emitter.lock:  # The clock may be announcing one of them.
+            for frame, _ in traceback.walk_tb(error.__traceback__):
+                mark = existing_mark(frame)
+                for loop in [] if mark is None else list(mark.loops.values()):
+                    if loop.sampler and not loop.has_ended:
+                        loop.sampler.reason = reason
 
     def close(self, *, has_failed: bool) -> None:
         """The run is over. If it failed, the loops that it was in are left to share its reason."""

@@ -1,5 +1,6 @@
 """One thread while it works for a run: which loops it is in, and when its probe is armed."""
 
+import math
 import sys
 import threading
 from collections.abc import Callable
@@ -7,7 +8,7 @@ from time import perf_counter
 from types import FrameType
 from typing import Any, Self
 
-from dataflow.ops.source import Source
+from dataflow.ops.source import Source, is_standard_file
 from dataflow.scheduler.observer.bytecode import map_of
 from dataflow.scheduler.observer.frames import Stack, stack_of
 from dataflow.scheduler.observer.interrupts import EVENTS_PER_TICK, Interrupter
@@ -32,6 +33,7 @@ _SHORTEST_BURST, _LONGEST_BURST = 250, 1 << 18
 _MOST_SAVED = 2000
 _BURST_FOR_STATE = 400_000
 _SECONDS_BETWEEN_THOSE = 2.0
+_UNWINDING = 0.15
 
 
 class ObservedThread:
@@ -63,6 +65,12 @@ class ObservedThread:
         with self._lock:
             del self._threads[self]
             self._probe.disarm()
+
+    @property
+    def ignores_stop(self) -> bool:
+        """Whether it goes on well after it was first interrupted."""
+        raised_at = self._interrupter.first_raised_at if self._interrupter else math.inf
+        return perf_counter() - raised_at > _UNWINDING
 
     def stack(self, now: float) -> Stack:
         """What it is running now."""
@@ -153,8 +161,11 @@ def _seconds_for(events: int) -> float:
 
 
 def call_in_flight(stack: Stack, source: Source | None = None) -> Source | None:
-    """The innermost expression that a thread is evaluating, with the calls from `source` on."""
+    """The innermost expression that a thread is evaluating, with the calls from `source` on.
+
+    How the standard library goes about a call is of no use to the reader.
+    """
     for frame in stack.frames:
-        if not is_internal(frame):
+        if not (is_internal(frame) or (source and is_standard_file(frame.f_code.co_filename))):
             source = source_of(frame, source)
     return source

@@ -5,8 +5,8 @@ tracer gets every event meanwhile, and is then put back.
 """
 
 import ctypes
+import dis
 import functools
-import inspect
 import os
 import sys
 import threading
@@ -20,7 +20,7 @@ from dataflow.scheduler.observer.bytecode import map_of
 from dataflow.scheduler.observer.frames import FrameMark, existing_mark, mark_of
 from dataflow.scheduler.observer.probe import Handler
 
-_RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+_FIRST_RESUME = bytes([dis.opmap["RESUME"], 0])
 
 
 class _ThreadState(ctypes.Structure):
@@ -84,10 +84,7 @@ class TraceProbe:
     def arm(self, handler: Handler, frames: list[FrameType], *, wants_lines: bool = False) -> None:
         with _lock:
             for frame in frames:
-                mark = mark_of(frame)
-                mark.on_event, frame.f_trace_opcodes = self._on_marked, handler.is_stopping
-                if mark.displaced == self._on_unmarked:
-                    mark.displaced = None
+                self._report_from(frame, handler)
             self.handler, self._wants_lines = handler, wants_lines
             _armed.add(self)
             current = _Tracer.of(self._state)
@@ -106,6 +103,12 @@ class TraceProbe:
                     self._displaced.install(self._state)
                 handler.on_disarmed()
 
+    def _report_from(self, frame: FrameType, handler: Handler) -> None:
+        mark = mark_of(frame)
+        mark.on_event, frame.f_trace_opcodes = self._on_marked, handler.is_stopping
+        if mark.displaced == self._on_unmarked:
+            mark.displaced = None
+
     def _on_call(self, frame: FrameType, event: str, argument: Any) -> Any:
         theirs = self._forward_call(frame, argument) if self._forward else None
         if (handler := self.handler) is None:
@@ -113,8 +116,10 @@ class TraceProbe:
         handler.allowance -= 1
         if handler.allowance < 0 or (handler.until and perf_counter() > handler.until):
             self.disarm()
-        elif handler.is_stopping and not frame.f_code.co_flags & _RESUMABLE:
+        elif handler.is_stopping and _is_starting(frame):
             self._offer(handler, frame, None, theirs)
+        elif handler.is_stopping and map_of(frame.f_code).may_loop:
+            self._report_from(frame, handler)
         if (mark := existing_mark(frame)) is not None:  # It is a generator that we know.
             mark.displaced = theirs or mark.displaced
             return None
@@ -179,6 +184,11 @@ class _Reinstaller:
     def __del__(self) -> None:
         self._frame.f_trace = self._local
         self._probe.reinstall()
+
+
+def _is_starting(frame: FrameType) -> bool:
+    """An exception at a generator's later resumptions would skip its `finally` blocks."""
+    return frame.f_code.co_code[frame.f_lasti : frame.f_lasti + 2] == _FIRST_RESUME
 
 
 def _speaks_python(tracer: _Tracer, frames: list[FrameType]) -> bool:

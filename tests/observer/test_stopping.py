@@ -1,7 +1,9 @@
 """A stop ends any Python code, cleanly, and says what it cannot end."""
 
 import asyncio
+import collections
 import contextlib
+import ctypes
 import itertools
 import logging
 import signal
@@ -9,6 +11,7 @@ import subprocess
 import sys
 import threading
 import traceback
+import types
 
 import numpy as np
 import pytest
@@ -53,6 +56,25 @@ def recursing(started, depth=200):
     return depth and recursing(started, depth - 1) + recursing(started, depth - 1)
 
 
+def delegating(started):
+    def leaves(depth):
+        started.set()
+        if depth:
+            yield from leaves(depth - 1)
+            yield from leaves(depth - 1)
+
+    return list(leaves(200))
+
+
+def in_an_event_loop(started):
+    async def main():
+        while True:
+            started.set()
+            await asyncio.sleep(0)
+
+    asyncio.run(main())
+
+
 def in_a_generator_expression(started):
     started.set()
     return sum(i for i in itertools.count())
@@ -77,6 +99,8 @@ ENDLESS = [
     catching_everything,
     ending_in_a_branch,
     recursing,
+    delegating,
+    in_an_event_loop,
     in_a_generator_expression,
     called_back,
     in_a_library,
@@ -176,6 +200,57 @@ async def test_cleanup_runs_whole_and_no_lock_stays_held():
     async with df.Session() as session:
         await cancel_once_started(session, lambda: careful(), started)
     assert steps == [sum(range(1_000_000)), "released"] and not lock.locked()
+
+
+def taken_before_try(lock, gate):
+    while True:
+        lock.acquire()
+        gate.acquire(timeout=PATIENCE)
+        try:
+            bare(threading.Event())
+        finally:
+            lock.release()
+
+
+def taken_with_no_try(lock, gate):
+    while True:
+        if not lock.acquire():
+            continue
+        gate.acquire(timeout=PATIENCE)
+        for _ in range(10):
+            np.ones(9).sum()
+        lock.release()
+
+
+@pytest.mark.parametrize("code", [taken_before_try, taken_with_no_try])
+async def test_a_frame_does_not_stop_between_acquire_and_release(code, gate):
+    lock, reached = threading.Lock(), threading.Event()
+    door = types.SimpleNamespace(acquire=lambda timeout: reached.set() or gate.acquire())
+    async with df.Session() as session:
+        run = session.start(df.function(code), lock, door)
+        assert await asyncio.to_thread(reached.wait, PATIENCE)
+        run.cancel()
+        gate.release()
+    assert run.done() and not lock.locked()
+
+
+async def test_compiled_code_that_swallows_every_stop_is_named(monkeypatch):
+    started, pending = threading.Event(), [True]
+    # A ctypes callback reports its error here, and returns to its caller as if all were well.
+    monkeypatch.setattr(sys, "unraisablehook", id)
+    step = ctypes.PYFUNCTYPE(None)(lambda: started.set())
+
+    @df.op
+    def deaf():
+        return collections.deque(zip(iter(step, 0), iter(pending.copy, []), strict=False), maxlen=0)
+
+    async with df.Session() as session:
+        run = session.start(lambda: deaf())
+        await asyncio.to_thread(started.wait, PATIENCE)
+        run.cancel()
+        warning = await first_event(run, "run.warning")
+        pending.clear()
+    assert warning["cause"] == "ignored" and "test_stopping.py:" in warning["source"]
 
 
 async def test_the_locks_of_logging_are_left_free():
