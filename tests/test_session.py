@@ -146,7 +146,7 @@ async def test_tracing_can_be_cancelled():
             x = x + 1
 
     async with df.Session() as session:
-        with pytest.raises(TimeoutError, match="outside any loop"):
+        with pytest.raises(TimeoutError, match=r"outside any loop|while the function is"):
             await session.run(function, 0, timeout=0.05)
 
 

@@ -20,6 +20,10 @@ NOWHERE = Source("<unknown>", 0)
 _OPERATORS = {dis.opmap["BINARY_OP"], dis.opmap["COMPARE_OP"]}
 _TYPE_TESTS = {"isscalar", "issparse", "isspmatrix"}
 _TRACE_MODULE = "dataflow.tracing.trace"
+_MAX_SOURCES = 4096
+
+_sources: dict[tuple[int, int, int], tuple[Source, CodeType]] = {}
+"""An entry keeps alive the code and the caller whose `id`s are in its key."""
 
 
 def _module(frame: FrameType) -> str:
@@ -66,18 +70,28 @@ def user_source() -> Source:
     """The line that is being traced, with the calls that led to it."""
     if _stand_in.place:
         return _stand_in.place[0]
-    frames = itertools.takewhile(lambda f: _module(f) != _TRACE_MODULE, _outward(sys._getframe(1)))
-    source = None
-    for frame in reversed([frame for frame in frames if not _is_library(_module(frame))]):
+    frames, source = [], None
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and (module := frame.f_globals.get("__name__")) != _TRACE_MODULE:
+        if not _is_library(str(module)):
+            frames.append(frame)
+        frame = frame.f_back
+    for frame in reversed(frames):
         source = source_of(frame, source)
     return source or NOWHERE
 
 
 def source_of(frame: FrameType, caller: Source | None = None) -> Source:
-    """The expression that a running frame is at."""
-    code = frame.f_code
-    source = Source(code.co_filename, frame.f_lineno or line_at(code, frame.f_lasti))
-    return source.within(code.co_name, _spans(code)[max(frame.f_lasti, 0) // 2], caller)
+    """The expression that a running frame is at. Ops share the calls that lead to them."""
+    code, offset = frame.f_code, frame.f_lasti
+    key = id(code), offset, id(caller)
+    if (found := _sources.get(key)) is None:
+        if len(_sources) >= _MAX_SOURCES:
+            _sources.clear()
+        source = Source(code.co_filename, frame.f_lineno or line_at(code, offset))
+        span = _spans(code)[max(offset, 0) // 2]
+        found = _sources[key] = source.within(code.co_name, span, caller), code
+    return found[0]
 
 
 @functools.lru_cache(maxsize=256)
