@@ -72,15 +72,11 @@ class ObservedLoop:
         has_restarted = self.counter is not None and self.counter.has_restarted
         return self._has_ended or has_restarted or self._mark() is None
 
-    @property
-    def needs_burst(self) -> bool:
+    def needs_burst(self, lookahead: int = 0) -> bool:
         """Between samples, a loop that counts itself can be left alone."""
-        is_due = self.sampler is not None and self.sampler.is_due(
-            self.counter.count if self.counter else 0
-        )
-        return is_due or not (
-            self.counter and self.counter.has_odometer and can_read_other_threads()
-        )
+        if not (self.counter and self.counter.has_odometer and can_read_other_threads()):
+            return True
+        return self.sampler is not None and self.sampler.is_due(self.counter.count + lookahead)
 
     def end(self) -> None:
         self._has_ended = True
@@ -111,6 +107,7 @@ class ObservedLoop:
         if self.counter is not None and burst is not self._burst:
             self._leave_burst()
             self.counter.begin_burst()
+            burst.loops.append(self)
             self._burst, self._last_head, self.heads = burst, None, 0
 
     def pass_head(self, frame: FrameType, burst: "Burst") -> None:
@@ -131,7 +128,10 @@ class ObservedLoop:
             if not self.has_ended:
                 self.sampler.is_calibrated = self.counter.is_calibrated
                 self.sampler.sample_at_head(count, variables, is_exact=is_exact)
-            if self.heads > 1:  # A long burst has done what it was for.
+            if not any(loop.needs_burst(burst.allowance) for loop in burst.loops):
+                burst.has_sufficed = True
+                burst.grant(-burst.allowance)
+            elif self.heads > 1:  # A long burst has done what it was for.
                 burst.grant(min(_ENOUGH - burst.allowance, 0))
         burst.allowance -= _HEAD_EVENTS
         left = perf_counter()
@@ -167,6 +167,9 @@ class Burst(Handler):
         super().__init__()
         self.began_at = perf_counter()
         self.ended_at: float | None = None
+        self.loops: list[ObservedLoop] = []
+        self.has_sufficed = False
+        """It was cut short, as no loop wanted any more of it."""
         self.fault: Exception | None = None
 
     def at_head(self, frame: FrameType, loop: CodeLoop) -> None:
@@ -190,4 +193,4 @@ class Burst(Handler):
             self.fault, self.allowance = error, 0
 
     def on_disarmed(self) -> None:
-        self.ended_at = perf_counter()
+        self.ended_at, self.loops = perf_counter(), []

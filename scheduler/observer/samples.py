@@ -8,7 +8,6 @@ from time import perf_counter
 from typing import Any
 
 from dataflow import events
-from dataflow.conversion import names
 from dataflow.conversion.activation import is_hidden
 from dataflow.conversion.exits import SYMBOLS
 from dataflow.conversion.outside import ABSENT, is_code
@@ -24,6 +23,7 @@ from dataflow.scheduler.observer.statements import (
     ObservedExits,
     changed_places,
     roots,
+    simple_statements,
     used_places,
 )
 from dataflow.scheduler.sampling import RunSampler, Sampler
@@ -46,8 +46,7 @@ class _Comparison:
         self.operands = [node.left, *node.comparators][link : link + 2]
         self.symbol = SYMBOLS[type(node.ops[link])]
         self.places = set().union(*map(used_places, self.operands))
-        simple = [x for x in names.walk(loop.body) if isinstance(x, ast.stmt)]
-        simple = [x for x in simple if not hasattr(x, "body")]
+        simple = simple_statements(loop)
         before = self.places & changed_places([x for x in simple if x.lineno < node.lineno])
         after = self.places & changed_places([x for x in simple if x.lineno >= node.lineno])
         # After `x = new; if abs(x - old) < tol: break; old = x`, the loop's head shows no change.

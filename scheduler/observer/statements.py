@@ -206,25 +206,41 @@ class ObservedExits(Exits):
         method = stored_attribute(type(self._variables.get(holder)), name)
         if type(method) is not FunctionType or not method.__code__.co_argcount:
             return []
-        code = method.__code__
-        found = ast.walk(_syntax_tree(code, code.co_filename))
-        definition = next((node for node in found if isinstance(node, ast.FunctionDef)), None)
-        body = clone(definition).body if definition else []
-        for node in (part for statement in body for part in ast.walk(statement)):
-            if isinstance(node, ast.Compare):
-                self.borrowed.add(node)
-            elif isinstance(node, ast.Name) and node.id == code.co_varnames[0]:
-                node.id = holder
-            elif isinstance(node, ast.Name) and (
-                node.id in code.co_varnames
-                or method.__globals__.get(node.id) is not self._variables.get(node.id)
-            ):
-                node.id = f".{node.id}"
+        code, module = method.__code__, method.__globals__
+        foreign = (x for x in code.co_names if module.get(x) is not self._variables.get(x))
+        body = _borrowed_body(code, code.co_filename, holder, frozenset(foreign))
+        self.borrowed.update(_comparisons_in(*body))
         return body
 
     def _link(self, node: Any, index: int) -> int | None:
         is_foreign = any(name.startswith(".") for name in names.used_names(node))
         return None if is_foreign else super()._link(node, index)
+
+
+@functools.lru_cache(maxsize=256)
+def _borrowed_body(
+    code: CodeType, file: str, holder: str, foreign: frozenset[str]
+) -> list[ast.stmt]:
+    found = ast.walk(_syntax_tree(code, file))
+    definition = next((node for node in found if isinstance(node, ast.FunctionDef)), None)
+    body = clone(definition).body if definition else []
+    for node in (part for statement in body for part in ast.walk(statement)):
+        if isinstance(node, ast.Name) and node.id == code.co_varnames[0]:
+            node.id = holder
+        elif isinstance(node, ast.Name) and (node.id in code.co_varnames or node.id in foreign):
+            node.id = f".{node.id}"
+    return body
+
+
+@functools.lru_cache(maxsize=256)
+def _comparisons_in(*statements: ast.stmt) -> list[ast.Compare]:
+    return [x for node in statements for x in ast.walk(node) if isinstance(x, ast.Compare)]
+
+
+@functools.lru_cache(maxsize=256)
+def simple_statements(loop: Loop) -> list[ast.stmt]:
+    """Those of a loop's body, at any depth, that hold no others."""
+    return [x for x in names.walk(loop.body) if isinstance(x, ast.stmt) and not hasattr(x, "body")]
 
 
 def _settings_in(statements: list[tuple[ast.stmt, Path]], place: ast.expr) -> Iterator[Setting]:

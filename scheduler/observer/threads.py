@@ -100,7 +100,7 @@ class ObservedThread:
         if self._burst and self._burst.ended_at:
             self._learn_from(self._burst, focus.heads)
             self._burst = None
-        is_needed = any(loop.needs_burst for loop in loops)
+        is_needed = any(loop.needs_burst() for loop in loops)
         events = self._earn(focus, now, seconds) if is_needed else 0
         if events:
             burst = self._burst = self._burst or Burst()
@@ -143,6 +143,8 @@ class ObservedThread:
     def _learn_from(self, burst: Burst, heads: int) -> None:
         """A burst should hold a few whole iterations. Longer bursts come more seldom."""
         assert burst.ended_at is not None
+        if burst.has_sufficed:
+            return
         if burst.until:  # It may have run over, for want of an event at which to end.
             self._credit -= max(burst.ended_at - burst.until, 0) / _seconds_for(1)
         elif heads < 2 and _TRACES_CALLEES:
