@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Container
 from concurrent import futures
 from dataclasses import dataclass
+from types import FunctionType
 from typing import Any
 
 import anyio
@@ -14,6 +15,8 @@ import anyio
 from dataflow.ops.base import Kernel, Result
 from dataflow.ops.loans import Loan
 from dataflow.ops.stopping import check_stop, current_attendance, entry_point
+
+_CUSTOM = "__dataflow_op__"
 
 
 def is_async_callable(function: Callable[..., Any]) -> bool:
@@ -68,6 +71,10 @@ class CustomOp:
                 await anyio.lowlevel.checkpoint()
         return await self._attempt_async(args, kwargs)
 
+    def attach_to(self, wrapper: Callable[..., Any]) -> None:
+        """Have `custom_op_of` give this op for a function."""
+        setattr(wrapper, _CUSTOM, (wrapper, self))
+
     def _attempt(self, args: Any, kwargs: Any) -> Any:
         if self.timeout is None:
             return self.function(*args, **kwargs)
@@ -114,6 +121,12 @@ class CustomOp:
 @entry_point
 def _call(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     return function(*args, **kwargs)
+
+
+def custom_op_of(function: Any) -> CustomOp | None:
+    """The op that a function stands for. Another decorator may have copied the attribute."""
+    found = vars(function).get(_CUSTOM) if type(function) is FunctionType else None
+    return found[1] if found and found[0] is function else None
 
 
 def users_function(kernel: Kernel) -> Callable[..., Any]:

@@ -17,6 +17,8 @@ from typing import Any
 
 import numpy as np
 
+from dataflow.conversion import opaque
+from dataflow.conversion.packages import module_package
 from dataflow.formats import parts
 from dataflow.formats.values import Unsavable
 from dataflow.ops import nests
@@ -193,9 +195,8 @@ def _shared_generators(found: list[Any], used: list[str]) -> list[Any]:
 
 def _may_look_into(function: FunctionType) -> bool:
     """Of our own functions, only those that stand for the user's code."""
-    module = str(function.__globals__.get("__name__"))
-    if module.startswith("dataflow."):
-        return module == "dataflow.conversion.opaque" and function.__closure__ is not None
+    if module_package(function.__globals__) == "dataflow":
+        return function.__globals__ is vars(opaque) and function.__closure__ is not None
     return not is_library_file(function.__code__.co_filename)
 
 

@@ -19,10 +19,9 @@ from dataflow.conversion.outside import ABSENT, Namespace
 from dataflow.graph.nodes import OUTSIDE, Graph, Node, While
 from dataflow.ops import known, nests, syntax
 from dataflow.ops.base import Call, Constant, Result, Slot, Verbatim, fill
-from dataflow.ops.custom import users_function
+from dataflow.ops.custom import custom_op_of, users_function
 from dataflow.ops.sorts import is_immutable
 from dataflow.ops.values import is_data
-from dataflow.tracing.decorators import custom_op_of
 
 _VALUES = (
     *(Slot, syntax.Failure, operator.attrgetter, operator.itemgetter, np.ufunc),

@@ -24,7 +24,8 @@ from dataflow.conversion.outside import Namespace
 from dataflow.graph.nodes import Graph
 from dataflow.ops import glue, syntax, table
 from dataflow.ops.base import Kernel
-from dataflow.tracing.decorators import custom_op_of, op
+from dataflow.ops.custom import custom_op_of
+from dataflow.tracing.decorators import op
 
 _KERNELS = [
     kernel

@@ -19,8 +19,8 @@ from dataflow.conversion.purity import pure_result
 from dataflow.errors import TraceError
 from dataflow.ops import known, syntax, table
 from dataflow.ops.base import Kernel, Verbatim
+from dataflow.ops.custom import custom_op_of
 from dataflow.ops.loans import EVERY_CONTAINER
-from dataflow.tracing.decorators import custom_op_of
 from dataflow.tracing.trace import name_of
 
 Keywords = Mapping[str, Item]

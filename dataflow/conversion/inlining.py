@@ -14,8 +14,8 @@ from dataflow.conversion.items import NONE, Fixed, Item, Origin, Ref, active_sco
 from dataflow.conversion.outside import Outside, Same, is_library_module
 from dataflow.conversion.sources import Definition, find_definition
 from dataflow.graph.nodes import While
+from dataflow.ops.custom import custom_op_of
 from dataflow.ops.source import Source, is_library_file
-from dataflow.tracing.decorators import custom_op_of
 
 MAX_CALL_DEPTH = 16
 MAX_OPS = 20_000

@@ -14,16 +14,23 @@ from typing import Any
 
 from dataflow.ops import nests
 from dataflow.ops.source import Source, Span, line_at
+from dataflow.ops.stopping import Function
 
 NOWHERE = Source("<unknown>", 0)
 
 _OPERATORS = {dis.opmap["BINARY_OP"], dis.opmap["COMPARE_OP"]}
 _TYPE_TESTS = {"isscalar", "issparse", "isspmatrix"}
-_TRACE_MODULE = "dataflow.tracing.trace"
 _MAX_SOURCES = 4096
 
+_trace_roots: set[int] = set()
 _sources: dict[tuple[int, int, int], tuple[Source, CodeType]] = {}
 """An entry keeps alive the code and the caller whose `id`s are in its key."""
+
+
+def trace_root(function: Function) -> Function:
+    """Mark a function as one that starts a trace. Its callers are no part of what is traced."""
+    _trace_roots.add(id(function.__code__))
+    return function
 
 
 def _module(frame: FrameType) -> str:
@@ -42,11 +49,17 @@ def _outward(frame: FrameType | None) -> Iterator[FrameType]:
         frame = frame.f_back
 
 
+def _users_frames() -> Iterator[FrameType]:
+    """The frames of the user's code that is being traced, innermost first."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and id(frame.f_code) not in _trace_roots:
+        if not _is_library(_module(frame)):
+            yield frame
+        frame = frame.f_back
+
+
 def _user_frame() -> FrameType | None:
-    frame: FrameType | None = sys._getframe(2)
-    while frame is not None and _is_library(module := _module(frame)):
-        frame = None if module == _TRACE_MODULE else frame.f_back
-    return frame
+    return next(_users_frames(), None)
 
 
 class _StandIn(threading.local):
@@ -70,13 +83,8 @@ def user_source() -> Source:
     """The line that is being traced, with the calls that led to it."""
     if _stand_in.place:
         return _stand_in.place[0]
-    frames, source = [], None
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None and (module := frame.f_globals.get("__name__")) != _TRACE_MODULE:
-        if not _is_library(str(module)):
-            frames.append(frame)
-        frame = frame.f_back
-    for frame in reversed(frames):
+    source = None
+    for frame in reversed([*_users_frames()]):
         source = source_of(frame, source)
     return source or NOWHERE
 
@@ -102,8 +110,7 @@ def _spans(code: CodeType) -> list[Span | None]:
 
 def traced_cell_names() -> set[str]:
     """The variables of the traced functions now running that closures may have captured."""
-    frames = itertools.takewhile(lambda f: _module(f) != _TRACE_MODULE, _outward(sys._getframe()))
-    return {name for f in frames if not _is_library(_module(f)) for name in f.f_code.co_cellvars}
+    return {name for frame in _users_frames() for name in frame.f_code.co_cellvars}
 
 
 def library_locals(error: BaseException) -> Iterator[Any]:

@@ -3,7 +3,6 @@
 import asyncio
 import functools
 from collections.abc import Callable
-from types import FunctionType
 from typing import Any, overload
 
 import anyio
@@ -14,8 +13,6 @@ from dataflow.tracing.scope import current_scope
 from dataflow.tracing.tracer import record
 
 Function = Callable[..., Any]
-
-_CUSTOM = "__dataflow_op__"
 
 
 @overload
@@ -68,13 +65,7 @@ def op(
                 )
             return anyio.run(functools.partial(custom.call_async, *args, **kwargs))
 
-        setattr(call, _CUSTOM, (call, custom))
+        custom.attach_to(call)
         return call
 
     return decorate if function is None else decorate(function)
-
-
-def custom_op_of(function: Any) -> CustomOp | None:
-    """The op that a function stands for. Another decorator may have copied the attribute."""
-    found = vars(function).get(_CUSTOM) if type(function) is FunctionType else None
-    return found[1] if found and found[0] is function else None

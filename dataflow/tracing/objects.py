@@ -10,7 +10,7 @@ from typing import Any
 from dataflow.errors import TraceError
 from dataflow.ops import nests
 from dataflow.ops.base import Kernel, Verbatim
-from dataflow.ops.custom import CustomOp
+from dataflow.ops.custom import CustomOp, custom_op_of
 from dataflow.ops.source import Source
 from dataflow.tracing.callsite import traced_cell_names
 
@@ -27,7 +27,7 @@ def objects_within(value: Any, *, with_globals: bool = False) -> Iterator[Any]:
         if type(item) is not FunctionType:
             found += gc.get_referents(item)[:_SEARCH_LIMIT]
             continue
-        if item.__globals__.get("__name__") == "dataflow.tracing.decorators":
+        if custom_op_of(item):
             continue  # An op's code does not run while tracing.
         found += item.__closure__ or ()
         if with_globals:

@@ -25,6 +25,7 @@ from dataflow.tracing.scope import Scope, Trace
 from dataflow.tracing.tracer import Tracer
 
 
+@callsite.trace_root
 def trace_call(fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Graph:
     """The graph of `fn`, which takes arguments like `args`, and then like the values of `kwargs`.
 

@@ -25,7 +25,6 @@ from dataflow.scheduler.observer.frames import (
     awaiting_stack,
     existing_mark,
     mark_of,
-    module_of,
 )
 from dataflow.scheduler.observer.interrupts import is_cleaning_up, is_delicate
 from dataflow.scheduler.observer.loops import ObservedLoop, variables_from_afar
@@ -34,6 +33,7 @@ from dataflow.scheduler.observer.statements import find_loop
 from dataflow.scheduler.observer.threads import ObservedThread, call_in_flight
 from dataflow.scheduler.sampling import NOTICED_AFTER, RunSampler, Sampler
 from dataflow.scheduler.tracebacks import is_internal
+from dataflow.tracing import loops as combinators
 from dataflow.tracing.callsite import source_of
 from dataflow.tracing.scope import unique
 
@@ -42,8 +42,6 @@ MAX_LOOPS = 12
 
 _LONGEST_TICK = 0.1
 _STEADY_AFTER = 0.25
-_EAGER_LOOPS = "dataflow.tracing.loops"
-"""Inside an op, `df.while_loop` and the like are plain loops of this module."""
 
 
 class Site(NamedTuple):
@@ -289,7 +287,8 @@ def _note_wait(loop: Sampler | None, thread: ObservedThread, stack: Stack) -> No
 def _may_be_observed(frame: FrameType) -> bool:
     if not map_of(frame.f_code).may_loop or is_delicate(frame):
         return False
-    return not is_internal(frame) or module_of(frame) == _EAGER_LOOPS
+    # Inside an op, `df.while_loop` and the like are plain loops of their module.
+    return not is_internal(frame) or frame.f_globals is vars(combinators)
 
 
 def _why_no_frame(frame: FrameType, site: Site) -> str:

@@ -7,10 +7,9 @@ from typing import Any
 from dataflow.errors import FormatError
 from dataflow.formats.extras import import_reader
 from dataflow.ops.base import Kernel
-from dataflow.ops.custom import CustomOp
+from dataflow.ops.custom import CustomOp, custom_op_of
 from dataflow.ops.loadable import loadable_kernel
 from dataflow.ops.loans import EVERY_CONTAINER
-from dataflow.tracing.decorators import custom_op_of
 
 Ops = Mapping[str, Callable[..., Any]] | Iterable[Callable[..., Any]]
 
