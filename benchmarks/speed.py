@@ -18,7 +18,7 @@ from measure import loop_lag, p99, race, row, seconds
 from threadpoolctl import threadpool_limits
 
 import dataflow as df
-from dataflow.scheduler.frame_sampling import LoopSampler
+from dataflow.scheduler.telemetry.frame_sampling import LoopSampler
 
 Work = Callable[[], Awaitable[Any]]
 

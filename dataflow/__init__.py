@@ -5,8 +5,6 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from dataflow import primitives
-    from dataflow.blocking import run
-    from dataflow.conversion.function import function, trace
     from dataflow.errors import (
         CheckpointError,
         FormatError,
@@ -14,20 +12,22 @@ if TYPE_CHECKING:
         RunawayLoopError,
         TraceError,
     )
-    from dataflow.formats.graphs.writer import save
-    from dataflow.formats.loading import load
-    from dataflow.frames.analysis import analyze_frames
-    from dataflow.frames.parallel import find_parallelizable_frames
+    from dataflow.frame_analysis import analyze_frames
+    from dataflow.frontend.conversion.function import function, trace
+    from dataflow.frontend.tracing.branches import cond
+    from dataflow.frontend.tracing.decorators import op
+    from dataflow.frontend.tracing.loops import map, scan, while_loop
     from dataflow.graph.nodes import Graph
-    from dataflow.handle import Run
+    from dataflow.loading import load
+    from dataflow.parallel_frames import find_parallelizable_frames
     from dataflow.passes.optimizer import PASSES, optimize
-    from dataflow.scheduler.listeners import ControlFlowCounter, Listener
-    from dataflow.session import Session
+    from dataflow.runtime.blocking import run
+    from dataflow.runtime.run import Run
+    from dataflow.runtime.session import Session
+    from dataflow.scheduler.telemetry.listeners import ControlFlowCounter, Listener
+    from dataflow.storage.graphs.writer import save
     from dataflow.termination.report import Report
     from dataflow.termination.watch import Watch
-    from dataflow.tracing.branches import cond
-    from dataflow.tracing.decorators import op
-    from dataflow.tracing.loops import map, scan, while_loop
     from dataflow.views.recorder import Recorder
     from dataflow.worker import JobQueue
 
@@ -65,23 +65,23 @@ __all__ = [
 
 # A name is imported when it is first used, so a program pays only for the parts that it needs.
 _MODULES = {
-    "blocking": "run",
-    "conversion.function": "function trace",
     "errors": "CheckpointError FormatError GraphError RunawayLoopError TraceError",
-    "formats.graphs.writer": "save",
-    "formats.loading": "load",
-    "frames.analysis": "analyze_frames",
-    "frames.parallel": "find_parallelizable_frames",
+    "frame_analysis": "analyze_frames",
+    "frontend.conversion.function": "function trace",
+    "frontend.tracing.branches": "cond",
+    "frontend.tracing.decorators": "op",
+    "frontend.tracing.loops": "map scan while_loop",
     "graph.nodes": "Graph",
-    "handle": "Run",
+    "loading": "load",
+    "parallel_frames": "find_parallelizable_frames",
     "passes.optimizer": "PASSES optimize",
-    "scheduler.listeners": "ControlFlowCounter Listener",
-    "session": "Session",
+    "runtime.blocking": "run",
+    "runtime.run": "Run",
+    "runtime.session": "Session",
+    "scheduler.telemetry.listeners": "ControlFlowCounter Listener",
+    "storage.graphs.writer": "save",
     "termination.report": "Report",
     "termination.watch": "Watch",
-    "tracing.branches": "cond",
-    "tracing.decorators": "op",
-    "tracing.loops": "map scan while_loop",
     "views.recorder": "Recorder",
     "worker": "JobQueue",
 }

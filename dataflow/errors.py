@@ -1,5 +1,7 @@
 """The errors that the library raises in its own name."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 
@@ -58,3 +60,17 @@ class RunawayLoopError(_Reported):
 
 class RunTimeoutError(_Reported, TimeoutError):
     """A run passed its timeout. `report` says where it was."""
+
+
+@contextlib.contextmanager
+def reading_file(name: str, kind: str) -> Iterator[None]:
+    """Whatever goes wrong in making sense of a file's content means that the file is damaged."""
+    try:
+        yield
+    except FormatError:
+        raise
+    except Exception as error:
+        raise FormatError(
+            f"{name} is damaged, cut short, or no {kind} ({type(error).__name__}: {error!s:.200}). "
+            "Get another copy, or save it again."
+        ) from error

@@ -11,12 +11,13 @@ A loop that counts to ten:
 from typing import Any
 
 from dataflow.errors import TraceError
-from dataflow.ops import control, glue
-from dataflow.tracing.callsite import user_source
-from dataflow.tracing.loops import check_options
-from dataflow.tracing.recording import is_traced, lift
-from dataflow.tracing.scope import current_scope
-from dataflow.tracing.tracer import Tracer, record
+from dataflow.frontend.tracing.callsite import user_source
+from dataflow.frontend.tracing.loops import check_options
+from dataflow.frontend.tracing.recording import is_traced, lift
+from dataflow.frontend.tracing.scope import current_scope
+from dataflow.frontend.tracing.tracer import Tracer, record
+from dataflow.ops import control
+from dataflow.ops.library import intrinsics
 
 __all__ = ["enter", "exit", "loop_cond", "merge", "next_iteration", "switch"]
 
@@ -42,7 +43,7 @@ def merge(*values: Any) -> Any:
     if not values:
         raise TraceError(f"{user_source()}: merge needs at least one value.")
     tokens = (
-        x if is_traced(x) or not current_scope() else record(glue.IDENTITY, x) for x in values
+        x if is_traced(x) or not current_scope() else record(intrinsics.IDENTITY, x) for x in values
     )
     op = control.Merge()
     (merged,) = _add(op, *tokens)

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from dataflow.errors import FormatError
-from dataflow.formats.loading import IMPORTED, SUFFIXES, load
+from dataflow.loading import IMPORTED, SUFFIXES, load
 
 FILE_MODULE = "<file>"
 """The `__name__` under which the file of a `file.py:function` runs."""

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from dataflow.ops import nests
-from dataflow.ops.sorts import Sort
+from dataflow.values import nests
+from dataflow.values.abstract_types import Sort
 
 
 class Op:

@@ -5,8 +5,8 @@ from time import perf_counter
 
 from dataflow import events
 from dataflow.ops.source import is_library_file
-from dataflow.scheduler.emission import Emitter
 from dataflow.scheduler.observer.observer import Holdup, Observer
+from dataflow.scheduler.telemetry.emission import Emitter
 
 WARNED_AFTER = 0.1
 """Python code has been interrupted by then, and so have most kernels returned."""

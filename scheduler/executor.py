@@ -16,29 +16,29 @@ from typing import Any
 
 from dataflow.graph.nodes import Node
 from dataflow.ops.stopping import Flag, Stopped, entry_point
-from dataflow.scheduler import arena, blas
 from dataflow.scheduler.abandonment import Abandonment
-from dataflow.scheduler.awaiting import AsyncOps, Outcome
-from dataflow.scheduler.chains import compile_chain
-from dataflow.scheduler.emission import logger
+from dataflow.scheduler.async_ops import AsyncOps, Outcome
+from dataflow.scheduler.codegen.chains import compile_chain
+from dataflow.scheduler.diagnostics import frame_and_op_at, record_progress, stall_error
 from dataflow.scheduler.failures import Failures
-from dataflow.scheduler.frame_state import Firing, FrameState
-from dataflow.scheduler.home_thread import HomeThread
-from dataflow.scheduler.listeners import Listeners, OpInfo, describe_firing
-from dataflow.scheduler.notes import frame_and_op_at, record_progress, stall_error
+from dataflow.scheduler.loops.slice_queue import SliceQueue
+from dataflow.scheduler.loops.slices import Accelerator, SlicedLoop
 from dataflow.scheduler.observer.frames import stack_of
 from dataflow.scheduler.observer.observer import Awaiting, Observer, Site
-from dataflow.scheduler.pacing import Pacer
 from dataflow.scheduler.plan import Plan
-from dataflow.scheduler.pool import Pool
-from dataflow.scheduler.propagator import Propagator
-from dataflow.scheduler.sampling import RunSampler
-from dataflow.scheduler.slice_queue import SliceQueue
-from dataflow.scheduler.sliced import Accelerator, SlicedLoop
+from dataflow.scheduler.safepoints import Standstill
 from dataflow.scheduler.snapshots import Capture, Keeper, Restoration
-from dataflow.scheduler.standstill import Standstill
 from dataflow.scheduler.steps import FramePlan
-from dataflow.scheduler.turns import Turns
+from dataflow.scheduler.telemetry.emission import logger
+from dataflow.scheduler.telemetry.listeners import Listeners, OpInfo, describe_firing
+from dataflow.scheduler.telemetry.sampling import RunSampler
+from dataflow.scheduler.threads import arena, blas
+from dataflow.scheduler.threads.home_thread import HomeThread
+from dataflow.scheduler.threads.pool import Pool
+from dataflow.scheduler.threads.timeslicer import Turns
+from dataflow.scheduler.tiering import Pacer
+from dataflow.scheduler.tokens.frame_state import Firing, FrameState
+from dataflow.scheduler.tokens.propagator import Propagator
 
 SLOW_TASK = 200e-6
 """From this many seconds, a task is worth waking another thread for."""

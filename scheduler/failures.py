@@ -9,9 +9,9 @@ from types import TracebackType
 
 from dataflow.errors import RunawayLoopError, RunTimeoutError
 from dataflow.graph.nodes import Node
-from dataflow.scheduler.frame_state import Firing, FrameState, Iteration
-from dataflow.scheduler.notes import annotate
+from dataflow.scheduler.diagnostics import annotate
 from dataflow.scheduler.plan import Plan
+from dataflow.scheduler.tokens.frame_state import Firing, FrameState, Iteration
 from dataflow.scheduler.tracebacks import node_of, users_traceback
 
 Moment = tuple[int, ...]

@@ -6,8 +6,8 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
-from dataflow.frames.conditions import Condition, find_condition
-from dataflow.frames.structure import Frame, Structure, is_loop_merge
+from dataflow.analysis.frame_structure import Frame, Structure, is_loop_merge
+from dataflow.analysis.loop_exits import Condition, find_condition
 from dataflow.graph.nodes import Graph, Node, Value, While
 from dataflow.graph.signature import plain_kind
 from dataflow.graph.traversal import reachable
@@ -16,8 +16,8 @@ from dataflow.ops.control import Exit, LoopCond, NextIteration
 from dataflow.ops.stopping import check_stop
 from dataflow.passes import optimizer
 from dataflow.passes.lowering import Lowered, lower
-from dataflow.scheduler.chains import find_chains, outside_inputs
-from dataflow.scheduler.firings import count_firings
+from dataflow.scheduler.codegen.chains import find_chains, outside_inputs
+from dataflow.scheduler.codegen.firings import count_firings
 from dataflow.scheduler.overlap import has_independent_calls, has_independent_loops
 from dataflow.scheduler.steps import CONTROL, MISSING, FramePlan, Fusion, Step
 

@@ -8,14 +8,14 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from dataflow.frames.descriptions import value_text
+from dataflow.analysis.descriptions import value_text
 from dataflow.graph.nodes import Node, Value, While
 from dataflow.ops.control import Enter
-from dataflow.scheduler.frame_state import DEAD, Firing, FrameState, Iteration
+from dataflow.scheduler.loops.slices import Instance, SlicedLoop
 from dataflow.scheduler.plan import Plan
-from dataflow.scheduler.propagator import Observer, Propagator
-from dataflow.scheduler.sliced import Instance, SlicedLoop
 from dataflow.scheduler.steps import MISSING, FramePlan, Step
+from dataflow.scheduler.tokens.frame_state import DEAD, Firing, FrameState, Iteration
+from dataflow.scheduler.tokens.propagator import Observer, Propagator
 
 MARKERS = {"dead": DEAD, "missing": MISSING}
 

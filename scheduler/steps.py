@@ -6,9 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from dataflow.frames.conditions import Condition
-from dataflow.frames.descriptions import changeable_invariants, describe
-from dataflow.frames.structure import Frame
+from dataflow.analysis.descriptions import changeable_invariants, describe
+from dataflow.analysis.frame_structure import Frame
+from dataflow.analysis.loop_exits import Condition
 from dataflow.graph.nodes import Node, Value
 
 MISSING = object()

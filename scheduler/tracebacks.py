@@ -7,7 +7,7 @@ from types import CodeType, FrameType, FunctionType, TracebackType
 from dataflow.graph.nodes import Node
 from dataflow.ops.base import Call
 from dataflow.ops.source import Source, Span, line_at
-from dataflow.scheduler.codegen import NODE_AT_LINE
+from dataflow.scheduler.codegen.calls import NODE_AT_LINE
 
 
 def is_internal(frame: FrameType) -> bool:

@@ -11,7 +11,7 @@ import pytest
 import scipy.sparse
 
 import dataflow as df
-from dataflow.ops import nests
+from dataflow.values import nests
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"

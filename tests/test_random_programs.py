@@ -13,7 +13,10 @@ from hypothesis import strategies as st
 from support import PATIENCE, assert_identical
 
 import dataflow as df
-from dataflow.scheduler import executor, frame_sampling, pacing, pool, sampling, sliced
+from dataflow.scheduler import executor, tiering
+from dataflow.scheduler.loops import slices
+from dataflow.scheduler.telemetry import frame_sampling, sampling
+from dataflow.scheduler.threads import pool
 
 
 @df.op
@@ -221,10 +224,10 @@ def test_every_way_of_running_equals_the_direct_call(program, kept, seed):
         mock.patch.object(pool, "TICK", 0.0001),
         mock.patch.object(sampling, "DENSE", 1),
         mock.patch.object(frame_sampling, "DENSE", 1),
-        mock.patch.object(pacing, "_JUDGED_EVERY", 1),
-        mock.patch.object(pacing, "SLOW_ITERATION", 10),
-        mock.patch.object(sliced, "SLOW_ITERATION", 0),
-        mock.patch.object(sliced, "_PACE_WINDOW", 0),
+        mock.patch.object(tiering, "_JUDGED_EVERY", 1),
+        mock.patch.object(tiering, "SLOW_ITERATION", 10),
+        mock.patch.object(slices, "SLOW_ITERATION", 0),
+        mock.patch.object(slices, "_PACE_WINDOW", 0),
     ):
         compare(fuse=True, threads=2)
     assert all(other == counts[0] for other in counts)

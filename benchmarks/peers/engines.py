@@ -96,8 +96,8 @@ def dask(name: str, data: Path) -> Work:
 
 ENGINES: dict[str, tuple[str, Callable[[str, Path], Work]]] = {
     "NumPy": ("numpy", plain),
-    "dataflow": ("dataflow.session", ours),
-    "native=True": ("dataflow.session", functools.partial(ours, native=True)),
+    "dataflow": ("dataflow.runtime.session", ours),
+    "native=True": ("dataflow.runtime.session", functools.partial(ours, native=True)),
     "TensorFlow": ("tensorflow", tensorflow),
     "JAX": ("jax", jax),
     "Numba": ("numba", numba),

@@ -30,8 +30,8 @@ from dataflow.cli.common import (
 )
 from dataflow.cli.listing import forecast_text, progress_text
 from dataflow.events import CHECKPOINT_RESUMED, Event
-from dataflow.handle import Run
-from dataflow.session import Session
+from dataflow.runtime.run import Run
+from dataflow.runtime.session import Session
 from dataflow.targets import TargetError, load_target
 from dataflow.termination.watch import Watch
 from dataflow.views.monitor import plain

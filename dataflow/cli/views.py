@@ -12,10 +12,10 @@ import anyio
 import typer
 from rich.console import Console
 
-from dataflow.blocking import run
 from dataflow.cli.common import Arguments, Target, say
 from dataflow.errors import RunawayLoopError
 from dataflow.logs import LogError, opened
+from dataflow.runtime.blocking import run
 from dataflow.targets import TargetError, load_arguments, load_target
 from dataflow.views import inspection, page
 from dataflow.views import monitor as monitoring

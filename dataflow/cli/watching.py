@@ -10,8 +10,8 @@ from dataflow.cli.common import explaining
 from dataflow.cli.running import Budget, Log, make_watch
 from dataflow.events import Event
 from dataflow.runtime.scripts import Program, ScriptRun
-from dataflow.scheduler.emission import Log as EventLog
-from dataflow.scheduler.emission import Sink
+from dataflow.scheduler.telemetry.emission import Log as EventLog
+from dataflow.scheduler.telemetry.emission import Sink
 from dataflow.targets import TargetError
 from dataflow.views.footer import Footer
 from dataflow.views.monitor import plain

@@ -6,8 +6,7 @@ from types import BuiltinMethodType, MethodType
 from typing import Any
 
 from dataflow.errors import GraphError
-from dataflow.graph.heap import overlap_groups
-from dataflow.ops.sorts import Sort, sort_of
+from dataflow.values.abstract_types import Sort, overlap_groups, sort_of
 
 
 def is_flag(value: Any) -> bool:

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from dataflow.errors import GraphError
-from dataflow.ops import nests
 from dataflow.ops.base import Slot, fill
 from dataflow.ops.source import Source
-from dataflow.ops.values import (
+from dataflow.values import nests
+from dataflow.values.arrays import (
     is_data,
     is_generator,
     is_mutable,

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from dataflow.graph.aliases import Aliases
+from dataflow.analysis.aliases import Aliases
+from dataflow.analysis.array_kinds import Kinds
 from dataflow.graph.nodes import Compound, Graph, Node, Value
-from dataflow.ops import nests, table
 from dataflow.ops.base import Call, Constant, Kernel, Op, Slot, fill
+from dataflow.ops.library import table
 from dataflow.ops.stopping import check_stop
-from dataflow.passes.kinds import Kinds
+from dataflow.values import nests
 
 Replacement = Value | Sequence[Value] | None
 Rule = Callable[[Node, "Editor"], Replacement]

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from dataflow.analysis.array_kinds import is_elementwise, short_name
 from dataflow.graph.nodes import Compound, Cond, Node, Value
-from dataflow.ops import glue, nests
 from dataflow.ops.base import Call, Constant, fill
-from dataflow.ops.digest import size_in_bytes
-from dataflow.ops.values import is_number
+from dataflow.ops.library import intrinsics
 from dataflow.passes.editor import Editor, Replacement, only
-from dataflow.passes.kinds import is_elementwise, short_name
+from dataflow.values import nests
+from dataflow.values.arrays import is_number
+from dataflow.values.digest import size_in_bytes
 
 # The result has no more elements than the arguments together, give or take a small factor.
 _NOT_GROWING = frozenset(
@@ -35,7 +36,9 @@ def fold_constants(node: Node, editor: Editor) -> Replacement:
     if node.inputs and not isinstance(node.inputs[0].node.op, Constant):
         return None
     values = [op.value for value in node.inputs if isinstance(op := value.node.op, Constant)]
-    if len(values) < len(node.inputs) or not (call.kernel is glue.EXPECT or editor.is_free(node)):
+    if len(values) < len(node.inputs) or not (
+        call.kernel is intrinsics.EXPECT or editor.is_free(node)
+    ):
         return None
     try:
         elements = _most_elements(node, call, values)
@@ -67,7 +70,7 @@ def _is_risky(argument: Any) -> bool:
 def _most_elements(node: Node, call: Call, values: list[Any]) -> int | None:
     """A bound on the result's size that costs nothing to find. `None` if there is none."""
     name, args = short_name(node), fill(call.args, values)
-    if call.kernel is glue.EXPECT or (name == "getitem" and type(args[0]) is tuple):
+    if call.kernel is intrinsics.EXPECT or (name == "getitem" and type(args[0]) is tuple):
         return 0
     if not all(_is_plain(leaf) or type(leaf) is range for leaf in nests.leaves(values)):
         return None

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from dataflow.graph.nodes import Cond, Graph, Node, Value, While
-from dataflow.ops import control, glue
+from dataflow.ops import control
 from dataflow.ops.base import Call, Constant, Op, Slot
+from dataflow.ops.library import intrinsics
 from dataflow.ops.stopping import check_stop
 
 
@@ -144,7 +145,7 @@ class _Lowering:
     ) -> list[Value]:
         prefix = f"{outer.prefix}{node.name}/"
         after = after + self._anchors(inputs, outer)
-        truth = Call(glue.TRUTH, (Slot(0),))
+        truth = Call(intrinsics.TRUTH, (Slot(0),))
         decision = self._add(truth, inputs[:1], node, f"{prefix}predicate", outer, after)
         decision.reads = op.tested
         switches = [
@@ -167,5 +168,5 @@ class _Lowering:
     def _gate(self, value: Value, origin: Node, region: _Region) -> Value:
         if value in region.gated:
             return value
-        identity = Call(glue.IDENTITY, (Slot(0),))
+        identity = Call(intrinsics.IDENTITY, (Slot(0),))
         return Value(self._add(identity, [value], origin, f"{region.prefix}result", region))

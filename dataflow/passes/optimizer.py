@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 from dataflow.errors import GraphError
 from dataflow.graph.nodes import Compound, Graph, Node, Value
 from dataflow.graph.traversal import needed
-from dataflow.ops import nests
 from dataflow.ops.base import Constant, Parameter, Slot
 from dataflow.ops.control import Primitive
 from dataflow.ops.stopping import check_stop
-from dataflow.ops.values import is_mutable, owner
 from dataflow.passes import folding, reuse, selection, shapes
 from dataflow.passes.editor import Editor, Replacement, Rule
 from dataflow.passes.pruning import prune
+from dataflow.values import nests
+from dataflow.values.arrays import is_mutable, owner
 
 PASSES: tuple[Rule, ...] = (
     shapes.drop_identity,

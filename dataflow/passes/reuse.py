@@ -2,13 +2,13 @@
 
 from typing import Any
 
+from dataflow.analysis.array_kinds import is_elementwise, short_name
 from dataflow.graph.nodes import Compound, Cond, Graph, Node, Value, While
-from dataflow.ops import nests
 from dataflow.ops.base import Call, Constant, Parameter, Slot, Verbatim
-from dataflow.ops.digest import fingerprint
-from dataflow.ops.values import is_number
 from dataflow.passes.editor import Editor, Replacement, only
-from dataflow.passes.kinds import is_elementwise, short_name
+from dataflow.values import nests
+from dataflow.values.arrays import is_number
+from dataflow.values.digest import fingerprint
 
 
 def merge_common_subexpressions(node: Node, editor: Editor) -> Replacement:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from dataflow.graph.nodes import Node
 from dataflow.ops.base import Call
-from dataflow.ops.cpu import CHEAPER
+from dataflow.ops.kernels.cpu import CHEAPER
 from dataflow.passes.editor import Editor, Replacement, only
 
 

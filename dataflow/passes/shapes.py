@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from dataflow.analysis.array_kinds import literal_shape, short_name
 from dataflow.graph.nodes import Node, Value
-from dataflow.ops import glue
 from dataflow.ops.base import Call, Slot, fill
+from dataflow.ops.library import intrinsics
 from dataflow.passes.editor import Editor, Replacement, only
-from dataflow.passes.kinds import literal_shape, short_name
 
 _MAX_CONCATENATED = 64
 _TRANSPOSES = ("transpose", "T", "swapaxes")
@@ -27,7 +27,7 @@ def drop_identity(node: Node, editor: Editor) -> Replacement:
         return value if order is not None and order == sorted(order) else None
     if len(node.op.args) > 1 or node.op.kwargs:
         return None
-    is_identity = node.op.kernel is glue.IDENTITY or (
+    is_identity = node.op.kernel is intrinsics.IDENTITY or (
         name == "asarray" and editor.kinds.array(value)
     )
     return value if is_identity else None

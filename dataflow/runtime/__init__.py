@@ -1,1 +1,1 @@
-"""What stands between the API and the scheduler: the supervision of runs and of scripts."""
+"""Sessions and runs: what stands between the public API and the scheduler."""

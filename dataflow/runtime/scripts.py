@@ -23,9 +23,9 @@ from typing import Any, NoReturn
 from dataflow.ops.stopping import Flag, Stopped, entry_point
 from dataflow.runtime.supervisor import Supervisor
 from dataflow.scheduler.abandonment import WARNED_AFTER, Abandonment
-from dataflow.scheduler.emission import Sink
 from dataflow.scheduler.observer.observer import Observer, Site
-from dataflow.scheduler.pool import Pool
+from dataflow.scheduler.telemetry.emission import Sink
+from dataflow.scheduler.threads.pool import Pool
 from dataflow.scheduler.tracebacks import users_traceback
 from dataflow.termination.watch import Watch
 

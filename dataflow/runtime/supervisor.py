@@ -13,9 +13,9 @@ from typing import NamedTuple
 from dataflow import events
 from dataflow.errors import RunawayLoopError, RunTimeoutError
 from dataflow.events import Event
-from dataflow.scheduler.emission import Emitter, Sink, logger
-from dataflow.scheduler.listeners import RunInfo
-from dataflow.scheduler.sampling import NOTICED_AFTER, RunSampler
+from dataflow.scheduler.telemetry.emission import Emitter, Sink, logger
+from dataflow.scheduler.telemetry.listeners import RunInfo
+from dataflow.scheduler.telemetry.sampling import NOTICED_AFTER, RunSampler
 from dataflow.termination.analyzer import Analyzer
 from dataflow.termination.report import Report
 from dataflow.termination.watch import Watch

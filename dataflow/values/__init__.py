@@ -1,1 +1,1 @@
-"""What the library does with the values of a run, whatever their type."""
+"""What the library knows of the values that a run holds, by their types."""

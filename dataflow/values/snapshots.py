@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from types import MemberDescriptorType, SimpleNamespace
 from typing import Any
 
-from dataflow.ops import nests
-from dataflow.ops.sorts import is_immutable_type
-from dataflow.ops.values import is_dense, is_generator, is_sparse
+from dataflow.values import nests
+from dataflow.values.abstract_types import is_immutable_type
+from dataflow.values.arrays import is_dense, is_generator, is_sparse
 
 _COST_OF_OBJECT = 2000
 _COST_OF_ITEM = 50

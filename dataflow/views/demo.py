@@ -13,8 +13,8 @@ from rich.text import Text
 
 from dataflow import events
 from dataflow.errors import RunawayLoopError
-from dataflow.handle import Run
-from dataflow.session import Session
+from dataflow.runtime.run import Run
+from dataflow.runtime.session import Session
 from dataflow.termination.report import Report, show
 from dataflow.views.solvers import problems
 

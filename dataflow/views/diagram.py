@@ -8,14 +8,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from dataflow.frames.descriptions import value_text
-from dataflow.frames.regions import Region, Regions, is_users_op
-from dataflow.frames.structure import is_back_edge, is_loop_merge
+from dataflow.analysis.descriptions import value_text
+from dataflow.analysis.frame_structure import is_back_edge, is_loop_merge
+from dataflow.analysis.regions import Region, is_users_op
+from dataflow.frame_analysis import regions_of
 from dataflow.graph.nodes import Graph, Node
-from dataflow.ops import glue
 from dataflow.ops.base import Call, Parameter, Slot, Verbatim
 from dataflow.ops.control import Exit, LoopCond, Merge
-from dataflow.ops.values import is_number
+from dataflow.ops.library import intrinsics
+from dataflow.values.arrays import is_number
 
 MAX_SHAPES = 300
 """A larger graph is drawn as its first frames alone, each with a count of its ops."""
@@ -47,7 +48,7 @@ class Arrow(NamedTuple):
 
 class Diagram:
     def __init__(self, graph: Graph) -> None:
-        regions = Regions(graph)
+        regions = regions_of(graph)
         self._ids: dict[Node, str] = {}
         self._count = 0
         self._decisions: list[Arrow] = []
@@ -112,7 +113,7 @@ def _shape(node: Node) -> tuple[str, str] | None:
         )
     if isinstance(op, Exit):
         return _label(f"last {value_text(node.inputs[0].node, 1)}"), "result"
-    if isinstance(op, LoopCond) or (isinstance(op, Call) and op.kernel is glue.TRUTH):
+    if isinstance(op, LoopCond) or (isinstance(op, Call) and op.kernel is intrinsics.TRUTH):
         return ("while" if isinstance(op, LoopCond) else "if"), "test"
     if not (isinstance(op, Call) and is_users_op(node)):
         return None

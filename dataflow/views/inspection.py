@@ -5,15 +5,15 @@ import inspect
 from pathlib import Path
 from typing import Any
 
-from dataflow.conversion.function import function, trace
 from dataflow.errors import TraceError
-from dataflow.frames.analysis import analyze_frames
-from dataflow.frames.parallel import find_parallelizable_frames
+from dataflow.frame_analysis import analyze_frames
+from dataflow.frontend.conversion.function import function, trace
+from dataflow.frontend.tracing.trace import name_of
 from dataflow.graph.nodes import Graph
 from dataflow.ops.base import Call, why_opaque
+from dataflow.parallel_frames import find_parallelizable_frames
 from dataflow.passes.optimizer import optimize
 from dataflow.targets import Arguments, TargetError
-from dataflow.tracing.trace import name_of
 from dataflow.views.diagram import to_dot, to_mermaid
 from dataflow.views.drawing import to_html, to_svg
 

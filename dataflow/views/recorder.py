@@ -7,8 +7,8 @@ import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from dataflow.scheduler.listeners import Listener, OpInfo, RunInfo
-from dataflow.scheduler.summaries import summarize
+from dataflow.scheduler.telemetry.listeners import Listener, OpInfo, RunInfo
+from dataflow.scheduler.telemetry.summaries import summarize
 from dataflow.termination.report import show
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dataflow.tracing.loops import while_loop
+from dataflow.frontend.tracing.loops import while_loop
 
 
 def heat(plate: Any) -> Any:

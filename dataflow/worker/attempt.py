@@ -18,8 +18,8 @@ from dataflow.errors import (
     TraceError,
 )
 from dataflow.events import Event
-from dataflow.handle import Run
-from dataflow.session import Session
+from dataflow.runtime.run import Run
+from dataflow.runtime.session import Session
 from dataflow.targets import Arguments, TargetError
 from dataflow.worker import journal, leases
 from dataflow.worker.calls import Callee, save_soon

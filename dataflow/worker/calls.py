@@ -6,12 +6,12 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from dataflow.conversion.function import function
 from dataflow.errors import CheckpointError, TraceError
 from dataflow.events import Event
+from dataflow.frontend.conversion.function import function
 from dataflow.graph.nodes import Graph
-from dataflow.handle import FolderPath, Request, Run
-from dataflow.session import Session
+from dataflow.runtime.run import FolderPath, Request, Run
+from dataflow.runtime.session import Session
 from dataflow.targets import Arguments, TargetError
 
 SAVE_TIMEOUT = 3.0

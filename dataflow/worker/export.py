@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from dataflow.ops import nests
 from dataflow.targets import TargetError
+from dataflow.values import nests
 
 
 def check_path(path: Path) -> None:

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from dataflow.events import FORMAT_VERSION
-from dataflow.scheduler.emission import Log
+from dataflow.scheduler.telemetry.emission import Log
 from dataflow.worker.leases import Lease
 
 logger = logging.getLogger("dataflow.worker")

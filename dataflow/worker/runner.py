@@ -12,7 +12,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from dataflow.errors import CheckpointError
-from dataflow.session import Session
+from dataflow.runtime.session import Session
 from dataflow.targets import load_target
 from dataflow.worker import leases, metrics, store
 from dataflow.worker.allowed import Allowed

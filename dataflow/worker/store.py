@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from dataflow.errors import FormatError
-from dataflow.formats import values
+from dataflow.storage import codec
 from dataflow.targets import Arguments
 from dataflow.worker.database import Database
 from dataflow.worker.jobs import FINISHED, MAX_VALUE_BYTES, Job, JobError, QueueError
@@ -19,7 +19,7 @@ _AMONG = "status IN (SELECT value FROM json_each(:statuses))"
 
 def encode(value: Any, what: str) -> bytes:
     try:
-        data = values.dumps(value)
+        data = codec.dumps(value)
     except FormatError as error:
         raise FormatError(f"Cannot store {what}. {error}") from error
     if len(data) > MAX_VALUE_BYTES:
@@ -36,7 +36,7 @@ def _encode_arguments(args: Sequence[Any], kwargs: dict[str, Any] | None) -> byt
 
 
 def decode_arguments(data: bytes) -> Arguments:
-    stored = values.loads(data)
+    stored = codec.loads(data)
     return Arguments(**stored) if type(stored) is dict else Arguments(stored, {})
 
 
@@ -81,7 +81,7 @@ def result(db: Database, job_id: str) -> Any:
         raise JobError(found)
     rows = db.read("SELECT data FROM results JOIN jobs ON job = number WHERE id = :id", id=job_id)
     try:
-        return values.loads(rows[0]["data"] if rows else b"")
+        return codec.loads(rows[0]["data"] if rows else b"")
     except FormatError as error:
         raise QueueError(
             f"Cannot read the result of job {job_id} in {db.name}. {error} Submit the job again."

@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import islice, pairwise
 from types import CodeType
 
-from dataflow.conversion.activation import is_hidden
+from dataflow.frontend.conversion.activation import is_hidden
 
 _MAX_CACHED = 4096
 

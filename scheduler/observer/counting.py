@@ -9,11 +9,11 @@ from collections import Counter, deque
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from dataflow.conversion import names
+from dataflow.frontend.conversion import names
 from dataflow.scheduler.observer.bytecode import CodeLoop
 from dataflow.scheduler.observer.readings import Unreadable, read, read_name
 from dataflow.scheduler.observer.statements import Loop, changed_places, used_places
-from dataflow.scheduler.summaries import length
+from dataflow.scheduler.telemetry.summaries import length
 
 Variables = Mapping[str, Any]
 

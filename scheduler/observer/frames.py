@@ -11,11 +11,11 @@ from types import CoroutineType, FrameType
 from typing import Any, NamedTuple
 
 from dataflow.ops.stopping import ENTRY_POINTS
-from dataflow.scheduler.codegen import NODE_AT_LINE
+from dataflow.scheduler.codegen.calls import NODE_AT_LINE
 
 _OUT_OF_BOUNDS = (
-    *("dataflow.scheduler.", "dataflow.blocking.", "dataflow.handle.", "dataflow.session."),
-    *("anyio.from_thread.", "bdb.", "coverage."),
+    *(f"dataflow.runtime.{name}." for name in ("blocking", "run", "session")),
+    *("dataflow.scheduler.", "anyio.from_thread.", "bdb.", "coverage."),
 )
 """What these call is their own business: a sampler, a nested run, a debugger's prompt."""
 _NEEDS_LOCALS = frozenset(["eval", "exec", "locals", "vars"])

@@ -13,12 +13,14 @@ from types import FrameType
 from typing import Any, Literal, NamedTuple
 
 from dataflow import events
-from dataflow.conversion.packages import LIBRARIES, module_package
+from dataflow.frontend.conversion.packages import LIBRARIES, module_package
+from dataflow.frontend.tracing import loops as combinators
+from dataflow.frontend.tracing.callsite import source_of
+from dataflow.frontend.tracing.scope import unique
 from dataflow.graph.nodes import Node
 from dataflow.ops.base import why_opaque
 from dataflow.ops.source import Source, is_library_file, is_standard_file
 from dataflow.ops.stopping import Flag
-from dataflow.scheduler.emission import logger
 from dataflow.scheduler.observer.bytecode import CodeLoop, map_of
 from dataflow.scheduler.observer.frames import (
     Stack,
@@ -31,11 +33,9 @@ from dataflow.scheduler.observer.loops import ObservedLoop, variables_from_afar
 from dataflow.scheduler.observer.samples import ObservedSampler
 from dataflow.scheduler.observer.statements import find_loop
 from dataflow.scheduler.observer.threads import ObservedThread, call_in_flight
-from dataflow.scheduler.sampling import NOTICED_AFTER, RunSampler, Sampler
+from dataflow.scheduler.telemetry.emission import logger
+from dataflow.scheduler.telemetry.sampling import NOTICED_AFTER, RunSampler, Sampler
 from dataflow.scheduler.tracebacks import is_internal
-from dataflow.tracing import loops as combinators
-from dataflow.tracing.callsite import source_of
-from dataflow.tracing.scope import unique
 
 MAX_LOOPS = 12
 """Of the loops that a thread is in at once, only so many are observed, from the outside in."""

@@ -14,10 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from dataflow.conversion.expressions import OPERATORS
-from dataflow.conversion.outside import ABSENT, stored_attribute
-from dataflow.ops import table
-from dataflow.ops.values import is_number, is_sparse
+from dataflow.frontend.conversion.environment import ABSENT, stored_attribute
+from dataflow.frontend.conversion.expressions import OPERATORS
+from dataflow.ops.library import table
+from dataflow.values.arrays import is_number, is_sparse
 
 _MAX_ITEMS = 10_000
 _MAX_EXPONENT = 1024

@@ -8,13 +8,11 @@ from time import perf_counter
 from typing import Any
 
 from dataflow import events
-from dataflow.conversion.activation import is_hidden
-from dataflow.conversion.exits import SYMBOLS
-from dataflow.conversion.outside import ABSENT, is_code
-from dataflow.frames.descriptions import MAX_LISTED
-from dataflow.ops.digest import Opaque, digest, digest_cost
+from dataflow.analysis.descriptions import MAX_LISTED
+from dataflow.frontend.conversion.activation import is_hidden
+from dataflow.frontend.conversion.environment import ABSENT, is_code
+from dataflow.frontend.conversion.exits import SYMBOLS
 from dataflow.ops.source import shortened
-from dataflow.ops.values import is_dense
 from dataflow.scheduler.observer.bytecode import CodeLoop
 from dataflow.scheduler.observer.counting import trip_count
 from dataflow.scheduler.observer.readings import Unreadable, read, read_name
@@ -26,9 +24,11 @@ from dataflow.scheduler.observer.statements import (
     simple_statements,
     used_places,
 )
-from dataflow.scheduler.sampling import RunSampler, Sampler
-from dataflow.scheduler.standstill import INTERVAL
-from dataflow.scheduler.summaries import compare, summarize
+from dataflow.scheduler.safepoints import INTERVAL
+from dataflow.scheduler.telemetry.sampling import RunSampler, Sampler
+from dataflow.scheduler.telemetry.summaries import compare, summarize
+from dataflow.values.arrays import is_dense
+from dataflow.values.digest import Opaque, digest, digest_cost
 
 Variables = Mapping[str, Any]
 

@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from types import CodeType, FunctionType
 from typing import Any
 
-from dataflow.conversion import names
-from dataflow.conversion.exits import Exits, Path, joined
-from dataflow.conversion.outside import stored_attribute
-from dataflow.conversion.sources import clone
+from dataflow.frontend.conversion import names
+from dataflow.frontend.conversion.environment import stored_attribute
+from dataflow.frontend.conversion.exits import Exits, Path, joined
+from dataflow.frontend.conversion.sources import clone
 from dataflow.ops.compiling import parse
 from dataflow.scheduler.observer.bytecode import CodeLoop
 from dataflow.scheduler.observer.readings import Unreadable, read

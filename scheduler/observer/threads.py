@@ -8,6 +8,7 @@ from time import perf_counter
 from types import FrameType
 from typing import Any, Self
 
+from dataflow.frontend.tracing.callsite import source_of
 from dataflow.ops.source import Source, is_standard_file
 from dataflow.scheduler.observer.bytecode import map_of
 from dataflow.scheduler.observer.frames import Stack, stack_of
@@ -15,7 +16,6 @@ from dataflow.scheduler.observer.interrupts import EVENTS_PER_TICK, Interrupter
 from dataflow.scheduler.observer.loops import EVENT_SECONDS, TRACED_SLOWDOWN, Burst, ObservedLoop
 from dataflow.scheduler.observer.probe import Handler, Probe
 from dataflow.scheduler.tracebacks import is_internal
-from dataflow.tracing.callsite import source_of
 
 if sys.version_info >= (3, 12):
     from dataflow.scheduler.observer.monitoring_probe import MonitoringProbe as _Probe

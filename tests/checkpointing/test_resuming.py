@@ -22,12 +22,14 @@ from support import PATIENCE, assert_identical, first_event, named, read_log
 from textbook import CASES
 
 import dataflow as df
-from dataflow.checkpointing import checkpointer
-from dataflow.checkpointing.checkpointer import Checkpointer
-from dataflow.conversion import rules
+from dataflow.frontend.conversion import rules
 from dataflow.primitives import enter, exit, loop_cond, merge, next_iteration, switch
-from dataflow.scheduler import pool, sliced, standstill
+from dataflow.scheduler import safepoints
 from dataflow.scheduler.executor import Executor
+from dataflow.scheduler.loops import slices
+from dataflow.scheduler.threads import pool
+from dataflow.storage.checkpoints import checkpointer
+from dataflow.storage.checkpoints.checkpointer import Checkpointer
 
 
 class Crash(BaseException):
@@ -38,7 +40,7 @@ class Crash(BaseException):
 def crashes(monkeypatch):
     """Each run is saved after a few steps, and then dies. Returns the layouts that were saved."""
     saved, save = [], Checkpointer.save
-    run_slice, may_go_on = sliced.SlicedLoop.run_slice, Executor._may_go_on
+    run_slice, may_go_on = slices.SlicedLoop.run_slice, Executor._may_go_on
 
     class SoonUp(list):
         left = 0
@@ -66,7 +68,7 @@ def crashes(monkeypatch):
         saved.append(snapshot.layout)
         raise Crash
 
-    monkeypatch.setattr(sliced.SlicedLoop, "run_slice", short_slice)
+    monkeypatch.setattr(slices.SlicedLoop, "run_slice", short_slice)
     monkeypatch.setattr(Executor, "_may_go_on", due_soon)
     monkeypatch.setattr(Checkpointer, "save", save_and_die)
     monkeypatch.setattr(os, "fsync", lambda descriptor: None)
@@ -451,8 +453,8 @@ async def test_a_run_is_saved_on_request_even_while_it_awaits(tmp_path):
 
 
 def test_loops_that_wait_for_each_other_are_not_held_up_for_ever(monkeypatch, tmp_path):
-    monkeypatch.setattr(standstill, "INTERVAL", 0)
-    monkeypatch.setattr(standstill, "_FIRST_PATIENCE", 1e-3)
+    monkeypatch.setattr(safepoints, "INTERVAL", 0)
+    monkeypatch.setattr(safepoints, "_FIRST_PATIENCE", 1e-3)
     monkeypatch.setattr(pool, "TICK", 1e-3)
     barrier = threading.Barrier(2, timeout=PATIENCE)
     meet = df.op(lambda k: k + 1 + 0 * barrier.wait())
@@ -465,8 +467,8 @@ def test_loops_that_wait_for_each_other_are_not_held_up_for_ever(monkeypatch, tm
 
 def test_saving_takes_at_most_its_share_of_the_time(monkeypatch):
     now = [0.0]
-    monkeypatch.setattr(standstill, "perf_counter", lambda: now[0])
-    still, starts = standstill.Standstill(), []
+    monkeypatch.setattr(safepoints, "perf_counter", lambda: now[0])
+    still, starts = safepoints.Standstill(), []
     for cost in (0.01, 0.5, 0.01):
         while not still.tick():
             now[0] += 0.01
@@ -477,9 +479,9 @@ def test_saving_takes_at_most_its_share_of_the_time(monkeypatch):
 
 PROGRAM = """
 import sys, numpy as np, dataflow as df
-from dataflow.scheduler import standstill
+from dataflow.scheduler import safepoints
 
-standstill.INTERVAL = 0.02
+safepoints.INTERVAL = 0.02
 names = {"a", "b", "c"}
 
 def relax(x, rng):

@@ -273,7 +273,7 @@ def test_control_ops_are_counted_alike_fused_or_not():
 
 
 def test_a_loop_that_is_paused_at_every_chance_goes_on_where_it_was(monkeypatch):
-    monkeypatch.setattr("dataflow.scheduler.pool.TICK", 1e-4)
+    monkeypatch.setattr("dataflow.scheduler.threads.pool.TICK", 1e-4)
     assert df.run(tangled, 3000) == tangled(3000)
 
 

@@ -14,7 +14,7 @@ import pytest
 from support import PATIENCE, assert_identical, check, load_module
 
 import dataflow as df
-from dataflow.conversion import function as conversion
+from dataflow.frontend.conversion import function as conversion
 
 SCALE = 2.0
 TABLE = np.arange(4.0)

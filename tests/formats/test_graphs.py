@@ -18,8 +18,8 @@ from support import PATIENCE, assert_identical, events_of, named
 from textbook import CASES
 
 import dataflow as df
-from dataflow.ops import numpy_names
-from dataflow.ops.loadable import loadable_kernel
+from dataflow.ops.library import numpy_names
+from dataflow.ops.library.loadable import loadable_kernel
 from dataflow.primitives import enter, exit, loop_cond, merge, next_iteration, switch
 
 Answer = collections.namedtuple("Answer", "x steps")

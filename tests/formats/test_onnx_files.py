@@ -8,7 +8,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 import dataflow as df
 from dataflow.errors import TooNewError
-from dataflow.formats.onnx.reader import kernel_named
+from dataflow.frontend.importers.onnx.reader import kernel_named
 
 HEADER = '<ir_version: 10, opset_import: ["": 18, "local": 1]>'
 FUNCTION = '<domain: "local", opset_import: ["": 18, "local": 1]>'

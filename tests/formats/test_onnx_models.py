@@ -9,7 +9,7 @@ from onnx import helper
 from support import ROOT, load_module, shared
 
 import dataflow as df
-from dataflow.formats.onnx.registry import NATIVE
+from dataflow.frontend.importers.onnx.registry import NATIVE
 
 EXAMPLE = ROOT / "examples" / "voice_activity.py"
 

@@ -6,8 +6,8 @@ from support import PATIENCE, assert_identical, named, read_log, shared
 from tensorboardX.proto import graph_pb2
 
 import dataflow as df
-from dataflow.formats.tensorflow import tensor_arrays
-from dataflow.frames.structure import Structure
+from dataflow.analysis.frame_structure import Structure
+from dataflow.frontend.importers.tensorflow import tensor_arrays
 
 TYPES = {"float32": 1, "float64": 2, "int32": 3, "int8": 6, "object": 7, "int64": 9, "bool": 10}
 REAL = [

@@ -6,7 +6,7 @@ from formats.test_tensorflow import Builder, set_shape, squares
 
 import dataflow as df
 from dataflow.errors import TooNewError
-from dataflow.formats.tensorflow import graphdef, reader
+from dataflow.frontend.importers.tensorflow import graphdef, reader
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from support import assert_identical
 
 import dataflow as df
-from dataflow.formats.values import Decoder, Encoder, dumps, loads
+from dataflow.storage.codec import Decoder, Encoder, dumps, loads
 
 Point = collections.namedtuple("Point", "x y")
 GRID = np.arange(12.0).reshape(3, 4)

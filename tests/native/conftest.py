@@ -1,6 +1,6 @@
 import pytest
 
-from dataflow.native import backend, library
+from dataflow.backends.native import backend, library
 
 
 @pytest.fixture(scope="session")

@@ -7,7 +7,7 @@ import pytest
 from support import assert_identical, copied, count_to, events_of, named, read_log
 
 import dataflow as df
-from dataflow.ops import nests
+from dataflow.values import nests
 
 pytestmark = pytest.mark.usefixtures("eager")
 

@@ -10,7 +10,7 @@ import pytest
 from support import PATIENCE, events_of, first_event, named, read_log
 
 import dataflow as df
-from dataflow.native import backend, library
+from dataflow.backends.native import backend, library
 
 
 @df.function
@@ -149,7 +149,6 @@ def test_a_missing_extra_says_how_to_install_it(monkeypatch):
 
 
 def test_other_sessions_do_not_import_it():
-    code = (
-        "import sys, dataflow as df; df.run(lambda: 1); sys.exit('dataflow.native' in sys.modules)"
-    )
+    code = "import sys, dataflow as df; df.run(lambda: 1); "
+    code += "sys.exit('dataflow.backends.native' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 
-from dataflow.ops.digest import Opaque, digest, fingerprint
+from dataflow.values.digest import Opaque, digest, fingerprint
 
 SQUARE = np.arange(4.0).reshape(2, 2)
 

@@ -4,9 +4,9 @@ import numpy.polynomial
 import pytest
 from numpy.testing import overrides
 
-from dataflow.ops import numpy_names as names
-from dataflow.ops import table
 from dataflow.ops.base import Call, Result, Slot
+from dataflow.ops.library import numpy_names as names
+from dataflow.ops.library import table
 
 GROUPS = [
     names.FRESH_FUNCTIONS,

@@ -10,8 +10,9 @@ import pytest
 from support import PATIENCE, assert_identical, check
 
 import dataflow as df
-from dataflow.ops import buffers, cpu
-from dataflow.scheduler import executor, pacing, sliced
+from dataflow.ops.kernels import cpu
+from dataflow.scheduler import executor, tiering
+from dataflow.scheduler.loops import buffers, slices
 
 SIZE = 128, 160
 GRID = np.random.default_rng(0).random(SIZE)
@@ -118,12 +119,12 @@ class Meeting(np.ndarray):
 def test_independent_slow_calls_of_one_iteration_run_at_once(monkeypatch):
     monkeypatch.setattr(Meeting, "barrier", threading.Barrier(2, timeout=PATIENCE))
     monkeypatch.setattr(executor, "SLOW_TASK", 0)
-    monkeypatch.setattr(pacing, "SLOW_ITERATION", 0)
-    monkeypatch.setattr(pacing, "_WORTH_KEEPING", np.inf)
-    monkeypatch.setattr(sliced, "SLOW_ITERATION", 0)
-    monkeypatch.setattr(sliced, "_PACE_WINDOW", 0)
-    run_slice = sliced.SlicedLoop.run_slice
-    monkeypatch.setattr(sliced.SlicedLoop, "run_slice", lambda s: s.pause.set() or run_slice(s))
+    monkeypatch.setattr(tiering, "SLOW_ITERATION", 0)
+    monkeypatch.setattr(tiering, "_WORTH_KEEPING", np.inf)
+    monkeypatch.setattr(slices, "SLOW_ITERATION", 0)
+    monkeypatch.setattr(slices, "_PACE_WINDOW", 0)
+    run_slice = slices.SlicedLoop.run_slice
+    monkeypatch.setattr(slices.SlicedLoop, "run_slice", lambda s: s.pause.set() or run_slice(s))
 
     def wide(x):
         return repeat(lambda x: (np.sort(x) + np.sort(x + 0)) / 2 + 1, x, 60)
@@ -132,10 +133,10 @@ def test_independent_slow_calls_of_one_iteration_run_at_once(monkeypatch):
 
 
 def test_loops_of_tiny_calls_take_turns_on_one_thread(monkeypatch):
-    monkeypatch.setattr(sliced, "_SHORT_CALL", np.inf)
+    monkeypatch.setattr(slices, "_SHORT_CALL", np.inf)
     graph = df.trace(lambda x: [repeat(np.cos, x, 10_000) for _ in range(2)], np.ones(2))
     df.run(graph, np.ones(2))
-    running, most, run_slice = [], [], sliced.SlicedLoop.run_slice
+    running, most, run_slice = [], [], slices.SlicedLoop.run_slice
 
     def watched(loop):
         running.append(loop)
@@ -145,6 +146,6 @@ def test_loops_of_tiny_calls_take_turns_on_one_thread(monkeypatch):
         finally:
             running.remove(loop)
 
-    monkeypatch.setattr(sliced.SlicedLoop, "run_slice", watched)
+    monkeypatch.setattr(slices.SlicedLoop, "run_slice", watched)
     df.run(graph, np.ones(2))
     assert max(most) == 1 or not getattr(sys, "_is_gil_enabled", lambda: True)()

@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 from support import PATIENCE, assert_identical, named, read_log
 
-from dataflow.checkpointing.checkpointer import Checkpointer
 from dataflow.errors import CheckpointError
+from dataflow.storage.checkpoints.checkpointer import Checkpointer
 from dataflow.targets import TargetError
 from dataflow.worker import JobError, QueueError
 from dataflow.worker.jobs import StorageError

@@ -1,0 +1,205 @@
+"""Decides what each call of a converted function reads and writes, and whether it is an effect.
+
+The same `a @ x` is pure on arrays, and anything at all on the user's own class. What the caller can
+see, a call to unknown code or a write to an object of theirs, is a *barrier*: it waits for all ops
+before it, and all ops after it wait for it.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from dataflow.analysis.points_to import Heap, Sites
+from dataflow.analysis.result_sites import Application
+from dataflow.graph.nodes import OUTSIDE, Compound, Cond, Graph, Node, Value, While
+from dataflow.ops.base import Call, Constant, Result
+from dataflow.ops.library import known, syntax
+from dataflow.ops.stopping import check_stop
+from dataflow.values.abstract_types import Part
+
+
+class Effects:
+    """Marks a graph's calls as pure or not, in place, and then answers for its resources."""
+
+    def __init__(self, graph: Graph, inputs: Mapping[Node, Any]) -> None:
+        self._heap = heap = Heap()
+        self._reads: dict[Node, Sites] = {}
+        self._writes: dict[Node, Sites] = {}
+        self._barriers: set[Node] = set()
+        self._unknown: set[Node] = set()
+        self._traits: dict[Node, tuple[bool, bool]] = {}
+        self._needless: set[Node] = set()
+        self._mutated: Sites = set()
+        nodes = graph.nodes
+        constants = {node: node.op.value for node in nodes if isinstance(node.op, Constant)}
+        heap.add_inputs(
+            {**inputs, **{n: x for n, x in constants.items() if not known.is_harmless(x)}}
+        )
+        # A user's effect is ordered by data alone, but must not get ahead of an `assert`.
+        calls = [node.op for node in nodes if isinstance(node.op, Call)]
+        self._guards_effects = any(call.kernel.custom and call.is_effect for call in calls)
+        heap.has_grown = True
+        while heap.has_grown:
+            heap.has_grown, heap.time = False, 0
+            self._visit(graph, in_loop=False)
+        self._settle(graph)
+        heap.time = -1  # What a value holds only once it has escaped is among the `shared`.
+        self.shared = {OUTSIDE, *_numbers(heap.escaped)}
+
+    def labels(self, value: Value) -> Iterable[int]:
+        return _numbers(self._heap.reach(self._heap.of[value]) - {self._heap.object})
+
+    def reads(self, node: Node) -> Iterable[int]:
+        return {OUTSIDE, *_numbers(self._reads[node])} if node in self._reads else ()
+
+    def writes(self, node: Node) -> Iterable[int]:
+        return _numbers(self._writes[node]) | ({OUTSIDE} if node in self._barriers else set())
+
+    def has_written_arrays(self, value: Value) -> bool:
+        """Whether an argument or a constant is, or holds, an array that the graph may change."""
+        sites = self._heap.of[value]
+        for site in (pending := list(sites)):
+            pending += site.items.difference(pending)
+        written = self._mutated | self._heap.escaped
+        return any(site.part is Part.ARRAY and site in written for site in pending)
+
+    def is_own_list(self, value: Value) -> bool:
+        """Whether it is sure to come from a display, such as `[]`."""
+        made = self._heap.sites.items()
+        displays = {site for (key, _), site in made if _is_display(key)}
+        return bool(self._heap.of[value]) and self._heap.of[value] <= displays
+
+    def is_mutated(self, value: Value) -> bool:
+        """Whether one of the graph's own ops may write into this very object."""
+        return not self._heap.of[value].isdisjoint(self._mutated)
+
+    def _visit(self, graph: Graph, *, in_loop: bool) -> None:
+        for node in graph.body:
+            check_stop()
+            self._heap.time += not in_loop
+            op = node.op
+            if isinstance(op, Call):
+                self._visit_call(node, op)
+            elif isinstance(op, While):
+                for inner in op.graphs:
+                    for values in (node.inputs, op.step.results):
+                        self._flow(map(Value, inner.parameters), values)
+                    self._visit(inner, in_loop=True)
+                self._flow(node.outputs, map(Value, op.step.parameters))
+            elif isinstance(op, Cond):
+                for inner in op.graphs:
+                    self._flow(map(Value, inner.parameters), node.inputs[1:])
+                    self._visit(inner, in_loop=in_loop)
+                    self._flow(node.outputs, inner.results)
+
+    def _flow(self, targets: Iterable[Value], sources: Iterable[Value]) -> None:
+        for target, source in zip(targets, sources, strict=False):
+            self._heap.grow(self._heap.of[target], self._heap.of[source])
+
+    def _visit_call(self, node: Node, call: Call) -> None:
+        heap, kernel = self._heap, call.kernel
+        use = Application(heap, node, call)
+        self._reads[node], self._writes[node] = use.reached - {heap.object}, set()
+        self._barriers.discard(node)
+        variants = [call]
+        if kernel.method and call.in_order:
+            kernels = known.method_kernels(kernel.method, {None, *(s.part for s in use.first)})
+            variants = [replace(call, kernel=variant) for variant in kernels]
+        if kernel.custom and not kernel.ordered:
+            result = self._visit_custom(node, use)
+            self._traits[node] = not kernel.pure, False
+        elif (
+            not variants
+            or any(variant.kernel.unknown for variant in variants)
+            or (heap.object in use.reached and not kernel.inert)
+            or use.makes_object_array
+        ):
+            result = self._visit_unknown(node, call, use)
+            self._traits[node] = True, kernel.quick and use.is_light
+        else:
+            result = set().union(*(self._visit_known(node, variant) for variant in variants))
+            is_pure = all(variant.kernel.pure for variant in variants)
+            is_quick = bool(kernel.method) and not any(s.part is Part.ARRAY for s in use.first)
+            self._traits[node] = node in self._barriers or not is_pure, use.is_light or is_quick
+        heap.grow(heap.of[Value(node)], result)
+        if kernel is syntax.RAISE and self._guards_effects:
+            self._barriers.add(node)
+            self._traits[node] = False, True
+        if kernel is syntax.UNCHANGED and heap.time < heap.disturbed_at:
+            self._needless.add(node)
+        else:
+            self._needless.discard(node)
+
+    def _visit_custom(self, node: Node, use: Application) -> Sites:
+        """Its arrays are lent read-only, and what it returns is taken to be plain data."""
+        heap = self._heap
+        held = set().union(*map(heap.held, use.all))
+        mutable = {s for s in use.reached if s.part not in (Part.ARRAY, Part.OBJECT, None)}
+        written = mutable | {site for site in held if site.part is Part.ARRAY}
+        self._write(node, {site for site in written if not site.is_outside}, set())
+        own = {heap.site(node, Part.ARRAY), heap.site(node, Part.CONTAINER), heap.bulk}
+        result = own | {s for s in use.reached if s.part is Part.ARRAY or s in mutable}
+        result -= {site for site in result if site.is_outside or site.part is Part.GENERATOR}
+        for site in own | mutable:
+            if site.part is Part.CONTAINER and not site.is_outside:
+                heap.grow(site.items, result)
+        return result
+
+    def _visit_unknown(self, node: Node, call: Call, use: Application) -> Sites:
+        heap = self._heap
+        is_store = call.kernel.writes_first or (call.kernel.attribute and len(call.args) == 2)
+        heap.escape(use.first)
+        heap.escape(use.others, is_stored=bool(is_store))
+        self._barriers.add(node)
+        self._unknown.add(node)
+        self._writes[node] = heap.escaped
+        return set() if call.kernel.result is Result.IMMUTABLE else {heap.object}
+
+    def _visit_known(self, node: Node, call: Call) -> Sites:
+        heap = self._heap
+        use = Application(heap, node, call)
+        targets = use.sites_at(call.written) - {heap.bulk, heap.none}
+        if not call.kernel.inert:  # Any use of an iterator may take from it.
+            self._write(node, {site for site in use.reached if site.part is Part.ITERATOR}, set())
+        self._write(node, targets, use.stored)
+        is_untracked = call.written and not targets and not call.kind.startswith("operator.i")
+        if call.kernel.ordered or is_untracked:
+            self._barriers.add(node)
+        return use.result()
+
+    def _write(self, node: Node, targets: Sites, stored: Sites) -> None:
+        self._writes[node] |= targets
+        self._mutated |= targets
+        for site in targets:
+            if site.is_outside:
+                self._barriers.add(node)
+            if site.part is Part.CONTAINER:
+                if site.is_outside and stored:
+                    self._heap.escape(stored, is_stored=True)
+                elif not site.is_outside:
+                    self._heap.grow(site.items, stored)
+                if site.escapes_at <= self._heap.time:
+                    self._heap.escape(stored)
+
+    def _settle(self, graph: Graph) -> None:
+        used = {v.node for node in graph.body if node not in self._needless for v in node.inputs}
+        used.update(value.node for value in graph.results)
+        checked = {node.inputs[0].node for node in graph.body if node in self._needless}
+        dropped = self._needless | (checked - used)
+        graph.body = [node for node in graph.body if node not in dropped]
+        for node in graph.body:
+            if isinstance(node.op, Call):
+                node.op.impure, node.op.light = self._traits[node]
+                node.op.runs_unknown_code = node in self._unknown
+            elif isinstance(node.op, Compound):
+                for inner in node.op.graphs:
+                    self._settle(inner)
+                node.op = replace(node.op)  # It looks again at what its bodies hold.
+
+
+def _is_display(key: Any) -> bool:
+    return isinstance(key, Node) and isinstance(key.op, Call) and key.op.kernel is syntax.DISPLAY
+
+
+def _numbers(sites: Iterable[Any]) -> set[int]:
+    return {site.number for site in sites if site.part}

@@ -1,0 +1,139 @@
+"""Which mutable objects each value of a converted function may be, and what each call does to them.
+
+A *site* stands for all the objects that one op creates, or that come from one place outside. Sites
+flow along the graph and into containers until nothing changes. An immutable value has none.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from dataflow.graph.nodes import Node, Value
+from dataflow.values.abstract_types import Part, Sort, overlap_groups, sort_of
+from dataflow.values.arrays import is_generator
+
+NEVER = float("inf")
+
+
+@dataclass(eq=False, slots=True)
+class Site:
+    part: Part | None
+    number: int
+    is_outside: bool = False
+    """The caller can see what is written into it."""
+    items: set["Site"] = field(default_factory=set)
+    backing: set["Site"] = field(default_factory=set)
+    """For an iterator: what it reads from."""
+    escapes_at: float = NEVER
+    """From this time on, code outside the graph may refer to it."""
+
+
+Sites = set[Site]
+
+
+class Heap:
+    """`time` is the place in the program of the op in hand. All ops of a loop have the same."""
+
+    def __init__(self) -> None:
+        self.time = 0
+        self.has_grown = False
+        self.sites: dict[Any, Site] = {}
+        self.of: dict[Value, Sites] = defaultdict(set)
+        self.object = self.site("object", Part.OBJECT)
+        self.bulk = self.site("bulk", None)
+        """Marks a value that may be a whole array, and not merely a number or a row of one."""
+        self.none = self.site("none", None)
+        """Marks an item of a list that may be `None`."""
+        self.disturbed_at = NEVER
+        """From this time on, what is outside may have changed since the run began."""
+        self._escaped: Sites = set()
+
+    def site(self, key: Any, part: Part | None, *, is_outside: bool = False) -> Site:
+        if (key, part) not in self.sites:
+            self.sites[key, part] = Site(part, len(self.sites), is_outside)
+        return self.sites[key, part]
+
+    def grow(self, sites: Sites, more: Iterable[Site]) -> None:
+        before = len(sites)
+        sites.update(more)
+        self.has_grown |= len(sites) > before
+
+    def add_inputs(self, inputs: Mapping[Node, Any]) -> None:
+        """Give sites to arguments and constants. Those whose arrays overlap share one."""
+        sorts = {node: sort_of(value) for node, value in inputs.items()}
+        groups = overlap_groups(list(inputs.values()), list(sorts.values()))
+        for (node, value), group in zip(inputs.items(), groups, strict=True):
+            if is_generator(value):
+                self.of[Value(node)].add(self.site(("input", group), Part.GENERATOR))
+            else:
+                array = self.site(("input", group), Part.ARRAY)
+                self.of[Value(node)] |= self._described(sorts[node], array)
+
+    def outside(self, sort: Sort) -> Sites:
+        """The sites of a value that is read from outside, where it was of this sort at first."""
+        array = self.site("outside", Part.ARRAY, is_outside=True)
+        return self._described(sort, array) | self._put_outside()
+
+    def _described(self, sort: Sort, array: Site) -> Sites:
+        sites = set()
+        for part in sorted(sort, key=_spelled):  # Sites get the same numbers in every process.
+            if part is Part.ARRAY:
+                sites |= {array, self.bulk}
+            elif part is Part.OBJECT:
+                sites.add(self.object)
+            elif part is Part.GENERATOR:
+                sites.add(self.site("outside", part, is_outside=True))
+            else:
+                container = self.site((part, array), Part.CONTAINER, is_outside=True)
+                container.items |= self._described(part, array)
+                sites.add(container)
+        return sites
+
+    def _put_outside(self) -> Sites:
+        if self.time < self.disturbed_at:
+            return set()
+        unseen = self.site("outside", Part.ARRAY, is_outside=True)
+        return {unseen, *(site for site in self._escaped if site.escapes_at <= self.time)}
+
+    def escape(self, sites: Sites, *, is_stored: bool = False) -> None:
+        """Outside code gets these sites. If they are `stored` there, even objects may come back."""
+        if self.time < self.disturbed_at:
+            self.disturbed_at, self.has_grown = self.time, True
+        for site in self.reach(sites):
+            if self.time < site.escapes_at and site.part and (is_stored or site is not self.object):
+                site.escapes_at, self.has_grown = self.time, True
+                self._escaped.add(site)
+
+    @property
+    def escaped(self) -> Sites:
+        return self._escaped - {self.object}
+
+    def items(self, sites: Sites) -> Sites:
+        """What indexing or iterating may give. An item of an array may be a view of it."""
+        found = {site for site in sites if site.part in (Part.ARRAY, Part.OBJECT)}
+        for site in sites:
+            found |= self.held(site)
+        return found
+
+    def held(self, site: Site) -> Sites:
+        if site.part is not Part.CONTAINER:
+            return site.items
+        if site.is_outside:
+            return site.items | self._put_outside()
+        return site.items | {self.object} if site.escapes_at <= self.time else site.items
+
+    def reach(self, sites: Iterable[Site]) -> Sites:
+        """These sites and all that they hold, at any depth."""
+        found = set(sites)
+        pending = [site for site in found if site.part in (Part.CONTAINER, Part.ITERATOR)]
+        while pending:
+            site = pending.pop()
+            new = (self.held(site) | site.backing) - found
+            found |= new
+            pending += new
+        return found
+
+
+def _spelled(part: Part | Sort) -> str:
+    return part.name if isinstance(part, Part) else str(sorted(map(_spelled, part)))

@@ -1,0 +1,157 @@
+"""Decides which parts of one run go to the cluster, and sees each of them through."""
+
+import asyncio
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dataflow import events
+from dataflow.backends.cluster import parts
+from dataflow.backends.cluster.captures import Unshippable
+from dataflow.backends.cluster.connection import Connection, in_pool, to_the_end
+from dataflow.backends.cluster.hosting import Hosted
+from dataflow.backends.cluster.inventory import check_ops, containers_in
+from dataflow.backends.cluster.mirror import Mirror
+from dataflow.backends.cluster.parts import Part
+from dataflow.backends.cluster.payloads import Parcel
+from dataflow.backends.cluster.relay import Relay
+from dataflow.backends.cluster.remote_task import Errand
+from dataflow.backends.cluster.worker_task import Settings
+from dataflow.graph.nodes import Graph, Node
+from dataflow.runtime.run import Assignment
+from dataflow.scheduler.plan import Plan
+from dataflow.scheduler.remote_backend import Relayed
+from dataflow.scheduler.snapshots import Snapshot
+
+Outcome = tuple[Any, BaseException | None]
+
+
+class RemoteTraceback(Exception):
+    """The cause of an error that was raised on a worker. It says where."""
+
+
+class Dispatch:
+    """A run's `Delegate`.
+
+    Independent frames go one by one, so that they get a worker each. Otherwise, or if it has
+    checkpoints, the run goes as a whole. If it cannot, those of its frames go that can.
+    """
+
+    def __init__(self, connection: Connection, run: Assignment) -> None:
+        self._connection, self._run, self._services = connection, run, run.services
+        self._mirror = None if run.checkpoint is None else Mirror(run.checkpoint)
+        self._parcel: Parcel | None = None
+        self._is_whole = False
+        self._callers: set[int] = set()
+        self._errands: list[Errand] = []
+        self._hosted: list[Hosted] = []
+        self._plan: Plan
+
+    def divide(self, plan: Plan, values: list[Any]) -> Plan:
+        self._plan, graph, fuse = plan, plan.graph, self._services.fuse
+        if self._services.listeners.want_ops:
+            self._say_why(None, Unshippable("a listener here wants to see each op"))
+            return plan
+        self._callers = containers_in(values)
+        frames = [] if self._mirror else parts.top_frames(graph)
+        if not parts.are_independent(frames):
+            try:
+                whole = parts.whole(graph)
+                self._parcel, self._is_whole = Parcel(whole.graph, values, self._callers), True
+                return Plan(parts.call_whole(graph, whole, self._run_part), fuse=fuse)
+            except Unshippable as refusal:
+                self._say_why(None, refusal)
+        frames = [node for node in frames if self._may_go(node)]
+        return Plan(parts.call_frames(graph, frames, self._run_part), fuse=fuse) if frames else plan
+
+    @property
+    def is_elsewhere(self) -> bool:
+        return bool(self._errands or self._hosted)
+
+    def ops_in_flight(self) -> list[str]:
+        remote = [op for errand in self._errands for op in errand.ops]
+        return remote + [op for run in self._hosted for op in run._ops_in_flight()]
+
+    def begin(self, plan: Plan, arguments: list[Any]) -> Snapshot | None:
+        keeper = self._run.keeper
+        return keeper.begin(plan, arguments) if keeper and not self._is_whole else None
+
+    def save(self, snapshot: Snapshot) -> bool:
+        keeper = self._run.keeper
+        return keeper.save(snapshot) if keeper and not self._is_whole else True
+
+    async def save_elsewhere(self) -> bool:
+        holders: list[Errand | Hosted] = [*self._errands, *self._hosted]
+        return await holders[0].save() if holders else not self._is_whole
+
+    def _may_go(self, frame: Node) -> bool:
+        try:
+            check_ops(Graph([], [frame], []).nodes)
+        except Unshippable as refusal:
+            self._say_why(parts.frame_name(frame), refusal)
+            return False
+        return True
+
+    def _say_why(self, frame: str | None, refusal: Unshippable) -> None:
+        subject = f"The frame {frame}" if frame else f"The run of {self._plan.signature.name}"
+        message = f"{subject} stays in this process: {refusal}."
+        self._run.emitter.emit(events.CLUSTER_LOCAL, "warning", part=frame, message=message)
+
+    async def _run_part(self, part: Part, *values: Any) -> Any:
+        relay = Relay(self._run.emitter, self._plan, self._run.has_timed_out)
+        try:
+            result, error = await self._run_there(part, values, relay)
+        except Unshippable as refusal:
+            await in_pool(self._services.pool, self._say_why, part.frame, refusal)
+            result, error = await self._run_here(part, values, relay)
+        except Exception as failure:
+            result, error = None, failure
+        if error is not None:
+            raise Relayed(error)
+        return result
+
+    async def _run_there(self, part: Part, values: tuple[Any, ...], relay: Relay) -> Outcome:
+        parcel, self._parcel = self._parcel, None
+        settings = self._settings()
+        parcel = parcel or await in_pool(
+            self._services.pool, Parcel, part.graph, values, self._callers
+        )
+        emit = partial(self._run.emitter.emit, part=part.frame)
+        errand = Errand(self._connection, self._services.pool, relay, self._mirror, emit)
+        self._errands.append(errand)
+        try:
+            reply = await to_the_end(
+                asyncio.create_task(errand.run(settings, parcel.data)), errand.stop
+            )
+        finally:
+            self._errands.remove(errand)
+            self._run.info.firings.update(errand.firings)
+            self._run.sampler.last_state |= errand.state
+        assert reply is not None
+        result, error, where = await in_pool(self._services.pool, parcel.take_reply, reply)
+        if error is None and self._mirror:
+            await in_pool(self._services.pool, self._mirror.clear)
+        elif error is not None and error.__cause__ is None:
+            BaseException.__setattr__(error, "__cause__", RemoteTraceback(f"\n{where}"))
+        return result, error
+
+    async def _run_here(self, part: Part, values: tuple[Any, ...], relay: Relay) -> Outcome:
+        checkpoint, detailed = self._run.checkpoint, self._run.sampler.detailed
+        run = Hosted(self._services, part.graph, values, checkpoint, relay, detailed=detailed)
+        self._hosted.append(run)
+        try:
+            await to_the_end(run.ended, run.cancel)
+        finally:
+            self._hosted.remove(run)
+            self._run.info.firings.update(run.firings)
+            self._run.sampler.last_state |= run.last_state
+        return run.outcome
+
+    def _settings(self) -> Settings:
+        services, errstate = self._services, dict(np.geterr())
+        if {"call", "log"} & set(errstate.values()):
+            raise Unshippable("np.errstate has a callback, which belongs to this process")
+        has_checkpoints, detailed = self._mirror is not None, self._run.sampler.detailed
+        size = services.pool.size
+        return Settings(size, services.fuse, services.watch, detailed, has_checkpoints, errstate)

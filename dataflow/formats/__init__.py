@@ -1,1 +1,0 @@
-"""What is kept in files: values, checkpoints and graphs. Reading one never runs code from it."""

@@ -1,1 +1,0 @@
-"""What a lowered graph's frames are, and how they relate."""

@@ -1,0 +1,1 @@
+"""The ways to a graph: tracing a function, converting its source, importing a model."""

@@ -1,0 +1,139 @@
+"""`df.while_loop`, `df.cond`, `df.scan` and `df.map`, where converted code calls them."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+from dataflow.errors import TraceError
+from dataflow.frontend.conversion.activation import Activation, Callee
+from dataflow.frontend.conversion.expressions import truth
+from dataflow.frontend.conversion.sources import compile_definition
+from dataflow.frontend.conversion.symbolic_values import Fixed, Item, Ref
+from dataflow.frontend.tracing import branches, callsite, loops
+from dataflow.frontend.tracing.recording import is_traced
+from dataflow.frontend.tracing.tracer import Tracer
+from dataflow.ops.base import Verbatim
+from dataflow.ops.library import intrinsics, syntax, table
+
+Caller = Callable[[Item, Sequence[Item], Mapping[str, Item], Activation], Item]
+
+_COMBINATORS: list[Callable[..., Any]] = [branches.cond, loops.while_loop, loops.scan, loops.map]
+
+
+def convert(
+    function: Any,
+    args: Sequence[Item],
+    kwargs: Mapping[str, Item],
+    activation: Activation,
+    call: Caller,
+) -> Item | None:
+    """The call's result, or `None` if the function is none of these."""
+    if not any(function is combinator for combinator in _COMBINATORS):
+        return None
+    given = inspect.signature(function).bind(*args, **kwargs).arguments
+    adapter = _Adapter(activation, call)
+    if function is branches.cond:
+        operands = given.get("operands", ())
+        return activation.branch(
+            truth(given["pred"], activation),
+            lambda: call(given["if_true"], operands, {}, activation),
+            lambda: call(given["if_false"], operands, {}, activation),
+        )
+    options = {key: adapter.option(key, given[key]) for key in given if key in _OPTIONS}
+    with callsite.standing_in(activation.builder.source, activation.callee.name):
+        if function is loops.while_loop:
+            return adapter.while_loop(given["cond"], given["body"], given["init"], options)
+        if function is loops.scan:
+            return adapter.scan(given["step"], given["init"], given["xs"], options)
+        return adapter.map(given["fn"], given["xs"], options)
+
+
+_OPTIONS = ("name", "max_iterations", "parallel_iterations")
+
+
+def from_traced(value: Any) -> Item:
+    if type(value) is tuple:
+        return tuple(map(from_traced, value))
+    return Ref(value._value, value._scope) if is_traced(value) else Fixed(value)
+
+
+def to_traced(item: Item) -> Any:
+    if isinstance(item, tuple):
+        return tuple(map(to_traced, item))
+    return Tracer(item.value, item.scope) if isinstance(item, Ref) else item.value
+
+
+class _Adapter:
+    """Gives the tracing forms bodies that convert the user's functions."""
+
+    def __init__(self, activation: Activation, call: Caller) -> None:
+        self._activation, self._call = activation, call
+        self._builder = activation.builder
+
+    def option(self, key: str, item: Item) -> Any:
+        if isinstance(item, Ref) and item.origin and key != "max_iterations":
+            self._activation.outside.assume(item.origin, repr)
+            return self._activation.outside.example(item.origin)
+        if isinstance(item, Ref) and key != "max_iterations":
+            raise TraceError(
+                f"{self._builder.source}: a loop's {key} is part of the graph, so it cannot be "
+                "computed. Write a literal, or pass it as an argument."
+            )
+        return to_traced(item)
+
+    def while_loop(self, cond: Item, body: Item, init: Item, options: dict[str, Any]) -> Item:
+        def test(state: Any) -> Any:
+            return self._like(None, truth(self._apply(cond, state), self._activation))
+
+        def step(state: Any) -> Any:
+            return self._like(init, self._apply(body, state))
+
+        _name_after(test, cond)
+        _name_after(step, body)
+        return from_traced(loops.while_loop(test, step, self._like(init, init), **options))
+
+    def scan(self, step: Item, init: Item, xs: Item, options: dict[str, Any]) -> Item:
+        def advance(carry: Any, x: Any) -> Any:
+            pair = self._apply(step, carry, x)
+            carry, y = self._like((init, None), pair, is_strict=False)
+            return carry, y
+
+        _name_after(advance, step)
+        return from_traced(
+            loops.scan(advance, self._like(init, init), self._scanned(xs), **options)
+        )
+
+    def map(self, fn: Item, xs: Item, options: dict[str, Any]) -> Item:
+        def each(x: Any) -> Any:
+            return self._like(None, self._apply(fn, x))
+
+        return from_traced(loops.map(each, self._scanned(xs), **options))
+
+    def _apply(self, function: Item, *args: Any) -> Item:
+        return self._call(function, [*map(from_traced, args)], {}, self._activation)
+
+    def _scanned(self, xs: Item) -> Any:
+        return to_traced(self._builder.emit(syntax.SCANNED, xs))
+
+    def _like(self, outline: Any, item: Item, *, is_strict: bool = True) -> Any:
+        """The item as tracers, in tuples just where the outline has them."""
+        builder = self._builder
+        if not isinstance(outline, tuple):
+            return to_traced(builder.ref(item))
+        if not (isinstance(item, tuple) and len(item) == len(outline)):
+            if is_strict:
+                builder.emit(intrinsics.EXPECT, builder.emit(syntax.TYPE, item), Verbatim(tuple))
+            unpacked = builder.emit(intrinsics.UNPACK, item, len(outline))
+            get = table.OPERATORS["getitem"]
+            item = tuple(builder.emit(get, unpacked, index) for index in range(len(outline)))
+        return tuple(map(self._like, outline, item))
+
+
+def _name_after(adapter: Callable[..., Any], item: Item) -> None:
+    """Loop variables take their names from the code of the function that gets them."""
+    if isinstance(item, Fixed):
+        vars(adapter)["__wrapped__"] = item.value
+    elif isinstance(item, Ref) and isinstance(callee := item.closure, Callee):
+        code = compile_definition(callee.definition, list(callee.free), callee.code)
+        vars(adapter)["__wrapped__"] = SimpleNamespace(__code__=code)

@@ -1,0 +1,127 @@
+"""`@function`, its cache of graphs, and the way from any callable to a graph."""
+
+import functools
+import sys
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from types import FunctionType, MethodType
+from typing import Any, TypeVar, cast
+
+from dataflow.frontend.conversion import rules
+from dataflow.frontend.conversion.convert import Root, convert, convert_into_trace
+from dataflow.frontend.conversion.inlining import ORIGINAL, decorated
+from dataflow.frontend.conversion.sources import read_source
+from dataflow.frontend.tracing import callsite
+from dataflow.frontend.tracing import trace as tracing
+from dataflow.frontend.tracing.scope import current_scope
+from dataflow.graph.guards import Completion
+from dataflow.graph.nodes import Graph
+from dataflow.ops.library.custom import is_async_callable
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+MAX_GRAPHS = 32
+
+
+def function(fn: Function, /) -> Function:
+    """Let any callable run as a graph, with its `while` and `for` loops as frames.
+
+    A direct call runs it as it is. A run gives the same result, but leaves the arrays among its
+    arguments unchanged. What cannot be converted, such as a library's solver, is observed.
+    """
+    if isinstance(fn, staticmethod | classmethod):
+        return cast(Function, type(fn)(function(fn.__func__)))
+    if not callable(fn):
+        raise TypeError(
+            f"df.function takes a function or another callable, not a {type(fn).__name__}. "
+            "Pass the function itself, as in df.function(solve), and its arguments to the run."
+        )
+    if _unwrap(fn)[0]:
+        return fn
+    if isinstance(fn, FunctionType):
+        read_source(fn)
+    root = Root(fn, callsite.source_of(sys._getframe(1)))
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return convert_into_trace(root, args, kwargs) if current_scope() else fn(*args, **kwargs)
+
+    async def call_async(*args: Any, **kwargs: Any) -> Any:
+        return await fn(*args, **kwargs)
+
+    wrapper: Any = call_async if is_async_callable(fn) else call
+    wrapper.__name__ = tracing.name_of(fn)
+    # The attributes of an object or a class are its own, and would go stale here.
+    functools.update_wrapper(wrapper, fn, updated=["__dict__"] * isinstance(fn, FunctionType))
+    setattr(wrapper, ORIGINAL, _Graphs(root, wrapper))
+    return cast(Function, wrapper)
+
+
+def trace(fn: Callable[..., Any], *args: Any) -> Graph:
+    """The graph of `fn`, to be run with arguments like `args`. No op runs.
+
+    What cannot be traced raises `TraceError`.
+    """
+    graphs, first, keywords = _unwrap(fn)
+    if graphs is None:
+        graph, complete = tracing.trace_call(fn, args, {}), None
+    else:
+        graph = graphs.find([*first, *args], keywords)
+        complete = Completion(
+            tracing.name_of(graphs.original), len(args), (*first,), (*keywords.values(),)
+        )
+    assert graph.signature is not None
+    origin = fn if graph.signature.in_order else None
+    return replace(graph, signature=replace(graph.signature, complete=complete, origin=origin))
+
+
+def graph_for(
+    target: Callable[..., Any] | Graph, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> tuple[Graph, list[Any]]:
+    """The graph for one run, and its parameters' values. A cached graph keeps its plans."""
+    if isinstance(target, Graph):
+        values = target.bind(args, kwargs)
+        origin = target.signature.origin if target.signature else None
+        if rules.current() == rules.ALL or origin is None or target.report is not None:
+            return target, values
+        target = origin
+    graphs, first, keywords = _unwrap(target)
+    if graphs is None:
+        graph = tracing.trace_call(target, args, kwargs)
+        return graph, graph.bind([*args, *kwargs.values()])
+    keywords |= kwargs
+    return graphs.find([*first, *args], keywords), [*first, *args, *keywords.values()]
+
+
+def _unwrap(fn: Any) -> tuple["_Graphs | None", list[Any], dict[str, Any]]:
+    """The decorated function behind a method or a partial, and the arguments that they add."""
+    first: list[Any] = []
+    keywords: dict[str, Any] = {}
+    while type(fn) in (MethodType, functools.partial):
+        if type(fn) is MethodType:
+            fn, first = fn.__func__, [fn.__self__, *first]
+        else:
+            fn, first, keywords = fn.func, [*fn.args, *first], fn.keywords | keywords
+    return decorated(fn), first, keywords
+
+
+class _Graphs:
+    """One function's graphs, the most recently used first. Their guards say which fits a call."""
+
+    def __init__(self, root: Root, wrapper: Any) -> None:
+        self.original, self.wrapper, self._root = root.function, wrapper, root
+        self._entries: list[tuple[tuple[Any, ...], Graph]] = []
+        self._lock = threading.Lock()
+
+    def find(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Graph:
+        layout, values = (rules.current(), len(args), *keywords), [*args, *keywords.values()]
+        fitting = (
+            graph
+            for key, graph in self._entries
+            if key == layout and graph.signature and not graph.signature.broken_guard(values)
+        )
+        graph = next(fitting, None) or convert(self._root, args, keywords)
+        with self._lock:
+            others = [entry for entry in self._entries if entry[1] is not graph]
+            self._entries = [(layout, graph), *others[: MAX_GRAPHS - 1]]
+        return graph

@@ -1,0 +1,1 @@
+"""Reads other frameworks' models as graphs. No code from a file runs."""

@@ -1,0 +1,128 @@
+"""Reductions, scans, segments and searches."""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from dataflow.frontend.importers.tensorflow.arithmetic import divide
+from dataflow.frontend.importers.tensorflow.registry import Array, integer, integers, op
+
+
+def _axes(x: Array, axes: Array) -> tuple[int, ...]:
+    """An axis may be listed twice."""
+    return tuple({np.lib.array_utils.normalize_axis_index(a, x.ndim) for a in integers(axes)})
+
+
+def _neutral(ufunc: np.ufunc, dtype: Any) -> Any:
+    if ufunc.identity is not None:
+        return ufunc.identity
+    if dtype.kind == "f":
+        return -np.inf if ufunc is np.maximum else np.inf
+    return np.iinfo(dtype).min if ufunc is np.maximum else np.iinfo(dtype).max
+
+
+def _reduce(ufunc: np.ufunc, x: Array, axes: Array, *, keep_dims: bool = False) -> Array:
+    start = _neutral(ufunc, x.dtype)
+    return ufunc.reduce(x, _axes(x, axes), x.dtype.type, keepdims=keep_dims, initial=start)
+
+
+def _scan(
+    ufunc: np.ufunc, x: Array, axis: Array, *, exclusive: bool = False, reverse: bool = False
+) -> Array:
+    order = slice(None, None, -1 if reverse else 1)
+    totals = ufunc.accumulate(np.moveaxis(x, integer(axis), 0)[order], dtype=x.dtype.type)
+    if exclusive:
+        totals = np.concatenate([np.full_like(totals[:1], ufunc.identity), totals[:-1]])
+    return np.moveaxis(totals[order], 0, integer(axis))
+
+
+def _unsorted_segments(ufunc: np.ufunc, x: Array, ids: Array, count: Array) -> Array:
+    """Negative ids are dropped. An empty segment's extreme is finite."""
+    start = np.nan_to_num(x.dtype.type(_neutral(ufunc, x.dtype)))
+    result = np.full((integer(count), *x.shape[ids.ndim :]), start)
+    ufunc.at(result, ids[ids >= 0], x[ids >= 0])
+    return result
+
+
+def _segments(ufunc: np.ufunc, x: Array, ids: Array) -> Array:
+    """An empty segment's extreme is zero."""
+    result = np.full((ids.max(initial=-1) + 1, *x.shape[1:]), ufunc.identity or 0, x.dtype)
+    present, starts = np.unique(ids, return_index=True)
+    result[present] = ufunc.reduceat(x, starts, dtype=x.dtype.type)
+    return result
+
+
+_UFUNCS = {"Sum": np.add, "Prod": np.multiply, "Max": np.maximum, "Min": np.minimum}
+for _name, _ufunc in _UFUNCS.items():
+    op(_name)(functools.partial(_reduce, _ufunc))
+    op(f"Segment{_name}")(functools.partial(_segments, _ufunc))
+    op(f"UnsortedSegment{_name}")(functools.partial(_unsorted_segments, _ufunc))
+op("All")(functools.partial(_reduce, np.logical_and))
+op("Any")(functools.partial(_reduce, np.logical_or))
+op("Cumsum")(functools.partial(_scan, np.add))
+op("Cumprod")(functools.partial(_scan, np.multiply))
+
+
+@op("SegmentMean")
+def segment_mean(x: Array, ids: Array) -> Array:
+    counts = np.maximum(np.bincount(ids), 1).reshape(-1, *[1] * (x.ndim - 1))
+    return (_segments(np.add, x, ids) / counts).astype(x.dtype)
+
+
+@op("Mean")
+def mean(x: Array, axes: Array, *, keep_dims: bool = False) -> Array:
+    # Narrow types are summed in wide ones, where neither the total nor the count overflows.
+    wide = np.promote_types(x.dtype, {"i": "i8", "u": "u8"}.get(x.dtype.kind, "f4"))
+    total = _reduce(np.add, x.astype(wide, copy=False), axes, keep_dims=keep_dims)
+    count = math.prod(x.shape[axis] for axis in _axes(x, axes))
+    return divide(total, wide.type(count)).astype(x.dtype)
+
+
+@op("EuclideanNorm")
+def norm(x: Array, axes: Array, *, keep_dims: bool = False) -> Array:
+    return np.sqrt(_reduce(np.add, x * x.conj(), axes, keep_dims=keep_dims)).astype(x.dtype)
+
+
+@op("L2Loss")
+def half_sum_of_squares(x: Array) -> Array:
+    return np.sum(x * x) / 2
+
+
+@op("ArgMax")
+def argmax(x: Array, axis: Array, *, output_type: str = "int64") -> Array:
+    return np.argmax(x, integer(axis)).astype(output_type)
+
+
+@op("ArgMin")
+def argmin(x: Array, axis: Array, *, output_type: str = "int64") -> Array:
+    return np.argmin(x, integer(axis)).astype(output_type)
+
+
+@op("TopKV2", outputs=2)
+def top_k(x: Array, k: Array, *, index_type: str = "int32") -> tuple[Array, Array]:
+    if not 0 <= integer(k) <= x.shape[-1]:
+        raise ValueError(f"Cannot take the top {k} of {x.shape[-1]} values.")
+    # Sorting the reverse puts the lower index first among ties. Negating would overflow.
+    from_end = np.argsort(x[..., ::-1], kind="stable")[..., ::-1][..., : integer(k)]
+    indices = x.shape[-1] - 1 - from_end
+    return np.take_along_axis(x, indices, -1), indices.astype(index_type)
+
+
+@op("Unique", outputs=2)
+def unique(x: Array, *, out_idx: str = "int32") -> tuple[Array, Array]:
+    """The values come in the order of their first occurrences."""
+    _, firsts, inverse = np.unique(x, return_index=True, return_inverse=True, equal_nan=False)
+    return x[np.sort(firsts)], np.argsort(np.argsort(firsts))[inverse].astype(out_idx)
+
+
+@op("ListDiff", outputs=2)
+def difference(x: Array, y: Array, *, out_idx: str = "int32") -> tuple[Array, Array]:
+    kept = np.flatnonzero(np.isin(x, y, invert=True))
+    return x[kept], kept.astype(out_idx)
+
+
+@op("Where")
+def where(x: Array) -> Array:
+    return np.argwhere(x).astype(np.int64)

@@ -1,0 +1,199 @@
+"""The session: a pool of threads that serves many runs at once."""
+
+import os
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, Mapping
+from typing import Any, Self
+
+import anyio
+
+from dataflow.backends.cluster.connection import Connection
+from dataflow.runtime.run import FolderPath, Request, Run, Services, Target
+from dataflow.runtime.streaming import stream
+from dataflow.scheduler.loops.slices import Accelerator
+from dataflow.scheduler.telemetry.emission import Log
+from dataflow.scheduler.telemetry.listeners import Listener, Listeners
+from dataflow.scheduler.telemetry.sampling import RunSampler
+from dataflow.scheduler.threads.pool import Pool
+from dataflow.termination.watch import Watch
+
+MAX_THREADS = 1024
+MAX_CONCURRENCY = 100_000
+
+
+class Session:
+    """An async context manager that runs functions and graphs. Leaving it cancels its runs.
+
+    `threads` is the number of kernels that may run at once: by default the number of cores, and
+    at least two. `fuse=False` makes every op a task of its own, and `optimize=False` runs graphs
+    as they were traced. `log` is the path of a JSON Lines file to append to, or a structlog
+    logger; without one, only warnings are shown. `cluster` is a Dask scheduler's address, a client
+    or a cluster, whose workers then do the work. `native=True` compiles hot loops. A stopped run
+    waits for a compiled call that is in flight, but no longer than `abandon_after` seconds.
+    """
+
+    def __init__(
+        self,
+        *,
+        threads: int | None = None,
+        fuse: bool = True,
+        optimize: bool = True,
+        native: bool = False,
+        watch: Watch = Watch(),  # noqa: B008 (it is frozen)
+        log: Any = None,
+        listeners: Iterable[Listener] = (),
+        cluster: Any = None,
+        abandon_after: float | None = None,
+    ) -> None:
+        if threads is not None and not (isinstance(threads, int) and 1 <= threads <= MAX_THREADS):
+            raise ValueError(f"threads must be from 1 to {MAX_THREADS}, not {threads!r}.")
+        if not isinstance(watch, Watch):
+            raise TypeError(
+                f"watch must be a df.Watch, not {watch!r}. Watch(stop_on='never') stops no loop."
+            )
+        if abandon_after is not None and not abandon_after >= 0:
+            raise ValueError(
+                f"abandon_after must be 0 or more seconds, or None, not {abandon_after!r}."
+            )
+        self._abandon_after = abandon_after
+        self._threads = threads or max(2, _usable_cores())
+        self._listeners = Listeners(listeners)
+        self._fuse = fuse and not self._listeners.want_ops
+        self._optimize = optimize
+        self._accelerator = _native_backend() if native else None
+        self._watch = watch
+        self._log_target = log
+        self._connection = None if cluster is None else Connection(cluster)
+        self._services: Services | None = None
+        self._runs: set[Run] = set()
+
+    async def __aenter__(self) -> Self:
+        if self._services is not None:
+            raise RuntimeError("This session is already open. Share it, or create another.")
+        log = Log(self._log_target)
+        # This imports anyio's back end. In a stop, beside busy threads, that would take a second.
+        anyio.get_cancelled_exc_class()
+        pool = Pool(self._threads)
+        try:
+            delegate = await self._connection.open(pool) if self._connection else None
+        except BaseException:
+            pool.close()
+            log.close()
+            raise
+        self._services = Services(
+            pool,
+            self._fuse,
+            self._optimize,
+            self._watch,
+            log,
+            self._listeners,
+            delegate,
+            self._accelerator,
+            self._abandon_after,
+        )
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        services, self._services = self._services, None
+        assert services is not None
+        for run in list(self._runs):
+            run.cancel()
+        interruption = None
+        while self._runs:
+            try:
+                with anyio.CancelScope(shield=True):
+                    await next(iter(self._runs))._wait_while_stopping()
+            except anyio.get_cancelled_exc_class() as error:
+                interruption = error  # `Task.cancel` passes the shield. The threads must still end.
+        try:
+            if self._connection:
+                await self._connection.close(services.pool)
+        except anyio.get_cancelled_exc_class() as error:
+            interruption = error
+        services.pool.close()
+        services.log.close()
+        if interruption:
+            raise interruption
+
+    async def run(
+        self,
+        fn_or_graph: Target,
+        /,
+        *args: Any,
+        kwargs: Mapping[str, Any] | None = None,
+        timeout: float | None = None,
+        checkpoint: FolderPath | None = None,
+    ) -> Any:
+        """Run a function or a graph on these arguments, and return its result.
+
+        `kwargs` are the function's keywords. After `timeout` seconds the run is stopped with a
+        `TimeoutError` that has a `report` and a `state`. With a `checkpoint` folder it is saved as
+        it goes, and the same call resumes it.
+        """
+        request = Request(fn_or_graph, args, kwargs or {}, timeout, checkpoint)
+        return await self._start(request, keep_events=False)
+
+    def start(
+        self,
+        fn_or_graph: Target,
+        /,
+        *args: Any,
+        kwargs: Mapping[str, Any] | None = None,
+        timeout: float | None = None,
+        checkpoint: FolderPath | None = None,
+    ) -> Run:
+        """Like `run`, but return a handle at once: await it, cancel it, or read its events."""
+        request = Request(fn_or_graph, args, kwargs or {}, timeout, checkpoint)
+        return self._start(request, keep_events=True)
+
+    def stream(
+        self,
+        fn_or_graph: Target,
+        items: AsyncIterable[Any] | Iterable[Any],
+        /,
+        *,
+        kwargs: Mapping[str, Any] | None = None,
+        concurrency: int | None = None,
+        timeout: float | None = None,
+    ) -> AsyncGenerator[Any, None]:
+        """Run a function on each item, and yield the results in the order of the items.
+
+        At most `concurrency` items, by default one for each thread, are taken ahead of the reader.
+        """
+        limit = self._threads if concurrency is None else concurrency
+        if not (isinstance(limit, int) and 1 <= limit <= MAX_CONCURRENCY):
+            raise ValueError(f"concurrency must be from 1 to {MAX_CONCURRENCY:,}, not {limit!r}.")
+        if not isinstance(items, AsyncIterable | Iterable):
+            raise TypeError(f"stream takes an iterable of items, not a {type(items).__name__}.")
+
+        def start(item: Any) -> Run:
+            return self._start(
+                Request(fn_or_graph, (item,), kwargs or {}, timeout), keep_events=False
+            )
+
+        return stream(start, items, limit)
+
+    def _start(self, request: Request, *, keep_events: bool, is_glanced_at: bool = False) -> Run:
+        if self._services is None:
+            raise RuntimeError(
+                "This session is not open. Use it inside `async with df.Session() as session:`."
+            )
+        run = Run(
+            self._services,
+            request,
+            keep_events=keep_events,
+            is_glanced_at=is_glanced_at,
+            on_done=self._runs.remove,
+        )
+        self._runs.add(run)
+        return run
+
+
+def _native_backend() -> Callable[[RunSampler], Accelerator]:
+    from dataflow.backends.native import backend
+
+    backend.check_installed()
+    return backend.NativeBackend
+
+
+def _usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

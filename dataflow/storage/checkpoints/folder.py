@@ -1,0 +1,49 @@
+"""A folder of checkpoints: numbered files, of which the last two are kept."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from dataflow.storage import archive
+
+FORMAT = archive.Format("dataflow checkpoint", 1)
+
+_NAME = re.compile(r"checkpoint-(\d+)\.zip")
+
+
+class Folder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).absolute()
+
+    def files(self) -> list[Path]:
+        """The newest first."""
+        return [path for _, path in sorted(self._numbered(), reverse=True)]
+
+    def read(self, path: Path) -> tuple[dict[str, Any], list[Any]]:
+        with open(path, "rb") as file:
+            return archive.read(file, FORMAT, str(path))
+
+    def write(self, document: dict[str, Any], arrays: Sequence[Any], keep: Path | None) -> Path:
+        """Add a file, and remove all others but `keep`, the last that is known to be good."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        number = 1 + max((number for number, _ in self._numbered()), default=0)
+        path = self.path / f"checkpoint-{number:06}.zip"
+        with archive.replacing(path) as file:
+            archive.write(file, FORMAT, document, arrays)
+        self.clear(but=[path, keep])
+        return path
+
+    def clear(self, but: Sequence[Path | None] = ()) -> None:
+        """Remove our own files, with those that a crash left half written."""
+        for path in [*self.files(), *self.path.glob(".checkpoint-*.partial")]:
+            if path not in but:
+                path.unlink(missing_ok=True)
+
+    def _numbered(self) -> Iterator[tuple[int, Path]]:
+        with contextlib.suppress(FileNotFoundError):
+            for name in os.listdir(self.path):
+                if match := _NAME.fullmatch(name):
+                    yield int(match[1]), self.path / name

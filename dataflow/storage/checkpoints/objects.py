@@ -1,0 +1,267 @@
+"""Looks into the kinds of object that surround a run, and puts their contents back."""
+
+import array
+import collections
+import contextlib
+import dataclasses
+import functools
+import io
+import itertools
+import operator
+import random
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from types import CellType, CodeType, FunctionType, GeneratorType, MethodType, SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from dataflow.frontend.conversion import opaque
+from dataflow.frontend.conversion.packages import module_package
+from dataflow.ops.source import is_library_file
+from dataflow.storage import parts
+from dataflow.storage.codec import Unsavable
+from dataflow.values import nests
+from dataflow.values.abstract_types import is_immutable
+from dataflow.values.arrays import is_dense, is_generator, is_sparse
+from dataflow.values.digest import Opaque, digest, fingerprint
+
+NAMED_ITEMS = 1000
+"""The items of a longer container get no names of their own."""
+
+_DIGEST_DEPTH = 6
+_BUFFERS = bytearray, array.array
+_CONTAINERS = list, set, collections.deque, CellType, *parts.MAPPINGS
+
+
+@dataclass(frozen=True, eq=False)
+class Place:
+    """A global, or an attribute of a class. It holds one item, or none."""
+
+    holder: Any
+    name: str
+
+    @property
+    def names(self) -> Any:
+        return self.holder if type(self.holder) is dict else vars(self.holder)
+
+    @property
+    def key(self) -> int:
+        return id(self.holder if isinstance(self.holder, type) else self.names)
+
+
+def is_same(first: Any, second: Any) -> bool:
+    if type(first) is type(second) is Place:
+        return bool((first.key, first.name) == (second.key, second.name))
+    return first is second
+
+
+def is_container(value: Any) -> bool:
+    return type(value) in _CONTAINERS or type(value) is Place or _has_slots(value)
+
+
+def is_iterator(value: Any) -> bool:
+    """Those of the user's own classes count by their attributes."""
+    return isinstance(value, Iterator) and not _is_own(type(value))
+
+
+def is_random(value: Any) -> bool:
+    is_part = isinstance(value, np.random.SeedSequence | np.random.BitGenerator)
+    return is_generator(value) or is_part or type(value) is random.Random
+
+
+def may_change(value: Any, is_spared: bool) -> bool:
+    if is_dense(value) or is_sparse(value):
+        return not is_spared
+    return is_random(value) or is_container(value) or is_iterator(value) or type(value) in _BUFFERS
+
+
+def _is_own(kind: type) -> bool:
+    path = getattr(sys.modules.get(module := kind.__module__), "__file__", None)
+    is_own = module == "__main__" or bool(path and not is_library_file(path))
+    return is_own and "dataflow." not in module
+
+
+def _has_slots(value: Any) -> bool:
+    kind = type(value)
+    return bool(getattr(kind, "__slots__", ())) and _is_own(kind) and not nests.is_nest(value)
+
+
+def _is_users(value: Any) -> bool:
+    """Whether it is an instance of one of the user's classes, with attributes to look into."""
+    is_instance = hasattr(value, "__dict__") and not isinstance(value, type)
+    return type(value) is SimpleNamespace or (is_instance and _is_own(type(value)))
+
+
+def digest_of(value: Any, depth: int = _DIGEST_DEPTH) -> str:
+    """The same in every process. An object of unknown kind counts by its name or its type."""
+    if type(value) is FunctionType:
+        value = [*_instructions(value.__code__)]
+    elif is_random(value):
+        value = contents(value)
+    try:
+        return digest(value)
+    except Opaque:
+        name = repr(value) if is_immutable(value) else getattr(value, "__name__", None)
+        inner = [digest_of(part, depth - 1) for part in _inside(value)] if depth else []
+        is_unordered = type(value) in (set, frozenset)
+        return fingerprint([type(value).__name__, name, sorted(inner) if is_unordered else inner])
+
+
+def _inside(value: Any) -> Any:
+    """What tells a value from others of its type, where `digest` does not know the type."""
+    if isinstance(value, type) or is_immutable(value):
+        return []
+    if type(value) is GeneratorType:
+        frame = value.gi_frame
+        return [frame.f_lasti, *frame.f_locals.values()] if frame else []
+    if isinstance(value, io.IOBase):
+        # What is written is an effect, and may happen again. What is read must not.
+        with contextlib.suppress(OSError, ValueError):
+            return [] if value.writable() else [getattr(value, "buffer", value).tell()]
+        return []
+    if type(value).__module__.partition(".")[0] in ("datetime", "pathlib"):
+        return [repr(value)]
+    if hasattr(type(value), "to_numpy"):  # A data frame or a series.
+        return [np.ascontiguousarray(value.to_numpy())]
+    if type(value) in _BUFFERS:
+        return [bytes(value)]
+    if type(value) in (map, filter):
+        return value.__reduce__()[1]
+    if dataclasses.is_dataclass(value):
+        return []  # Its attributes have digests of their own.
+    taken = parts.take_apart(value)
+    return taken[1] if taken else []
+
+
+def _instructions(code: CodeType) -> Iterator[Any]:
+    yield code.co_code, code.co_names
+    for constant in code.co_consts:
+        if type(constant) is CodeType:
+            yield from _instructions(constant)
+        else:
+            yield sorted(map(repr, constant)) if type(constant) is frozenset else repr(constant)
+
+
+def items_of(value: Any) -> Iterator[tuple[Any, Any]]:
+    """The objects inside a piece of data, each with a key."""
+    if type(value) is MethodType:
+        yield from enumerate([value.__func__, value.__self__])
+    elif type(value) is functools.partial:
+        yield from enumerate([value.func, value.args, value.keywords])
+    elif is_container(value) or nests.is_nest(value):
+        items = contents(value)
+        yield from enumerate(items) if len(items) <= NAMED_ITEMS and type(value) is not set else ()
+    if _is_users(value):
+        yield "attributes", vars(value)
+
+
+def code_referents(item: Any) -> list[Any]:
+    """What leads from a function to other code, and to random generators."""
+    if type(item) is CodeType:
+        found = list(item.co_consts)
+    elif type(item) is CellType:
+        found = contents(item)
+    elif type(item) is MethodType:
+        found = [item.__func__, item.__self__]
+    elif type(item) is FunctionType and _may_look_into(item):
+        codes, names = [item.__code__], item.__globals__
+        for code in codes:
+            codes += code_referents(code)
+        found = [item.__code__, names, *(item.__closure__ or ()), *(item.__defaults__ or ())]
+        used = [name for code in codes for name in code.co_names]
+        found += [names[name] for name in used if name in names]
+        found += _shared_generators(found, used)
+    elif type(item) is dict and "__builtins__" not in item:
+        found = [x for x in item.values() if type(x) is CellType or is_random(x)]
+    else:
+        found = [x for x in vars(item).values() if is_random(x)] if _is_users(item) else []
+    lists = (x for x in found if type(x) in (list, tuple))
+    found += [x for items in lists for x in items[:NAMED_ITEMS] if is_random(x)]
+    kinds = CodeType, CellType, FunctionType, MethodType, dict
+    return [x for x in found if type(x) in kinds or is_random(x) or _is_users(x)]
+
+
+def _shared_generators(found: list[Any], used: list[str]) -> list[Any]:
+    """Those behind `np.random.rand` and `random.random`, if code with these names may draw."""
+    drawn: list[Any] = [x for x in found if type(x).__name__.endswith("method")]
+    if any(x is np.random or (x is np and "random" in used) for x in found):
+        drawn.append(np.random.rand)
+    if any(x is random for x in found):
+        drawn.append(random.random)
+    return [x.__self__ for x in drawn if is_random(getattr(x, "__self__", None))]
+
+
+def _may_look_into(function: FunctionType) -> bool:
+    """Of our own functions, only those that stand for the user's code."""
+    if module_package(function.__globals__) == "dataflow":
+        return function.__globals__ is vars(opaque) and function.__closure__ is not None
+    return not is_library_file(function.__code__.co_filename)
+
+
+def contents(value: Any) -> Any:
+    if type(value) is Place:
+        return [value.names[value.name]] if value.name in value.names else []
+    if is_dense(value) or is_sparse(value):
+        return value.copy()
+    if type(value) in _BUFFERS:
+        return [*value]
+    if type(value) is random.Random:
+        return value.getstate()
+    if type(value) is np.random.SeedSequence:
+        return value.state
+    if type(value) is np.random.RandomState:
+        return value.get_state(legacy=False)
+    if is_random(value):
+        bits = getattr(value, "bit_generator", value)
+        return bits.state, getattr(bits.seed_seq, "n_children_spawned", 0)
+    if is_iterator(value):
+        if (left := operator.length_hint(value, -1)) < 0:
+            raise Unsavable(value)
+        return left
+    if _has_slots(value):
+        return [part for pair in parts.slots_of(value).items() for part in pair]
+    taken = parts.take_apart(tuple(value) if isinstance(value, tuple) else value)
+    assert taken is not None
+    return list(taken[1])
+
+
+def _refill_sparse(matrix: Any, saved: Any) -> None:
+    """Its arrays are written into where they fit, as the caller may hold them too."""
+    before, after = vars(matrix), dict(vars(saved))
+    for name, part in after.items():
+        if is_dense(part) and is_dense(old := before.get(name)) and np.shape(old) == part.shape:
+            before[name][...] = part
+            after[name] = old
+    before.clear()
+    before.update(after)
+
+
+def refill(value: Any, saved: Any) -> None:
+    """The inverse of `contents`."""
+    if type(value) is Place:
+        put = value.names.__setitem__ if type(value.holder) is dict else None
+        for item in saved:
+            (put or functools.partial(setattr, value.holder))(value.name, item)
+    elif is_dense(value):
+        value[...] = saved
+    elif is_sparse(value):
+        _refill_sparse(value, saved)
+    elif type(value) in _BUFFERS:
+        del value[:]
+        value.extend(saved)
+    elif isinstance(bits := getattr(value, "bit_generator", value), np.random.BitGenerator):
+        bits.state, spawned = saved
+        if type(seed := bits.seed_seq) is np.random.SeedSequence:
+            refill(seed, {**seed.state, "n_children_spawned": spawned})
+    elif type(value) is np.random.SeedSequence:
+        np.random.SeedSequence.__init__(value, **saved)  # Its count of children is read-only.
+    elif is_iterator(value):
+        collections.deque(itertools.islice(value, operator.length_hint(value) - saved), maxlen=0)
+    elif _has_slots(value):
+        parts.set_attributes(value, saved)
+    elif is_random(value):
+        (value.setstate if type(value) is random.Random else value.set_state)(saved)
+    else:
+        parts.refill(value, saved)

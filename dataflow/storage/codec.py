@@ -1,0 +1,183 @@
+"""Python values as JSON and arrays, with no pickle. What was one object, or one memory, stays so.
+
+The JSON is a flat table, so a value may be of any depth. Each row is [tag, *parts], and comes after
+the rows of its parts. A part is a JSON scalar, or [row].
+"""
+
+import io
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from dataflow.errors import FormatError, reading_file
+from dataflow.storage import archive, parts
+from dataflow.values.arrays import owner, shared_memory
+
+FORMAT = archive.Format("dataflow value", 1)
+
+_SAFE_INTEGER = 1 << 200
+_NOTHING: Mapping[str, Any] = {}
+
+
+class Unsavable(FormatError):
+    def __init__(self, value: Any) -> None:
+        self.kind = (value if isinstance(value, type) else type(value)).__name__
+        super().__init__(
+            f"A value of type {self.kind} cannot be saved. Use numbers, strings, arrays, sparse "
+            "matrices and random generators, in tuples, lists, dicts and sets."
+        )
+
+
+def dumps(value: Any) -> bytes:
+    encoder, file = Encoder(), io.BytesIO()
+    root = encoder.add(value)
+    rows, arrays = encoder.finish()
+    archive.write(file, FORMAT, {"root": root, "values": rows}, arrays)
+    return file.getvalue()
+
+
+def loads(data: bytes) -> Any:
+    name = "A stored value"
+    document, arrays = archive.read(io.BytesIO(data), FORMAT, name)
+    with reading_file(name, FORMAT.name):
+        return Decoder(document["values"], arrays).get(document["root"])
+
+
+def _is_scalar(value: Any) -> bool:
+    kind = type(value)
+    if kind is float:
+        return math.isfinite(value)
+    return (
+        -_SAFE_INTEGER < value < _SAFE_INTEGER if kind is int else kind in (str, bool, type(None))
+    )
+
+
+def _is_plain_array(value: Any) -> bool:
+    return type(value) is np.ndarray and not value.dtype.hasobject
+
+
+class Encoder:
+    """`known` objects are at hand when the value is read, so only their names are saved.
+
+    `is_running` allows what only a run in progress holds, such as iterators.
+    """
+
+    def __init__(self, known: Mapping[str, Any] = _NOTHING, *, is_running: bool = False) -> None:
+        self._is_running = is_running
+        self._names = {id(value): name for name, value in [*known.items()][::-1]}
+        wholes = (value for value in known.values() if _is_plain_array(value))
+        self._wholes = {id(owner(array)): array for array in wholes if array.flags.forc}
+        self._rows: list[list[Any]] = []
+        self._seen: dict[int, tuple[Any, list[int]]] = {}
+        """Each object, which must keep its `id`, and the reference to its row once it has one."""
+        self._views: dict[int, list[tuple[Any, list[Any]]]] = defaultdict(list)
+
+    def add(self, value: Any) -> Any:
+        """The part that stands for a value."""
+        outermost: list[Any] = []
+        stack: list[tuple[list[Any], Iterator[Any], list[int]]] = [(outermost, iter([value]), [])]
+        while stack:
+            row, remaining, reference = stack[-1]
+            for item in remaining:
+                if _is_scalar(item):
+                    row.append(item)
+                elif id(item) in self._seen:
+                    row.append(self._again(item))
+                else:
+                    self._seen[id(item)] = item, []
+                    row.append(self._seen[id(item)][1])
+                    inner, children = self._start(item)
+                    stack.append((inner, iter(children), row[-1]))
+                    break
+            else:
+                stack.pop()
+                reference.append(len(self._rows))
+                self._rows += [row] if stack else []
+        return outermost[0]
+
+    def finish(self) -> tuple[list[list[Any]], list[Any]]:
+        """The rows, and the arrays that they refer to by number."""
+        arrays: list[Any] = []
+        for group in self._views.values():
+            views = [view for view, _ in group]
+            is_whole = len(views) == 1 and views[0].flags.forc
+            memory, offsets = (views[0], [0]) if is_whole else shared_memory(views)
+            for (_, row), offset in zip(group, offsets, strict=True):
+                row[1:3] = len(arrays), offset
+            arrays.append(memory)
+        return self._rows, arrays
+
+    def _again(self, item: Any) -> list[int]:
+        reference = self._seen[id(item)][1]
+        if not reference and type(item).__name__ not in parts.EMPTY:
+            raise Unsavable(item)  # It holds itself, and cannot be made empty first.
+        return reference
+
+    def _start(self, item: Any) -> tuple[list[Any], Sequence[Any]]:
+        """The beginning of a value's row, and the parts that are to follow."""
+        if id(item) in self._names:
+            return ["known"], [self._names[id(item)]]
+        if _is_plain_array(item):
+            return self._start_array(item)
+        found = parts.take_apart(item)
+        is_foreign = type(item) is FunctionType and id(item.__code__) not in self._names
+        if found is None or is_foreign or (found[0] in parts.RUNNING and not self._is_running):
+            raise Unsavable(item)
+        return [found[0]], found[1]
+
+    def _start_array(self, array: Any) -> tuple[list[Any], Sequence[Any]]:
+        layout = [array.dtype, array.flags.writeable, *array.shape, *array.strides]
+        whole = self._wholes.get(id(owner(array)))
+        if whole is not None and array.size:
+            (start, end), (low, high) = byte_bounds(whole), byte_bounds(array)
+            if start <= low and high <= end:
+                return ["view"], [whole, array.ctypes.data - start, *layout]
+        row = ["array", None, None]
+        self._views[id(owner(array))].append((array, row))
+        return row, layout
+
+
+class Decoder:
+    """Raises whatever a damaged table makes it raise."""
+
+    def __init__(
+        self,
+        rows: list[list[Any]],
+        arrays: Sequence[Any],
+        known: Mapping[str, Any] = _NOTHING,
+        *,
+        is_running: bool = False,
+    ) -> None:
+        makers: dict[str, Any] = parts.DATA | {
+            "array": lambda index, *layout: _view(arrays[index], *layout)
+        }
+        makers |= {"known": known.__getitem__, "view": _view} | (
+            parts.RUNNING if is_running else {}
+        )
+        empty = ((i, row) for i, row in enumerate(rows) if row[0] in parts.EMPTY)
+        self._values = {index: parts.EMPTY[row[0]](row[1:]) for index, row in empty}
+        for index, (tag, *row) in enumerate(rows):
+            if index in self._values:
+                parts.refill(self._values[index], [*map(self.get, row)])
+            else:
+                self._values[index] = makers[tag](*map(self.get, row))
+
+    def get(self, part: Any) -> Any:
+        return self._values[part[0]] if type(part) is list else part
+
+
+def _view(memory: Any, offset: int, dtype: Any, is_writeable: bool, *layout: int) -> Any:
+    if dtype.hasobject or memory.dtype.hasobject:
+        raise ValueError("bytes cannot stand for objects")
+    shape, strides = layout[: len(layout) // 2], layout[len(layout) // 2 :]
+    data = memory.ravel("K").view(np.uint8)
+    array: Any = (
+        np.ndarray(shape, dtype, data, offset, strides) if all(shape) else np.empty(shape, dtype)
+    )
+    array.flags.writeable = is_writeable and array.flags.writeable
+    return array

@@ -1,0 +1,127 @@
+"""The kinds of value that a graph carries, and the memory behind them."""
+
+import copy
+import operator
+import sys
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from dataflow.values import nests
+
+NUMBERS = (bool, int, float, complex, np.number, np.bool_, np.datetime64)
+
+# These tests use `type`, as a tracer may answer `isinstance` for the value it stands for.
+
+
+def is_number(value: object) -> bool:
+    return type(value) in NUMBERS or issubclass(type(value), NUMBERS[4:])
+
+
+def is_dense(value: object) -> bool:
+    return issubclass(type(value), np.ndarray)
+
+
+def is_sparse(value: object) -> bool:
+    sparse = sys.modules.get("scipy.sparse")  # Unless the user imported it, there are none.
+    if sparse is None:
+        return False
+    # Another thread may be half way through importing it.
+    return issubclass(
+        type(value), (vars(sparse).get("sparray", ()), vars(sparse).get("spmatrix", ()))
+    )
+
+
+def is_generator(value: object) -> bool:
+    return type(value).__name__ in ("Generator", "RandomState") and hasattr(value, "standard_t")
+
+
+def is_mutable(value: object) -> bool:
+    """Whether this is data that an op can write into."""
+    return is_dense(value) or is_generator(value) or is_sparse(value)
+
+
+def is_data(value: object) -> bool:
+    """Whether tracing follows this value. Strings, `None` and other objects are static."""
+    return is_number(value) or is_mutable(value)
+
+
+def owner(value: Any) -> Any:
+    """The object that all views of this value's memory lead back to."""
+    found = value
+    if is_dense(value):
+        while (value := getattr(value, "base", None)) is not None:
+            if is_dense(value):
+                found = value
+    return found
+
+
+def overlap_pattern(values: Sequence[Any]) -> list[tuple[int, int]]:
+    """For each array, the first one with the same owner, and its own offset into that memory."""
+    arrays = [value for value in values if is_dense(value)]
+    owners = [id(owner(array)) for array in arrays]
+    return [(owners.index(id(owner(a))), a.ctypes.data - owner(a).ctypes.data) for a in arrays]
+
+
+def private_copies(*values: Any) -> tuple[Any, ...]:
+    """Copies that are safe to write into, and that overlap each other as the originals do.
+
+    A nest is copied with its arrays, if it has any.
+    """
+    groups: dict[int, dict[int, Any]] = defaultdict(dict)
+    for value in [*filter(is_generator, values), *arrays_in(values)]:
+        groups[id(owner(value))][id(value)] = value
+    copies = {}
+    for group in groups.values():
+        members = list(group.values())
+        is_plain = len(members) == 1 and (not is_dense(members[0]) or members[0].flags.forc)
+        copied = copy.deepcopy(members) if is_plain else _copy_views(members)
+        for original, duplicate in zip(members, copied, strict=True):
+            if is_dense(original):
+                duplicate.flags.writeable = original.flags.writeable
+            copies[id(original)] = duplicate
+    return tuple(_with_copies(value, copies) for value in values)
+
+
+def arrays_in(nest: Any) -> Iterator[Any]:
+    return (leaf for leaf in nests.leaves(nest) if is_dense(leaf) or is_sparse(leaf))
+
+
+def _with_copies(value: Any, copies: dict[int, Any]) -> Any:
+    if id(value) not in copies and nests.is_nest(value):
+        items = [value[key] for key in nests.keys(value)]
+        new = [_with_copies(item, copies) for item in items]
+        is_same = all(map(operator.is_, items, new))
+        copies[id(value)] = value if is_same else nests.rebuild(value, new)
+    return copies.get(id(value), value)
+
+
+def shared_memory(views: Sequence[Any]) -> tuple[Any, list[int]]:
+    """A copy of the stretch of memory that the views span, as bytes, and where each one starts."""
+    bounds = [byte_bounds(view) for view in views if view.size] or [(0, 0)]
+    start, end = min(low for low, _ in bounds), max(high for _, high in bounds)
+    memory = np.zeros(end - start, np.uint8)
+    offsets = [view.ctypes.data - start if view.size else 0 for view in views]
+    for view, offset in zip(views, offsets, strict=True):
+        if view.size:
+            np.ndarray(view.shape, view.dtype, memory, offset, view.strides)[...] = np.asarray(view)
+    return memory, offsets
+
+
+def _copy_views(views: Sequence[Any]) -> list[Any]:
+    """Lay the same views over a copy of their memory."""
+    if not any(view.size for view in views) or any(view.dtype.hasobject for view in views):
+        return copy.deepcopy(list(views))
+    memory, offsets = shared_memory(views)
+    masked = [view for view in views if getattr(view, "mask", np.False_) is not np.False_]
+    masks = dict(zip(map(id, masked), private_copies(*(v.mask for v in masked)), strict=True))
+    copies = []
+    for view, offset in zip(views, offsets, strict=True):
+        duplicate: Any = np.ndarray(view.shape, view.dtype, memory, offset, view.strides)
+        if id(view) in masks:
+            duplicate = np.ma.array(duplicate, mask=masks[id(view)], fill_value=view.fill_value)
+        copies.append(duplicate if type(duplicate) is type(view) else duplicate.view(type(view)))
+    return copies

@@ -1,0 +1,100 @@
+"""Kernels that tracing adds on its own, to hold the user's ops together."""
+
+import copy
+import itertools
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from dataflow.errors import GraphError
+from dataflow.ops.base import Kernel, Result
+from dataflow.values import nests
+from dataflow.values.arrays import is_dense, private_copies
+
+
+def common_length(*sequences: Any) -> int:
+    """The number of iterations of a scan or a map over these leaves."""
+    shapes = [x.shape if hasattr(x, "shape") else np.shape(x) for x in sequences if not _listed(x)]
+    lengths = {len(x) for x in sequences if _listed(x)} | {s[0] if s else None for s in shapes}
+    if len(lengths) != 1 or None in lengths:
+        found = ", ".join(sorted("a scalar" if n is None else str(n) for n in lengths)) or "none"
+        raise ValueError(
+            f"scan and map need arrays with the same leading length in xs, and found: {found}. "
+            "To loop over a list of values, make it one array with np.stack."
+        )
+    return int(lengths.pop() or 0)
+
+
+def _listed(value: Any) -> bool:
+    return type(value) in (list, range)
+
+
+def stack(items: list[Any]) -> Any:
+    """Stack the results of a scan's or a map's iterations, leaf by leaf."""
+    if not items:
+        return np.empty(0)
+    first = items[0]
+    if nests.is_nest(first):
+        return nests.rebuild(first, [stack([x[key] for x in items]) for key in nests.keys(first)])
+    if all(item is None for item in items):
+        return None
+    return np.stack(items) if is_dense(first) else np.array(items)
+
+
+def _stack_linked(link: Any, outline: Any) -> Any:
+    if link is None:
+        return nests.map_leaves(lambda _: np.empty(0), outline)
+    items = []
+    while link is not None:
+        link, item = link
+        items.append(item)
+    return stack(items[::-1])
+
+
+def _unpack(values: Any, count: int) -> tuple[Any, ...]:
+    """It fails in Python's own words."""
+    if not isinstance(values, Iterable) and not hasattr(type(values), "__getitem__"):
+        raise TypeError(f"cannot unpack non-iterable {type(values).__name__} object")
+    unpacked = tuple(itertools.islice(values, count + 1))
+    if len(unpacked) > count:
+        raise ValueError(f"too many values to unpack (expected {count})")
+    if len(unpacked) < count:
+        raise ValueError(f"not enough values to unpack (expected {count}, got {len(unpacked)})")
+    return unpacked
+
+
+def _expect(actual: Any, expected: Any) -> None:
+    if actual != expected:
+        raise GraphError(
+            f"Tracing relied on a shape, length or type being {expected}, but in this run it is "
+            f"{actual}. Trace again with these arguments."
+        )
+
+
+def _under_cap(condition: Any, count: Any, cap: Any) -> Any:
+    return condition and count < cap
+
+
+_ANY = Result.VIEW_OF_ANY
+
+IDENTITY = Kernel(
+    "dataflow.identity", lambda value: value, operator="{0}", result=_ANY, inert=True, quick=True
+)
+TRUTH = Kernel("builtins.bool", bool)
+LEN = Kernel("builtins.len", len)
+TYPE = Kernel("builtins.type", type)
+SETATTR = Kernel("builtins.setattr", setattr, writes_first=True, result=_ANY)
+# A sparse matrix's shallow copy shares its data.
+SHALLOW_COPY = Kernel("copy.copy", copy.copy, result=_ANY)
+DEEP_COPY = Kernel("copy.deepcopy", copy.deepcopy)
+UNPACK = Kernel("dataflow.unpack", _unpack, result=Result.COLLECTION, quick=True)
+EXPECT = Kernel("dataflow.expect", _expect, check=True)
+PRIVATE_COPIES = Kernel("dataflow.private_copies", private_copies)
+UNDER_CAP = Kernel("dataflow.under_cap", _under_cap, operator="{0} and {1} < {2}")
+COMMON_LENGTH = Kernel("dataflow.common_length", common_length)
+# Results are gathered in a linked list: adding one takes constant time and writes nothing.
+LINK = Kernel(
+    "dataflow.link", lambda *pair: pair, operator="{0}, {1}", result=Result.HOLDER, inert=True
+)
+STACK_LINKED = Kernel("dataflow.stack_linked", _stack_linked)

@@ -1,0 +1,1 @@
+"""Writes chains of calls and whole loops as Python source."""

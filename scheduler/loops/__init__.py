@@ -1,0 +1,1 @@
+"""Runs generated loops in slices, and lets them reuse their buffers."""

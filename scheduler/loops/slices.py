@@ -1,0 +1,260 @@
+"""Drives a generated loop, and the loops inside it, one slice at a time."""
+
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from typing import Any, Protocol
+
+from dataflow.graph.nodes import Node
+from dataflow.ops.stopping import Flag
+from dataflow.scheduler.codegen.variants import loop_function
+from dataflow.scheduler.steps import FramePlan
+from dataflow.scheduler.telemetry.frame_sampling import LoopSampler, open_frame
+from dataflow.scheduler.telemetry.sampling import RunSampler
+
+SLOW_ITERATION = 500e-6
+"""From this many seconds an iteration, overlapping its work repays the cost of tokens."""
+
+_PACE_WINDOW = 0.005
+_SHORT_CALL = 8e-6
+"""Passing the GIL to another thread and back takes longer than such a call."""
+
+
+class Accelerator(Protocol):
+    """Another back end, which may run some of a generated loop's iterations."""
+
+    def begin(self, plans: Iterable[FramePlan]) -> None:
+        """Learn of the run's frames."""
+
+    def advance(self, instance: "Instance") -> int | tuple[Any, ...]:
+        """Run what it can. Returns the last variables, or where generated code must hand back."""
+
+    def has_declined(self, plan: FramePlan) -> bool:
+        """Until it has, the loop must not be handed to the token scheduler."""
+
+    def wants(self, plan: FramePlan) -> bool:
+        """Whether it runs this loop, without the GIL. Every entry is then offered to it."""
+
+
+class Tally:
+    """What the entries into an inner loop that had no sampler have done."""
+
+    __slots__ = ("allowed", "left", "sides", "trips")
+
+    def __init__(self, plan: FramePlan) -> None:
+        assert plan.fusion is not None
+        self.allowed = self.left = 0
+        """How many entries were allowed to pass unseen, and how many more may."""
+        self.trips = 0
+        self.sides = [0] * len(plan.fusion.counted_sides)
+
+
+class Instance:
+    """One entry into a generated loop. While it is paused, this is all of its state."""
+
+    def __init__(self, task: "SlicedLoop", plan: FramePlan, iteration: int) -> None:
+        self.task = task
+        self.plan = plan
+        self.iteration = iteration
+        self.at = 0
+        self.saved: list[Any] = []
+        self.child: Instance | None = None
+        self.sampler: LoopSampler | None = None
+        self.probing = False
+        self.is_accelerated = False
+        self.counts: dict[Node, int] = defaultdict(int)
+
+    def run(self, limit: int = sys.maxsize) -> "tuple[Any, ...] | Instance":
+        """Go on until the loop ends, reaches `limit` or is asked to pause."""
+        assert self.sampler is not None
+        sampler = self.sampler
+        accelerator = self.task.accelerator if limit == sys.maxsize else None
+        while True:
+            until = accelerator.advance(self) if accelerator else limit
+            if isinstance(until, tuple):
+                return until
+            i = self.iteration
+            if accelerator and until == i:
+                if self.task.pause:
+                    return self
+                continue
+            self.probing = sampler.due <= i
+            if sampler.invariants is None and not self.at:
+                sampler.note_invariants(self.saved)
+            until = min(until, max(sampler.due, i + 1))
+            function: Callable[..., tuple[Any, ...] | Instance] = loop_function(self.plan)
+            outcome = function(self.task, self, i, until, self.at, self.saved)
+            if outcome is not self or self.task.pause or (self.iteration == limit and not self.at):
+                return outcome
+
+    def resume_child(self) -> "tuple[Any, ...] | Instance":
+        child = self.child
+        assert child is not None
+        if child.sampler is None:
+            child.sampler = self.task.open(child, self)
+        outcome = child.run()
+        if outcome is not child:
+            self.child = None
+            child.close()
+            if self.task.accelerator:
+                self.task.flush(child.plan)
+        return outcome
+
+    def close(self) -> None:
+        """Close an inner loop. The outermost one's Enters and Exits fire as tokens."""
+        assert self.sampler is not None
+        _add(self.counts, self.plan, entries=1)
+        self.sampler.close()
+
+    def sample(self, iteration: int, report: tuple[Any, ...]) -> bool:
+        assert self.sampler is not None
+        self.sampler.observe(iteration, report, going=True)
+        return False
+
+    def finish(self, iteration: int, sides: tuple[int, ...], report: tuple[Any, ...]) -> None:
+        assert self.sampler is not None
+        self.advance(iteration, sides, last_test=1)
+        self.sampler.observe(iteration, report, going=False)
+
+    def advance(self, iteration: int, sides: tuple[int, ...] = (), last_test: int = 0) -> None:
+        """Count the control ops that the token scheduler would have fired up to here."""
+        trips, self.iteration = iteration - self.iteration, iteration
+        _add(self.counts, self.plan, tests=trips + last_test, trips=trips, sides=sides)
+        self.task.count_calls(self.plan, trips)
+        if self.sampler:
+            self.sampler.iteration = iteration
+
+
+class SlicedLoop:
+    """The task that runs a drained frame as generated code, from (iteration, variables)."""
+
+    def __init__(
+        self,
+        sampler: LoopSampler,
+        iteration: int,
+        state: list[Any],
+        stop: Flag,
+        can_overlap: bool,
+        accelerator: Accelerator | None = None,
+    ) -> None:
+        self.accelerator = accelerator
+        self.stop = stop
+        self.pause = Flag()
+        self.run: RunSampler = sampler.run
+        self.quiet_limit = self.run.budget
+        self.fewest_to_inline = 0 if self.quiet_limit == sys.maxsize else sys.maxsize
+        """An inlined loop cannot stop at a budget, so under one there are never enough entries."""
+        self.tallies: dict[FramePlan, Tally] = {}
+        self.top = Instance(self, sampler.plan, iteration)
+        self.top.saved, self.top.sampler, self.top.counts = state, sampler, sampler.counts
+        sampler.iteration = max(sampler.iteration, iteration - 1)
+        self._can_overlap = can_overlap
+        self._limit = sys.maxsize
+        self._window = 0.0, iteration
+        self._calls = 0
+        self.pace = 0.0
+        """The seconds that an iteration has lately taken, if it may be handed over."""
+        plans = [sampler.plan]
+        for plan in plans:
+            assert plan.fusion is not None
+            for inner in plan.fusion.inner.values():
+                self.tallies[inner] = Tally(inner)
+                plans.append(inner)
+
+    @property
+    def is_handing_over(self) -> bool:
+        """It has stopped at an iteration boundary, for the token scheduler to go on from."""
+        return self.top.iteration == self._limit and not self.top.at
+
+    def run_slice(self) -> tuple[Any, ...] | None:
+        """Run until paused. Returns the last variables if the loop has ended."""
+        started, self._calls = time.perf_counter(), 0
+        try:
+            outcome = self.top.run(self._limit)
+        finally:
+            for plan in self.tallies:
+                self.flush(plan)
+        seconds, fusion = time.perf_counter() - started, self.top.plan.fusion
+        assert fusion is not None
+        accelerator, plans = self.accelerator, [self.top.plan, *self.tallies]
+        frees_gil = fusion.may_block or (accelerator and any(map(accelerator.wants, plans)))
+        fusion.holds_gil = seconds < _SHORT_CALL * self._calls and not frees_gil
+        if isinstance(outcome, tuple):
+            return outcome
+        if self._can_overlap and (not accelerator or accelerator.has_declined(self.top.plan)):
+            self._check_pace(seconds)
+        return None
+
+    def count_calls(self, plan: FramePlan, trips: int) -> None:
+        assert plan.fusion is not None
+        self._calls += trips * plan.fusion.calls
+
+    def suspend(
+        self,
+        instance: Instance | None,
+        plan: FramePlan,
+        iteration: int,
+        at: int,
+        saved: list[Any],
+        sides: tuple[int, ...],
+        child: Instance | None,
+    ) -> Instance:
+        instance = instance or Instance(self, plan, 0)
+        instance.advance(iteration, sides)
+        instance.at, instance.saved, instance.child = at, saved, child
+        return instance
+
+    def finish_unseen(
+        self, plan: FramePlan, iteration: int, sides: tuple[int, ...], report: tuple[Any, ...]
+    ) -> None:
+        """Report the end of an inner loop that never paused."""
+        instance = Instance(self, plan, 0)
+        instance.sampler = self.open(instance, None)
+        instance.finish(iteration, sides, report)
+        instance.close()
+
+    def open(self, child: Instance, parent: Instance | None) -> LoopSampler:
+        self.flush(child.plan)
+        outer, at = (parent.sampler, parent.iteration) if parent else (None, 0)
+        sampler = open_frame(self.run, child.plan, outer, at, child.counts)
+        sampler.iteration = child.iteration
+        self.flush(child.plan)
+        return sampler
+
+    def flush(self, plan: FramePlan) -> None:
+        tally = self.tallies[plan]
+        entries, trips = tally.allowed - tally.left, tally.trips
+        counts: dict[Node, int] = defaultdict(int)
+        if entries:
+            self.count_calls(plan, trips)
+            _add(counts, plan, entries, entries + trips, trips, tuple(tally.sides))
+        allowed = self.run.add_unseen(plan, entries, counts)
+        is_wanted = self.accelerator is not None and self.accelerator.wants(plan)
+        tally.allowed = tally.left = 0 if is_wanted else allowed
+        tally.trips, tally.sides = 0, [0] * len(tally.sides)
+
+    def _check_pace(self, seconds: float) -> None:
+        spent, first = self._window
+        spent += seconds
+        self._window = spent, first
+        if spent >= _PACE_WINDOW:
+            self._window = 0.0, self.top.iteration
+            self.pace = spent / max(1, self.top.iteration - first)
+            if spent > SLOW_ITERATION * (self.top.iteration - first):
+                self._limit = min(self._limit, self.top.iteration + bool(self.top.at))
+
+
+def _add(
+    counts: dict[Node, int],
+    plan: FramePlan,
+    entries: int = 0,
+    tests: int = 0,
+    trips: int = 0,
+    sides: tuple[int, ...] = (),
+) -> None:
+    assert plan.fusion is not None
+    for nodes, times in zip(plan.fusion.firings, (entries, tests, trips, *sides), strict=False):
+        if times:
+            for node, each in nodes.items():
+                counts[node] += times * each

@@ -1,0 +1,1 @@
+"""Samples a run's loops, and sends the events to their readers."""

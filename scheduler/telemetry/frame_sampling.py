@@ -1,0 +1,193 @@
+"""Decides which iterations of a frame are reported, and turns them into events."""
+
+import sys
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from dataflow import events
+from dataflow.analysis.descriptions import MAX_LISTED, variable_name
+from dataflow.analysis.loop_exits import Condition
+from dataflow.graph.nodes import Node
+from dataflow.ops.base import Call, fill
+from dataflow.ops.library import syntax
+from dataflow.ops.library.table import comparison_symbol
+from dataflow.scheduler.steps import FramePlan
+from dataflow.scheduler.telemetry.boundary_state import Variables
+from dataflow.scheduler.telemetry.sampling import DENSE, RunSampler, Sampler, outermost
+from dataflow.scheduler.telemetry.summaries import compare, length, summarize
+from dataflow.scheduler.threads import blas
+from dataflow.values.arrays import overlap_pattern
+from dataflow.values.digest import Opaque, digest, digest_cost, fingerprint
+
+_FIRST_STRIDE = 16
+
+# Digests may read this much at once, and then at a rate that keeps them near 2% of the time.
+_FREE_DIGEST_BYTES = 1 << 20
+_DIGEST_BYTES_PER_SECOND = 20e6
+
+
+class LoopSampler(Sampler):
+    """The events of one entry into a frame."""
+
+    def __init__(
+        self,
+        run: RunSampler,
+        plan: FramePlan,
+        entry: int,
+        parent: "LoopSampler | None",
+        parent_iteration: int,
+        counts: dict[Node, int],
+    ) -> None:
+        super().__init__(run, plan.name, entry, parent, parent_iteration)
+        self.plan = plan
+        self.counts = counts
+        self.invariants: Variables | None = None
+        """Those that the loop may change in place."""
+        self._requested: int | None = None
+        self._digested_bytes = 0.0
+
+    def note_invariants(self, entered: Sequence[Any]) -> None:
+        """`entered` has a value for each of the frame's Enters."""
+        self.invariants = {name: entered[i] for i, name in self.plan.changeable_invariants.items()}
+
+    def observe(
+        self, iteration: int, report: Sequence[Any], *, going: bool, is_torn: bool = False
+    ) -> None:
+        """Report an iteration whose test has just run, if it is due or the last.
+
+        `report` holds the variables, the written invariants, the comparisons' operands and, in
+        a capped loop, the user's own condition. If it `is_torn`, the loop may have written into
+        them since.
+        """
+        condition = self.plan.condition
+        assert condition is not None
+        self.iteration = max(self.iteration, iteration)
+        if not going:
+            loop = self.plan.frame.loop
+            if loop and loop.capped and report[-1]:
+                self.reason = "max_iterations"
+            if not (self._announced or self.run.is_odd_exit(self.plan, report)):
+                return
+            if not self._announced:
+                self.run.odd_exits.add(self.plan)
+        elif iteration < self.due or iteration <= self._sampled:
+            return
+        self.announce()
+        self._sampled, self._sampled_at = iteration, time.perf_counter()
+        count = len(condition.variables)
+        operands = count + len(condition.written_invariants)
+        state = [*(report[index] for index in condition.watched), *report[count:operands]]
+        self._requested = self._emit(
+            events.LOOP_ITERATION,
+            "debug",
+            iteration=iteration,
+            elapsed=self._sampled_at - self._started,
+            continues=going,
+            comparisons=_comparisons(condition, report[operands:], iteration, is_last=not going),
+            variables=_variables(condition, report),
+            **self._digest(state if going else None),
+        )
+        if going:
+            self._keep_state(condition, report, is_torn)
+        self._spent += time.perf_counter() - self._sampled_at
+        self.due = min(self._next_sample(iteration), self._requested or sys.maxsize)
+        if iteration < self.run.budget:
+            self.due = min(self.due, self.run.budget)
+        if self.state.is_wanted:
+            self.due = 0
+
+    def close(self) -> None:
+        with self.run.emitter.lock:
+            self.run.counts.update(self.counts)
+            self.invariants = None
+            super().close()
+
+    @property
+    def description(self) -> dict[str, Any]:
+        return self.plan.description
+
+    def _firings(self) -> dict[str, int]:
+        firings = super()._firings()
+        for node, count in self.counts.items():
+            firings[node.op.kind] += count
+        return firings
+
+    def _waiting_on(self, ops: Mapping[FramePlan, Node]) -> dict[str, str] | None:
+        op = ops.get(self.plan)
+        return {"op": op.text, "source": str(op.source)} if op else None
+
+    def _keep_state(self, condition: Condition, report: Sequence[Any], is_torn: bool) -> None:
+        def variables() -> tuple[Variables, Variables]:
+            return dict(_named(condition.variables, report)), self.invariants or {}
+
+        if is_torn:
+            self.state.is_elusive = True
+        else:
+            self.state.offer(variables, self._sampled_at - self._started)
+
+    def _next_sample(self, iteration: int) -> int:
+        if self._entry or not self._can_afford(self._sampled_at):
+            # Iteration 1 is always seen: it proves a loop that changes nothing.
+            return max(_FIRST_STRIDE if iteration and not self.run.detailed else 1, 4 * iteration)
+        return iteration + 1 if iteration < DENSE else iteration + iteration // 3
+
+    def _digest(self, state: list[Any] | None) -> dict[str, Any]:
+        loop = self.plan.frame.loop
+        if state is None or loop is None or loop.is_bounded:
+            return {"digest": None}
+        allowed = _FREE_DIGEST_BYTES + (self._sampled_at - self._started) * _DIGEST_BYTES_PER_SECOND
+        spent = self._digested_bytes + digest_cost(state, allowed)
+        if spent > allowed and self._requested is None:
+            return {"digest": None}
+        self._digested_bytes = spent
+        # The same state may go another way under another number of BLAS threads, or back end.
+        subject = [blas.current_share(), self.run.back_ends[outermost(self.plan)], state]
+        if self.plan.condition and self.plan.condition.depends_on_writes:
+            subject.append(overlap_pattern(state))
+        try:
+            return _digest_fields(subject)
+        except RecursionError:
+            return {"digest": None}  # A container holds itself.
+
+
+def open_frame(
+    run: RunSampler, plan: FramePlan, parent: LoopSampler | None, at: int, counts: dict[Node, int]
+) -> LoopSampler:
+    """The sampler of a new entry. `at` is the parent's iteration."""
+    with run.emitter.lock:
+        entry = run.next_entry(plan)
+        sampler = LoopSampler(run, plan, entry, parent, at, counts)
+        run.admit(sampler, plan, entry)
+    return sampler
+
+
+def _digest_fields(subject: Any) -> dict[str, Any]:
+    try:
+        return {"digest": digest(subject)}
+    except Opaque:
+        return {"digest": fingerprint(subject), "digest_partial": True}
+
+
+def _named(variables: list[Node], values: Sequence[Any]) -> Iterator[tuple[str, Any]]:
+    pairs = zip(map(variable_name, variables), values, strict=False)
+    return ((name, value) for name, value in pairs if name and value is not syntax.UNBOUND)
+
+
+def _variables(condition: Condition, values: Sequence[Any]) -> dict[str, Any]:
+    return {name: summarize(x) for name, x in _named(condition.variables[:MAX_LISTED], values)}
+
+
+def _comparisons(
+    condition: Condition, operands: Sequence[Any], iteration: int, *, is_last: bool
+) -> list[dict[str, Any]]:
+    reports = []
+    for node in condition.comparisons:
+        assert isinstance(node.op, Call)
+        sides = fill(node.op.args[-2:], operands)
+        if node.op.kernel is syntax.NOTES["count"]:
+            sides = iteration, length(sides[1])
+        left, right = (None if x is syntax.UNBOUND else x for x in sides)
+        operands = operands[len(node.inputs) :]
+        reports.append(compare(left, comparison_symbol(node.op.kernel), right, find_nan=is_last))
+    return reports

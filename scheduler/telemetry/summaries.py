@@ -1,0 +1,97 @@
+"""Short descriptions of values, in strict JSON. Their cost does not grow with the value."""
+
+import math
+import zlib
+from collections import deque
+from typing import Any
+
+import numpy as np
+
+from dataflow.events import encode_number
+from dataflow.values.arrays import is_dense, is_sparse
+
+MAX_ELEMENTS = 1 << 12
+_LISTED_UP_TO = 8
+
+
+def summarize(value: Any, *, find_nan: bool = False) -> dict[str, Any]:
+    """With `find_nan`, a large array is read whole for a NaN that its sample would miss."""
+    if isinstance(value, np.generic) or type(value) in (bool, int, float, complex):
+        return {"dtype": type(value).__name__, "value": _scalar(value)}
+    if not is_dense(value):
+        if is_sparse(value):
+            return {"dtype": value.dtype.name, "shape": list(value.shape), "stored": int(value.nnz)}
+        if type(value) in (list, tuple, dict, set, deque):
+            return {"type": type(value).__name__, "length": len(value)}
+        return {"type": type(value).__name__}
+    array = np.asarray(value)
+    if array.ndim == 0:
+        return summarize(array[()])
+    summary: dict[str, Any] = {"dtype": array.dtype.type.__name__, "shape": list(array.shape)}
+    if array.size and array.dtype.kind in "biufc":
+        summary.update(_statistics(array))
+        if find_nan and not summary["nonfinite"] and is_nan(array):
+            summary.update(min="nan", max="nan", mean="nan", nonfinite=1)
+        if array.size <= _LISTED_UP_TO:
+            summary["values"] = [_scalar(item) for item in array.ravel().tolist()]
+    return summary
+
+
+def compare(left: Any, symbol: str | None, right: Any, *, find_nan: bool = False) -> dict[str, Any]:
+    """One of a sample's `comparisons`."""
+    one, other = (summarize(side, find_nan=find_nan) for side in (left, right))
+    return {
+        "left": one.get("value", one),
+        "op": symbol,
+        "right": other.get("value", other),
+        "dtype": max(one.get("dtype", ""), other.get("dtype", ""), key=_says_more),
+    }
+
+
+def _says_more(dtype: str) -> int:
+    """As in NumPy's promotion, a Python number gives way to the other side's dtype."""
+    return {"": 0, "bool": 1, "int": 2, "float": 3}.get(dtype, 4)
+
+
+def length(items: Any) -> int | None:
+    """How many trips a `for` loop over these takes, if that can be told without using them."""
+    if type(items) is range:
+        return max(0, -((items.start - items.stop) // items.step))  # `len` overflows.
+    is_sized = type(items) in (list, tuple, str, bytes, dict, set) or is_dense(items)
+    return len(items) if is_sized else None
+
+
+def is_nan(value: Any) -> bool:
+    if isinstance(value, float | np.floating):
+        return math.isnan(value)
+    return is_dense(value) and value.dtype.kind == "f" and bool(np.isnan(value).any())
+
+
+def _scalar(value: Any) -> Any:
+    if isinstance(value, float | np.floating):
+        return encode_number(float(value))
+    if isinstance(value, bool | np.bool_):
+        return bool(value)
+    if isinstance(value, int | np.integer) and not isinstance(value, np.timedelta64):
+        whole = int(value)
+        return whole if whole.bit_length() < 1024 else "inf" if whole > 0 else "-inf"
+    return str(value)[:80]
+
+
+def _statistics(array: Any) -> dict[str, Any]:
+    """Of a large array, these describe an even sample."""
+    stride = array.size // MAX_ELEMENTS | 1
+    items = array.ravel() if stride == 1 else array.flat[::stride]
+    with np.errstate(all="ignore"):
+        items = np.abs(items) if items.dtype.kind == "c" else items
+        items = items.astype(np.float64, copy=False)
+        low, high = float(np.minimum.reduce(items)), float(np.maximum.reduce(items))
+        mean = float(np.add.reduce(items)) / len(items)
+    finite = math.isfinite(low) and math.isfinite(high)
+    return {
+        "min": encode_number(low),
+        "max": encode_number(high),
+        "mean": encode_number(mean),
+        "checksum": zlib.crc32(items),
+        "nonfinite": 0 if finite else stride * int(np.count_nonzero(~np.isfinite(items))),
+    }

@@ -1,0 +1,320 @@
+"""Moves tagged tokens through a graph of primitives and decides what is ready.
+
+It knows no threads and runs no kernel. A step fires when it has a token on every input for one
+(frame, iteration). The primitives fire here and now; kernels are handed to the driver, which
+reports back with `complete`.
+
+- An op with a dead input skips its kernel and passes deadness on.
+- A Merge fires on its first live input, or dead when all are dead.
+- A dead NextIteration passes on nothing.
+- A live Exit reaches the parent at once; a dead one only when the frame ends without a live one.
+- An invariant reaches every iteration, existing and future.
+"""
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+from dataflow.errors import GraphError
+from dataflow.ops.control import Enter
+from dataflow.scheduler.diagnostics import annotate, stall_error
+from dataflow.scheduler.plan import Plan
+from dataflow.scheduler.steps import CONTROL, Step
+from dataflow.scheduler.tokens.frame_state import DEAD, Firing, FrameState, Iteration
+
+_ABSORB_DEADNESS = ("NextIteration", "Exit")
+
+
+class Driver(Protocol):
+    def ready(self, firing: Firing) -> None:
+        """Run this firing's kernel, then call `complete`."""
+
+    def drained(self, frame: FrameState, state: list[Any]) -> object:
+        """Take over a frame that reached its limit, then call `resume` or `leave`."""
+
+
+class Observer(Protocol):
+    def created(self, frame: FrameState) -> None: ...
+
+    def started(self, frame: FrameState) -> None: ...
+
+    def probed(
+        self, frame: FrameState, iteration: int, report: list[Any], going: bool, is_ahead: bool
+    ) -> None:
+        """`is_ahead` says that the iteration's step may have begun."""
+
+    def finished(self, frame: FrameState) -> None: ...
+
+
+class Propagator:
+    """Not thread-safe: its driver makes one call at a time."""
+
+    def __init__(self, plan: Plan, driver: Driver, observer: Observer) -> None:
+        self._plan = plan
+        self._driver = driver
+        self._ready = driver.ready
+        self._observer = observer
+        self._ranks = itertools.count(0, plan.size)
+        self._due: list[Firing] = []
+        self._deciding: Iteration | None = None
+        """The iteration whose LoopCond is being completed. No task of its step has run yet."""
+        self._rules: dict[str, Callable[[Firing], None]] = {
+            "Enter": self._enter,
+            "Merge": self._merge,
+            "Switch": self._switch,
+            "NextIteration": self._next_iteration,
+            "Exit": self._exit,
+            "Token": self._token,
+            "Probe": self._probe,
+            "Result": self._result,
+        }
+        self.root = FrameState(plan.root, None)
+        self.results: list[Any] = []
+        self.is_done = False
+
+    def start(self, arguments: Sequence[Any]) -> None:
+        iteration = self.open(self.root)
+        for step in self._plan.initial:
+            iteration.outstanding += 1
+            (self._ready if step.is_task else self._due.append)(Firing(step, iteration))
+        for step, value in zip(self._plan.parameters, arguments, strict=True):
+            self._send(step.edges[0], value, iteration)
+        self._run_due()
+
+    def complete(self, firing: Firing, value: Any) -> None:
+        step, iteration = firing.step, firing.iteration
+        if step.role == "LoopCond":
+            iteration.frame.counts[step.node] += 1
+            iteration.is_last, self._deciding = not value, iteration
+        self._send(step.edges[0], value, iteration)
+        iteration.outstanding -= 1
+        if not iteration.outstanding:
+            self._settle(iteration.frame)
+        if self._due:
+            self._run_due()
+        self._deciding = None
+
+    def resume(self, frame: FrameState, number: int, state: list[Any]) -> None:
+        """Go on with a drained frame from this iteration, given its variables and invariants."""
+        plan, count = frame.plan, len(frame.plan.next_iterations)
+        frame.next_number = number
+        frame.held = dict(zip(plan.next_iterations, state, strict=False))
+        frame.invariants = dict(zip(plan.enters[count:], state[count:], strict=True))
+        self._admit(frame)
+        self._run_due()
+
+    def leave(self, frame: FrameState, variables: Sequence[Any]) -> None:
+        """End a drained frame, given its last variables."""
+        for step, value in zip(frame.plan.exits, variables, strict=True):
+            self._send_out(frame, step, value)
+        self._finish(frame)
+        self._run_due()
+
+    def _send(self, edges: list[tuple[Step, int]], value: Any, iteration: Iteration) -> None:
+        waiting = iteration.waiting
+        for step, slot in edges:
+            if step.arity == 1:
+                if value is DEAD and step.role in _ABSORB_DEADNESS:
+                    continue
+                firing = Firing(step, iteration)
+            elif step in waiting:
+                firing = waiting[step]
+                firing.missing -= 1
+                if not firing.missing:
+                    del waiting[step]
+            else:
+                firing = waiting[step] = Firing(step, iteration)
+            if step.role == "Merge":
+                self._offer(firing, value)
+                continue
+            if value is DEAD:
+                firing.is_dead = True
+            if slot != CONTROL:
+                firing.inputs[slot] = value
+            if not firing.missing:
+                iteration.outstanding += 1
+                if step.is_task and not firing.is_dead:
+                    self._ready(firing)
+                else:
+                    self._due.append(firing)
+
+    def _offer(self, gathered: Firing, value: Any) -> None:
+        """Give a Merge one of its tokens. Its `inputs` are emptied once it has fired."""
+        is_last = not gathered.missing
+        if gathered.inputs and (value is not DEAD or is_last):
+            firing = gathered if is_last else Firing(gathered.step, gathered.iteration)
+            gathered.inputs = []
+            firing.inputs, firing.is_dead = [value], value is DEAD
+            firing.iteration.outstanding += 1
+            self._due.append(firing)
+
+    def _run_due(self) -> None:
+        # Invariant: a firing stays outstanding until its successors have been counted.
+        # A passing zero would retire its iteration with tokens undelivered.
+        due, rules = self._due, self._rules
+        while due:
+            firing = due.pop()
+            role = firing.step.role
+            if firing.is_dead and role != "Enter":
+                self._pass_on_deadness(firing)
+            else:
+                rules[role](firing)
+            iteration = firing.iteration
+            iteration.outstanding -= 1
+            if not iteration.outstanding:
+                self._settle(iteration.frame)
+
+    def _pass_on_deadness(self, firing: Firing) -> None:
+        step = firing.step
+        if step.role == "Result":
+            dead = next(v for v, x in zip(step.inputs, firing.inputs, strict=True) if x is DEAD)
+            raise GraphError(
+                f"The result {dead.node} is dead: it is on the untaken side of a switch. "
+                "Merge it with a value from the other side."
+            )
+        if step.role not in _ABSORB_DEADNESS:
+            for edges in step.edges:
+                self._send(edges, DEAD, firing.iteration)
+
+    def _token(self, firing: Firing) -> None:
+        self._send(firing.step.edges[0], None, firing.iteration)
+
+    def _result(self, firing: Firing) -> None:
+        self.results = firing.inputs
+
+    def _probe(self, firing: Firing) -> None:
+        iteration, going = firing.iteration, firing.inputs.pop()
+        holds_step = bool(firing.step.edges[0])
+        is_ahead = not (holds_step or iteration is self._deciding)
+        self._observer.probed(iteration.frame, iteration.number, firing.inputs, going, is_ahead)
+        self._send(firing.step.edges[0], going, iteration)
+
+    def _merge(self, firing: Firing) -> None:
+        step, iteration = firing.step, firing.iteration
+        iteration.frame.counts[step.node] += 1
+        self._send(step.edges[0], firing.inputs[0], iteration)
+
+    def _switch(self, firing: Firing) -> None:
+        step, iteration = firing.step, firing.iteration
+        value, predicate = firing.inputs
+        try:
+            side = 1 if predicate else 0
+        except Exception as error:
+            annotate(error, step.node, iteration)
+            raise
+        iteration.frame.counts[step.node] += 1
+        self._send(step.edges[1 - side], DEAD, iteration)
+        self._send(step.edges[side], value, iteration)
+
+    def _enter(self, firing: Firing) -> None:
+        step, parent = firing.step, firing.iteration
+        assert step.child is not None and isinstance(step.node.op, Enter)
+        frame = parent.children.get(step.child)
+        if frame is None:
+            frame = parent.children[step.child] = FrameState(step.child, parent)
+            parent.outstanding += 1
+            self._observer.created(frame)
+            if frame.limit:
+                self.open(frame)
+        value = DEAD if firing.is_dead else firing.inputs[0]
+        if firing.is_dead:
+            frame.is_dead = True
+        else:
+            frame.counts[step.node] += 1
+        if step.node.op.invariant:
+            frame.invariants[step] = value
+            for iteration in frame.live.values():
+                self._send(step.edges[0], value, iteration)
+        else:
+            self._carry(frame, 0, step, value)
+        frame.enters_missing -= 1
+        if not frame.enters_missing:
+            if not frame.is_dead:
+                self._observer.started(frame)
+            self._settle(frame)
+
+    def _next_iteration(self, firing: Firing) -> None:
+        frame = firing.iteration.frame
+        frame.counts[firing.step.node] += 1
+        self._carry(frame, firing.iteration.number + 1, firing.step, firing.inputs[0])
+
+    def _exit(self, firing: Firing) -> None:
+        frame, step = firing.iteration.frame, firing.step
+        if step in frame.exited:
+            raise GraphError(
+                f"{step.node} got a live value in two iterations of {frame.plan.frame}. Its input "
+                f"{step.inputs[0].node.name} must come from the false side of a switch."
+            )
+        self._send_out(frame, step, firing.inputs[0])
+
+    def _send_out(self, frame: FrameState, step: Step, value: Any) -> None:
+        assert frame.parent is not None
+        frame.exited.add(step)
+        frame.counts[step.node] += 1
+        self._send(step.edges[0], value, frame.parent)
+
+    def _carry(self, frame: FrameState, number: int, step: Step, value: Any) -> None:
+        if number < frame.next_number:
+            self._send(step.edges[0], value, frame.live[number])
+        else:
+            frame.held[step] = value
+            self._admit(frame)
+
+    def _admit(self, frame: FrameState) -> None:
+        if frame.held and len(frame.live) < frame.window and frame.next_number < frame.limit:
+            held, frame.held = frame.held, {}
+            iteration = self.open(frame)
+            for step, value in (frame.invariants | held).items():
+                self._send(step.edges[0], value, iteration)
+
+    def open(self, frame: FrameState) -> Iteration:
+        iteration = Iteration(frame, frame.next_number, next(self._ranks))
+        frame.live[iteration.number] = iteration
+        frame.next_number += 1
+        return iteration
+
+    def _settle(self, frame: FrameState) -> None:
+        """Retire the iterations that are over, and then the frame if it is."""
+        if frame.enters_missing:
+            return
+        while frame.live:
+            oldest = frame.live[frame.next_number - len(frame.live)]
+            if oldest.outstanding:
+                return
+            if oldest.waiting:
+                raise stall_error(oldest)
+            del frame.live[oldest.number]
+            if oldest.is_last and (frame.live or frame.held):
+                senders = ", ".join(str(step.node) for step in frame.plan.next_iterations)
+                raise GraphError(
+                    f"In {frame.plan.frame}, a NextIteration fired although the loop's condition "
+                    f"was false: one of {senders} takes a value that is not from the true side of "
+                    "a switch."
+                )
+            self._admit(frame)
+        if frame.held and not frame.is_dead:
+            self._driver.drained(frame, _take_state(frame))
+        else:
+            self._finish(frame)
+
+    def _finish(self, frame: FrameState) -> None:
+        self._observer.finished(frame)
+        parent = frame.parent
+        if parent is None:
+            self.is_done = True
+            return
+        for step in frame.plan.exits:
+            if step not in frame.exited:
+                self._send(step.edges[0], DEAD, parent)
+        del parent.children[frame.plan]
+        parent.outstanding -= 1
+        if not parent.outstanding:
+            self._settle(parent.frame)
+
+
+def _take_state(frame: FrameState) -> list[Any]:
+    """Move a drained frame's variables and invariants out of it, in the order of its Enters."""
+    plan, count = frame.plan, len(frame.plan.next_iterations)
+    senders = plan.next_iterations if frame.next_number else plan.enters[:count]
+    tokens, frame.held, frame.invariants = frame.held | frame.invariants, {}, {}
+    return [tokens[step] for step in senders + plan.enters[count:]]
