@@ -21,7 +21,7 @@ from dataflow.passes.lowering import lower
 DEEP = 5
 _LISTED = 40
 
-Log = str | os.PathLike[str] | Iterable[events.Event]
+EventSource = str | os.PathLike[str] | Iterable[events.Event]
 
 
 @dataclass
@@ -61,7 +61,7 @@ def regions_of(graph: Graph) -> Regions:
     return Regions(lower(graph).graph)
 
 
-def analyze_frames(graph: Graph, log: Log | None = None) -> "FrameAnalysis":
+def analyze_frames(graph: Graph, log: EventSource | None = None) -> "FrameAnalysis":
     """Analyze a traced or hand-wired graph, even a malformed one.
 
     The critical path is weighted by op counts, or by the times in `log`, a path or some events.
@@ -269,7 +269,7 @@ def _describe(region: Region) -> FrameInfo:
     )
 
 
-def _durations(log: Log) -> dict[str, float]:
+def _durations(log: EventSource) -> dict[str, float]:
     """The mean seconds that each frame took."""
     if isinstance(log, str | os.PathLike):
         with logs.opened([os.fspath(log)]) as (file,):

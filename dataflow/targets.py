@@ -35,7 +35,7 @@ class Arguments(NamedTuple):
     kwargs: dict[str, Any]
 
 
-class Guard(Protocol):
+class TargetFilter(Protocol):
     """Refuses a target by raising `TargetError`."""
 
     def check_source(self, where: str) -> None:
@@ -89,7 +89,7 @@ def portable_name(target: str | Callable[..., Any]) -> str:
     return f"{where}:{name}"
 
 
-def load_target(text: str, guard: Guard | None = None) -> Any:
+def load_target(text: str, guard: TargetFilter | None = None) -> Any:
     """Import `module:name` or `file.py:name`, looking in the working directory first.
 
     A graph file runs no code, so it needs no guard.

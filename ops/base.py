@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dataflow.values import nests
-from dataflow.values.abstract_types import Sort
+from dataflow.values.abstract_types import AbstractType
 
 
 class Op:
@@ -53,7 +53,7 @@ class Constant(Op):
     value: Any
 
 
-class Result(enum.Enum):
+class ResultKind(enum.Enum):
     """What a kernel's result is, and so which arguments it may share memory with."""
 
     FRESH = enum.auto()
@@ -78,7 +78,7 @@ class Result(enum.Enum):
     GENERATOR = enum.auto()
     """A random generator."""
     OUTSIDE = enum.auto()
-    """A value that the caller has too, such as a global. `Kernel.sort` describes it."""
+    """A value that the caller has too, such as a global, of `Kernel.abstract_type`."""
     CLOSURE = enum.auto()
     """A function that keeps the arguments, and may do anything to them when it is called."""
 
@@ -91,7 +91,7 @@ class Kernel:
     function: Callable[..., Any]
     pure: bool = True
     """It touches nothing but its arguments."""
-    result: Result = Result.FRESH
+    result: ResultKind = ResultKind.FRESH
     writes_first: bool = False
     """It changes its first argument. Any kernel may also change its `out`."""
     ordered: bool = False
@@ -115,7 +115,7 @@ class Kernel:
     """It only passes its arguments on or tells them apart, so none of their own code runs."""
     quick: bool = False
     """It takes next to no time, unless an argument is a whole array."""
-    sort: Sort = frozenset()
+    abstract_type: AbstractType = frozenset()
 
 
 @dataclass(frozen=True, slots=True)
@@ -195,9 +195,9 @@ class Call(Op):
     @property
     def viewed(self) -> tuple[int, ...]:
         """The inputs that the result may share memory with."""
-        if self.kernel.result in (Result.FRESH, Result.IMMUTABLE):
+        if self.kernel.result in (ResultKind.FRESH, ResultKind.IMMUTABLE):
             return self.written
-        if self.kernel.result is Result.VIEW_OF_FIRST and self.args:
+        if self.kernel.result is ResultKind.VIEW_OF_FIRST and self.args:
             return (*slots(self.args[0]), *self.written)
         return tuple(slots((self.args, self.kwargs)))
 

@@ -5,7 +5,7 @@ from time import perf_counter
 
 from dataflow import events
 from dataflow.ops.source import is_library_file
-from dataflow.scheduler.observer.observer import Holdup, Observer
+from dataflow.scheduler.observer.observer import Observer, StopObstacle
 from dataflow.scheduler.telemetry.emission import Emitter
 
 WARNED_AFTER = 0.1
@@ -38,20 +38,20 @@ class Abandonment:
         if waited < WARNED_AFTER or self._observer.is_abandoned:
             return False
         is_due = self._patience is not None and waited >= max(self._patience, _EARLIEST)
-        for holdup in [] if self._has_warned and not is_due else list(self._observer.holdups()):
-            if is_due or holdup.cause != "cleaning_up" or waited > _CLEANUP_WARNED_AFTER:
-                self._warn(holdup, is_abandoned=is_due)
+        for obstacle in [] if self._has_warned and not is_due else list(self._observer.obstacles()):
+            if is_due or obstacle.cause != "cleaning_up" or waited > _CLEANUP_WARNED_AFTER:
+                self._warn(obstacle, is_abandoned=is_due)
         self._observer.is_abandoned = is_due
         return is_due
 
-    def _warn(self, holdup: Holdup, *, is_abandoned: bool) -> None:
-        self._has_warned, call = True, holdup.call
+    def _warn(self, obstacle: StopObstacle, *, is_abandoned: bool) -> None:
+        self._has_warned, call = True, obstacle.call
         text = call.expression or call.function
         place = f"`{text}` at {call}"
         users = [source for source in call.call_chain() if not is_library_file(source.file)]
         if users and users[-1] is not call:
             place += f", called from {users[-1]}"
-        cause = "abandoned" if is_abandoned else holdup.cause
+        cause = "abandoned" if is_abandoned else obstacle.cause
         message = _MESSAGES[cause].format(place)
         if self._patience is None:
             message += " It waits for that. To give up, set abandon_after or press Ctrl-C again."

@@ -12,7 +12,7 @@ from typing import Any
 from dataflow.ops.stopping import Flag, current_attendance, entry_point
 from dataflow.scheduler.tokens.frame_state import Firing
 
-Outcome = tuple[Firing, Any, BaseException | None]
+AsyncOutcome = tuple[Firing, Any, BaseException | None]
 """A firing, with its value or its error."""
 
 Busy = dict[tuple[Firing, Any], float]
@@ -24,7 +24,7 @@ _BUSY = 0.001
 
 class AsyncOps:
     def __init__(
-        self, context: contextvars.Context, stop: Flag, report: Callable[[Outcome], None]
+        self, context: contextvars.Context, stop: Flag, report: Callable[[AsyncOutcome], None]
     ) -> None:
         self._loop = asyncio.get_running_loop()
         self._context = context
@@ -33,7 +33,7 @@ class AsyncOps:
         self._queued: deque[Firing] = deque()
         self._is_waking = False
         self._caught_up: threading.Event | None = None
-        self._tasks: dict[asyncio.Task[Outcome], Firing] = {}
+        self._tasks: dict[asyncio.Task[AsyncOutcome], Firing] = {}
         self._busy: Busy = {}
 
     def start(self, firing: Firing) -> None:
@@ -83,7 +83,7 @@ class AsyncOps:
             if is_unwanted(firing):
                 task.cancel()
 
-    def _on_done(self, task: "asyncio.Task[Outcome]") -> None:
+    def _on_done(self, task: "asyncio.Task[AsyncOutcome]") -> None:
         firing = self._tasks.pop(task)
         self._report(
             (firing, None, asyncio.CancelledError()) if task.cancelled() else task.result()
@@ -120,7 +120,7 @@ def _attended(firing: Firing, busy: Busy) -> Generator[Any, Any, Any]:
         busy.pop(key, None)
 
 
-async def _call(firing: Firing, busy: Busy) -> Outcome:
+async def _call(firing: Firing, busy: Busy) -> AsyncOutcome:
     try:
         return firing, await _attended(firing, busy), None
     except BaseException as error:  # Even SystemExit must fail this run alone, not the loop.

@@ -11,7 +11,7 @@ from dataflow.scheduler.codegen.loops import FRAME_PLAN, INLINED
 from dataflow.scheduler.steps import MISSING, FramePlan
 from dataflow.scheduler.tokens.frame_state import Iteration
 
-Place = tuple[str, int]
+FrameIteration = tuple[str, int]
 """A frame's name, and an iteration."""
 
 
@@ -79,7 +79,7 @@ def stall_error(start: Iteration) -> GraphError:
     )
 
 
-def _places(iteration: Iteration) -> list[Place]:
+def _places(iteration: Iteration) -> list[FrameIteration]:
     """An iteration and those around it, innermost first."""
     places = []
     while (parent := iteration.frame.parent) is not None:
@@ -88,6 +88,6 @@ def _places(iteration: Iteration) -> list[Place]:
     return places
 
 
-def _describe(places: list[Place]) -> str:
+def _describe(places: list[FrameIteration]) -> str:
     described = [f"in frame {name}, iteration {number}" for name, number in places]
     return ", ".join(described) or "in the root frame"

@@ -17,17 +17,17 @@ from typing import Any
 from dataflow.graph.nodes import Node
 from dataflow.ops.stopping import Flag, Stopped, entry_point
 from dataflow.scheduler.abandonment import Abandonment
-from dataflow.scheduler.async_ops import AsyncOps, Outcome
+from dataflow.scheduler.async_ops import AsyncOps, AsyncOutcome
 from dataflow.scheduler.codegen.chains import compile_chain
 from dataflow.scheduler.diagnostics import frame_and_op_at, record_progress, stall_error
 from dataflow.scheduler.failures import Failures
 from dataflow.scheduler.loops.slice_queue import SliceQueue
 from dataflow.scheduler.loops.slices import Accelerator, SlicedLoop
 from dataflow.scheduler.observer.frames import stack_of
-from dataflow.scheduler.observer.observer import Awaiting, Observer, Site
+from dataflow.scheduler.observer.observer import Awaiting, GraphPosition, Observer
 from dataflow.scheduler.plan import Plan
-from dataflow.scheduler.safepoints import Standstill
-from dataflow.scheduler.snapshots import Capture, Keeper, Restoration
+from dataflow.scheduler.safepoints import Safepoint
+from dataflow.scheduler.snapshots import Capture, CheckpointSink, Restoration
 from dataflow.scheduler.steps import FramePlan
 from dataflow.scheduler.telemetry.emission import logger
 from dataflow.scheduler.telemetry.listeners import Listeners, OpInfo, describe_firing
@@ -35,8 +35,8 @@ from dataflow.scheduler.telemetry.sampling import RunSampler
 from dataflow.scheduler.threads import arena, blas
 from dataflow.scheduler.threads.home_thread import HomeThread
 from dataflow.scheduler.threads.pool import Pool
-from dataflow.scheduler.threads.timeslicer import Turns
-from dataflow.scheduler.tiering import Pacer
+from dataflow.scheduler.threads.timeslicer import Timeslicer
+from dataflow.scheduler.tiering import TieringPolicy
 from dataflow.scheduler.tokens.frame_state import Firing, FrameState
 from dataflow.scheduler.tokens.propagator import Propagator
 
@@ -52,7 +52,7 @@ class Executor:
     """Executes one run. Create it on the event loop; `stop` may be called from any thread.
 
     `prepare` gives the plan and its arguments, and `on_finish` gets the result and the error.
-    With a `keeper`, the run stands still now and then, to be saved.
+    With a `checkpoint_sink`, the run comes to a safepoint now and then, to be saved.
     """
 
     def __init__(
@@ -62,7 +62,7 @@ class Executor:
         pool: Pool,
         sampler: RunSampler,
         listeners: Listeners,
-        keeper: Keeper | None = None,
+        checkpoint_sink: CheckpointSink | None = None,
         accelerator: Accelerator | None = None,
         abandon_after: float | None = None,
     ) -> None:
@@ -75,24 +75,26 @@ class Executor:
         self._stop = Flag()
         self._observer = Observer(sampler, self._stop, self._locate)
         self.abandonment = Abandonment(self._observer, sampler.emitter, abandon_after)
-        self._turns = Turns(pool, self._work, self._finish, self._stop, self._observer.attend)
-        self._async = AsyncOps(self._turns.context, self._stop, self._async_done)
+        self._timeslicer = Timeslicer(
+            pool, self._work, self._finish, self._stop, self._observer.attend
+        )
+        self._async = AsyncOps(self._timeslicer.context, self._stop, self._async_done)
         self._home = HomeThread(self._observer.attend)
-        self._pacer = Pacer(sampler, pool)
+        self._tiering = TieringPolicy(sampler, pool)
         self._lock = threading.Lock()
-        """Guards the propagator, the pacer and the ready tasks. The event loop never takes it."""
+        """Guards the propagator, the tiering policy and the ready tasks, for the pool's threads."""
         self._ready: list[tuple[int, Firing]] = []
         self._loops = SliceQueue()
         self._last_slice_tick = 0
-        self._outcomes: deque[Outcome] = deque()
+        self._outcomes: deque[AsyncOutcome] = deque()
         self._pauses: dict[int, Flag] = {}
         """The pause flags of the generated loops that are running, by thread."""
         self._running: dict[Firing, int] = {}
         """The thread of each task that is running."""
         self.failures = Failures()
-        self._keeper = keeper
+        self._checkpoint_sink = checkpoint_sink
         self._accelerator = accelerator
-        self.standstill = Standstill() if keeper else None
+        self.safepoint = Safepoint() if checkpoint_sink else None
         self._awaited: dict[Firing, None] = {}
         self._ticks = 0
         self._has_begun = self._has_progressed = False
@@ -101,14 +103,14 @@ class Executor:
 
     def start(self) -> None:
         self._pool.add_ticker(self._tick)
-        self._turns.recruit()
+        self._timeslicer.recruit()
 
     def stop(self, error: BaseException) -> None:
-        if self._turns.halt(error):
+        if self._timeslicer.halt(error):
             self._pause_slices()
             self._observer.interrupt()
             self._async.cancel()
-            self._turns.finish_if_over()
+            self._timeslicer.finish_if_over()
 
     def in_flight(self) -> dict[FramePlan, Node]:
         """For each frame that is waiting for a kernel right now, one such op."""
@@ -117,15 +119,19 @@ class Executor:
         generated = (frame_and_op_at(stack_of(thread).entry) for thread in list(self._pauses))
         return ops | {plan: node for plan, node in generated if plan and node}
 
-    def _locate(self, thread: int, entry: FrameType | None) -> Site:
+    def _locate(self, thread: int, entry: FrameType | None) -> GraphPosition:
         """Where a thread is in the graph, given the frame of ours that called its present code."""
         plan, node = frame_and_op_at(entry)
         if plan is not None:
-            return Site(self._sampler.find(plan), node, "it runs inside an op")
+            return GraphPosition(self._sampler.find(plan), node, "it runs inside an op")
         running = {ident: firing for firing, ident in list(self._running.items())}
         # An op with a timeout of its own has a second thread.
         firing = running.get(thread) or self._async.stepping() or next(iter(running.values()), None)
-        return Site(firing.iteration.frame.sampler, node or firing.step.node) if firing else Site()
+        return (
+            GraphPosition(firing.iteration.frame.sampler, node or firing.step.node)
+            if firing
+            else GraphPosition()
+        )
 
     # The propagator's driver.
 
@@ -134,12 +140,12 @@ class Executor:
 
     def drained(self, frame: FrameState, state: list[Any]) -> SlicedLoop:
         assert frame.sampler is not None
-        overlap = self._pacer.may_hand_over(frame)
+        overlap = self._tiering.may_hand_over(frame)
         loop = SlicedLoop(
             frame.sampler, frame.next_number, state, self._stop, overlap, self._accelerator
         )
         self._loops.append((frame, loop))
-        self._pacer.has_news = True
+        self._tiering.has_news = True
         return loop
 
     # The pool's threads.
@@ -163,17 +169,19 @@ class Executor:
         self._prepare = None
         self._plan, arguments = prepare()
         self._observer.reserve(self._plan.frames)
-        snapshot = self._keeper.begin(self._plan, arguments) if self._keeper else None
+        snapshot = (
+            self._checkpoint_sink.begin(self._plan, arguments) if self._checkpoint_sink else None
+        )
         self.failures.plan = self._plan
         if self._accelerator:
             self._accelerator.begin(self._plan.frames.values())
-        self._propagator = Propagator(self._plan, self, self._pacer)
+        self._propagator = Propagator(self._plan, self, self._tiering)
         with self._lock:
             if snapshot is None:
                 self._propagator.start(arguments)
             else:
                 restoration = Restoration(
-                    self._plan, snapshot, self._pacer, self.ready, self.drained
+                    self._plan, snapshot, self._tiering, self.ready, self.drained
                 )
                 restoration.fill(self._propagator)
             self._has_begun = True
@@ -182,7 +190,7 @@ class Executor:
         """Returns true if it gave up its thread to other work while tasks were ready."""
         ticks, ready, done = self._ticks, self._ready, 0
         stop, lock, complete = self._stop, self._lock, self._propagator.complete
-        firing, value, failures, standstill = None, None, self.failures, self.standstill
+        firing, value, failures, safepoint = None, None, self.failures, self.safepoint
         while not stop:
             with lock:
                 if firing is not None:  # One hold of the lock ends a task and picks the next.
@@ -193,9 +201,9 @@ class Executor:
                 while self._outcomes and not (ready and done % _TASKS_PER_OUTCOME):
                     self._take_outcome()
                     done = 1
-                if self._pacer.has_news:
-                    self._pacer.claim_cores()
-                if (standstill and not self._may_go_on(standstill)) or not (ready or self._loops):
+                if self._tiering.has_news:
+                    self._tiering.claim_cores()
+                if (safepoint and not self._may_go_on(safepoint)) or not (ready or self._loops):
                     return False
                 if ticks != self._ticks:
                     if self._pool.has_waiting:
@@ -207,8 +215,8 @@ class Executor:
                     if not ready:
                         return False
                     firing = heappop(ready)[1]
-                if standstill:
-                    standstill.busy.add(threading.get_ident())
+                if safepoint:
+                    safepoint.busy.add(threading.get_ident())
             done += 1
             self._has_progressed = True
             if loop:
@@ -222,7 +230,7 @@ class Executor:
             elif firing.step.role == "Await":
                 self._before_op(firing)
                 self._awaited[firing] = None
-                self._turns.count_awaiting(1)
+                self._timeslicer.count_awaiting(1)
                 self._async.start(firing)
                 if failures.first:  # It may have come since this op was found to be wanted.
                     self._async.cancel(failures.is_later)
@@ -234,25 +242,27 @@ class Executor:
                 value = self._home.call(run, firing) if firing.step.is_thread_bound else run(firing)
         return False
 
-    def _may_go_on(self, standstill: Standstill) -> bool:
+    def _may_go_on(self, safepoint: Safepoint) -> bool:
         """If a checkpoint is due, the last thread to end its task saves the run."""
-        standstill.busy.discard(threading.get_ident())
-        if not standstill.is_wanted or self.failures.first or self._propagator.is_done:
+        safepoint.busy.discard(threading.get_ident())
+        if not safepoint.is_wanted or self.failures.first or self._propagator.is_done:
             return True
-        if standstill.busy:
-            standstill.wait()
+        if safepoint.busy:
+            safepoint.wait()
             return False
-        standstill.hold(self._save)
+        safepoint.hold(self._save)
         return True
 
     def _save(self) -> bool:
         """An async op that is in flight is saved as one that is yet to start."""
-        assert self._keeper is not None
+        assert self._checkpoint_sink is not None
         while self._outcomes:
             self._take_outcome()
         firings = [*(firing for _, firing in self._ready), *self._awaited]
         capture = Capture(firings, dict(self._loops))
-        return self._propagator.is_done or self._keeper.save(capture.take(self._propagator))
+        return self._propagator.is_done or self._checkpoint_sink.save(
+            capture.take(self._propagator)
+        )
 
     @entry_point
     def _run_firing(self, firing: Firing) -> Any:
@@ -284,7 +294,7 @@ class Executor:
     def _run_slow_firing(self, firing: Firing) -> Any:
         """A kernel that is known to be heavy claims a core, unless its frame already has one."""
         is_heavy = (firing.step.seconds or 0) > _HEAVY_TASK
-        claims = is_heavy and not self._pacer.is_computing(firing.iteration.frame)
+        claims = is_heavy and not self._tiering.is_computing(firing.iteration.frame)
         self._share_work()
         if claims:
             self._count_heavy_task(1)
@@ -303,12 +313,12 @@ class Executor:
 
     def _count_heavy_task(self, change: int) -> None:
         with self._lock:
-            self._pacer.heavy_tasks += change
-            self._pacer.claim_cores()
+            self._tiering.heavy_tasks += change
+            self._tiering.claim_cores()
 
     def _share_work(self) -> None:
         if (self._ready or self._loops.can_start() or self._outcomes) and self._pool.size > 1:
-            self._turns.recruit(yielded=True)
+            self._timeslicer.recruit(yielded=True)
 
     def _run_slice(self, frame: FrameState, loop: SlicedLoop) -> None:
         if self.failures.first and self.failures.is_later(frame):
@@ -341,7 +351,7 @@ class Executor:
             if variables is not None:
                 self._propagator.leave(frame, variables)
             elif loop.is_handing_over:
-                self._pacer.handed_over(frame, loop.top.iteration, loop.pace)
+                self._tiering.handed_over(frame, loop.top.iteration, loop.pace)
                 self._propagator.resume(frame, loop.top.iteration, loop.top.saved)
                 loop.top.saved.clear()
             else:
@@ -365,38 +375,40 @@ class Executor:
 
     # The event loop and the clock.
 
-    def _async_done(self, outcome: Outcome) -> None:
+    def _async_done(self, outcome: AsyncOutcome) -> None:
         firing, _, error = outcome
         if error is None:
             self._outcomes.append(outcome)
-            self._turns.recruit()
+            self._timeslicer.recruit()
         elif not (self._stop or (self.failures.first and self.failures.is_later(firing))):
             self.failures.add(error, firing.step.node, firing.iteration)
             if self.failures.is_deferred(error):
                 self._async.cancel(self.failures.is_later)
             else:
                 self.stop(error)
-        self._turns.count_awaiting(-1)
-        self._turns.finish_if_over()
+        self._timeslicer.count_awaiting(-1)
+        self._timeslicer.finish_if_over()
 
     def _tick(self) -> bool:
         self._ticks += 1
         has_progressed, self._has_progressed = self._has_progressed, False
         if not has_progressed:
             self._share_work()  # A task that used to be quick is taking its time.
-        if self.standstill and self._has_begun and self.standstill.tick():
-            self._turns.recruit(yielded=True)
+        if self.safepoint and self._has_begun and self.safepoint.tick():
+            self._timeslicer.recruit(yielded=True)
         self._observer.tick(
             [
-                Awaiting(coroutine, Site(firing.iteration.frame.sampler, firing.step.node), busy)
+                Awaiting(
+                    coroutine, GraphPosition(firing.iteration.frame.sampler, firing.step.node), busy
+                )
                 for firing, coroutine, busy in self._async.take_busy()
             ]
         )
         self._sampler.tick(self.in_flight)
         self._pause_slices()
         if self._stop and self.abandonment.is_due():
-            self._turns.abandon()
-        return not (has_progressed or self.standstill) and self._observer.is_steady
+            self._timeslicer.abandon()
+        return not (has_progressed or self.safepoint) and self._observer.is_steady
 
     def _pause_slices(self) -> None:
         for pause in list(self._pauses.values()):
@@ -404,15 +416,15 @@ class Executor:
 
     def _finish(self) -> None:
         self._pool.remove_ticker(self._tick)
-        self._observer.close(has_failed=bool(self._turns.error or self.failures.error))
+        self._observer.close(has_failed=bool(self._timeslicer.error or self.failures.error))
         self._home.close(wait=not self._observer.is_abandoned)
-        self._pacer.release_cores()
+        self._tiering.release_cores()
         self._ready.clear()
         self._loops.clear()
         self._reported.clear()
         self._outcomes.clear()
         self._awaited.clear()
-        result, error = None, self._turns.error or self.failures.error
+        result, error = None, self._timeslicer.error or self.failures.error
         if error is not None:
             try:
                 self.failures.retrace(error)
@@ -427,7 +439,7 @@ class Executor:
         on_finish = self._on_finish
         # The run's values must not wait for the cycle collector.
         vars(self).pop("_propagator", None)
-        self._prepare, self._turns.error = None, None
+        self._prepare, self._timeslicer.error = None, None
         del self._on_finish
         on_finish(result, error)
 

@@ -14,14 +14,14 @@ from dataflow.scheduler.plan import Plan
 from dataflow.scheduler.tokens.frame_state import Firing, FrameState, Iteration
 from dataflow.scheduler.tracebacks import node_of, users_traceback
 
-Moment = tuple[int, ...]
+ProgramPoint = tuple[int, ...]
 """A place in program order: (position, iteration) for each frame around it, then its position."""
 
 
 class Failures:
     def __init__(self) -> None:
         self.plan: Plan | None = None
-        self.first: Moment | None = None
+        self.first: ProgramPoint | None = None
         self.error: BaseException | None = None
         self.frame: str | None = None
         """The frame in which the kernel raised. The root's name is empty."""
@@ -39,11 +39,11 @@ class Failures:
         self._nodes.append((error, node))
         is_deferred = self.plan.signature.in_order and isinstance(error, Exception)
         position = _position(loop) if loop else self.plan.positions.get(node, 0)
-        moment = (*_moment(iteration), position)
+        point = (*_program_point(iteration), position)
         with self._lock:
-            if self.frame is None or (self.first and is_deferred and moment < self.first):
+            if self.frame is None or (self.first and is_deferred and point < self.first):
                 self.frame = frame
-                self.first, self.error = (moment, error) if is_deferred else (None, None)
+                self.first, self.error = (point, error) if is_deferred else (None, None)
             self._deferred += [error] * is_deferred
 
     def is_deferred(self, error: BaseException) -> bool:
@@ -54,9 +54,9 @@ class Failures:
         assert self.plan is not None and self.first is not None
         if isinstance(task, FrameState):
             assert task.parent is not None
-            return (*_moment(task.parent), _position(task)) > self.first
+            return (*_program_point(task.parent), _position(task)) > self.first
         start = task.step.chain[0] if task.step.chain else task.step.node
-        return (*_moment(task.iteration), self.plan.positions[start]) > self.first
+        return (*_program_point(task.iteration), self.plan.positions[start]) > self.first
 
     def retrace(self, error: BaseException) -> None:
         """Give the run's error the user's chain of calls, in place of the executor's frames."""
@@ -85,6 +85,6 @@ def _position(frame: FrameState) -> int:
     return frame.plan.enters[0].position
 
 
-def _moment(iteration: Iteration) -> Moment:
+def _program_point(iteration: Iteration) -> ProgramPoint:
     parent = iteration.frame.parent
-    return (*_moment(parent), _position(iteration.frame), iteration.number) if parent else ()
+    return (*_program_point(parent), _position(iteration.frame), iteration.number) if parent else ()

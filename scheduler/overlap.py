@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from dataflow.graph.nodes import Cond, Graph, Node, While
-from dataflow.ops.base import Call, Result
+from dataflow.ops.base import Call, ResultKind
 
 _MOVING_MEMORY = frozenset(
     """
@@ -30,7 +30,7 @@ def has_independent_calls(body: Graph) -> bool:
 
 def _may_be_heavy(node: Node) -> bool:
     call = node.op
-    if not isinstance(call, Call) or call.light or call.kernel.result is Result.VIEW_OF_FIRST:
+    if not isinstance(call, Call) or call.light or call.kernel.result is ResultKind.VIEW_OF_FIRST:
         return False
     module, _, name = call.kind.rpartition(".")
     if module == "operator":

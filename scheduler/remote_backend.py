@@ -3,18 +3,18 @@
 from typing import Any, Protocol
 
 from dataflow.scheduler.plan import Plan
-from dataflow.scheduler.snapshots import Keeper
+from dataflow.scheduler.snapshots import CheckpointSink
 
 
-class Relayed(Exception):
+class RelayedError(Exception):
     """Carries an error that already has its note past the executor, which would add another."""
 
     def __init__(self, error: BaseException) -> None:
         self.error = error
 
 
-class Delegate(Keeper, Protocol):
-    """It is the run's keeper too, as only it knows where the run's state is."""
+class RemoteBackend(CheckpointSink, Protocol):
+    """What does part of a run's work elsewhere. It takes the run's checkpoints too."""
 
     def divide(self, plan: Plan, values: list[Any]) -> Plan:
         """The plan to execute here. Its async ops stand for the work that is done elsewhere."""

@@ -14,7 +14,7 @@ SHARE_OF_TIME = 0.05
 _FIRST_PATIENCE = 0.25
 
 
-class Standstill:
+class Safepoint:
     def __init__(self) -> None:
         self.is_wanted = False
         self.busy: set[int] = set()

@@ -11,20 +11,20 @@ from typing import Any, Protocol
 from dataflow.analysis.descriptions import value_text
 from dataflow.graph.nodes import Node, Value, While
 from dataflow.ops.control import Enter
-from dataflow.scheduler.loops.slices import Instance, SlicedLoop
+from dataflow.scheduler.loops.slices import LoopActivation, SlicedLoop
 from dataflow.scheduler.plan import Plan
 from dataflow.scheduler.steps import MISSING, FramePlan, Step
 from dataflow.scheduler.tokens.frame_state import DEAD, Firing, FrameState, Iteration
-from dataflow.scheduler.tokens.propagator import Observer, Propagator
+from dataflow.scheduler.tokens.propagator import FrameHooks, Propagator
 
 MARKERS = {"dead": DEAD, "missing": MISSING}
 
-Layout = dict[str, Any]
+FrameLayout = dict[str, Any]
 
 
 @dataclass
 class Snapshot:
-    layout: Layout = field(default_factory=dict)
+    layout: FrameLayout = field(default_factory=dict)
     values: list[Any] = field(default_factory=list)
     labels: list[Callable[[], str]] = field(default_factory=list)
     """What a user calls each value. Only an error needs one."""
@@ -35,7 +35,7 @@ class Snapshot:
         return {f["name"]: f["loops"][0]["iteration"] if f["loops"] else f["next"] for f in frames}
 
 
-class Keeper(Protocol):
+class CheckpointSink(Protocol):
     def begin(self, plan: Plan, arguments: list[Any]) -> Snapshot | None:
         """The state to resume from, if there is one."""
 
@@ -66,7 +66,7 @@ class Capture:
         node = source.node
         return self._keep(value, lambda: _label(value_text(node, 1), node, frame.plan))
 
-    def _frame(self, frame: FrameState) -> Layout:
+    def _frame(self, frame: FrameState) -> FrameLayout:
         def tokens(held: dict[Step, Any]) -> list[tuple[int, int]]:
             return [(s.position, self._token(x, s.inputs[0], frame)) for s, x in held.items()]
 
@@ -85,7 +85,7 @@ class Capture:
             "loops": [*self._instances(loop.top)] if loop else [],
         }
 
-    def _iteration(self, iteration: Iteration) -> Layout:
+    def _iteration(self, iteration: Iteration) -> FrameLayout:
         return {
             "number": iteration.number,
             "is_last": iteration.is_last,
@@ -94,7 +94,7 @@ class Capture:
             "children": [*map(self._frame, iteration.children.values())],
         }
 
-    def _firing(self, firing: Firing) -> Layout:
+    def _firing(self, firing: Firing) -> FrameLayout:
         pairs = zip(firing.inputs, firing.step.inputs, strict=False)
         return {
             "step": firing.step.position,
@@ -103,7 +103,7 @@ class Capture:
             "inputs": [self._token(x, source, firing.iteration.frame) for x, source in pairs],
         }
 
-    def _instances(self, instance: Instance | None) -> Iterator[Layout]:
+    def _instances(self, instance: LoopActivation | None) -> Iterator[FrameLayout]:
         """A generated loop, and the inner ones that it is paused at."""
         while instance is not None:
             plan, sources = instance.plan, saved_values(instance.plan, instance.at)
@@ -143,7 +143,7 @@ class Restoration:
         self,
         plan: Plan,
         snapshot: Snapshot,
-        observer: Observer,
+        observer: FrameHooks,
         ready: Callable[[Firing], None],
         drain: Callable[[FrameState, list[Any]], SlicedLoop],
     ) -> None:
@@ -157,7 +157,7 @@ class Restoration:
     def _values(self, indexes: list[int]) -> list[Any]:
         return [self._snapshot.values[index] for index in indexes]
 
-    def _frame(self, frame: FrameState, saved: Layout, propagator: Propagator) -> None:
+    def _frame(self, frame: FrameState, saved: FrameLayout, propagator: Propagator) -> None:
         steps, values = self._plan.steps, self._snapshot.values
         frame.limit, frame.is_dead = saved["limit"], saved["is_dead"]
         frame.enters_missing = saved["enters_missing"]
@@ -173,7 +173,7 @@ class Restoration:
         if saved["loops"]:
             self._loop(frame, saved["loops"])
 
-    def _iteration(self, iteration: Iteration, saved: Layout, propagator: Propagator) -> None:
+    def _iteration(self, iteration: Iteration, saved: FrameLayout, propagator: Propagator) -> None:
         iteration.is_last = saved["is_last"]
         iteration.outstanding = len(saved["ready"]) + len(saved["children"])
         for firing in (self._firing(one, iteration) for one in saved["waiting"]):
@@ -185,18 +185,18 @@ class Restoration:
             iteration.children[plan] = FrameState(plan, iteration)
             self._frame(iteration.children[plan], child, propagator)
 
-    def _firing(self, saved: Layout, iteration: Iteration) -> Firing:
+    def _firing(self, saved: FrameLayout, iteration: Iteration) -> Firing:
         firing = Firing(self._plan.steps[saved["step"]], iteration)
         firing.missing, firing.is_dead = saved["missing"], saved["is_dead"]
         firing.inputs = self._values(saved["inputs"])
         return firing
 
-    def _loop(self, frame: FrameState, instances: list[Layout]) -> None:
+    def _loop(self, frame: FrameState, instances: list[FrameLayout]) -> None:
         frame.next_number = instances[0]["iteration"]
         loop, parent = self._drain(frame, []), None
         for saved in instances:
             instance = loop.top
             if parent is not None:
-                instance = parent.child = Instance(loop, self._plan.frames[saved["name"]], 0)
+                instance = parent.child = LoopActivation(loop, self._plan.frames[saved["name"]], 0)
             instance.iteration, instance.at = saved["iteration"], saved["at"]
             instance.saved, parent = self._values(saved["saved"]), instance

@@ -16,8 +16,8 @@ _WORTH_KEEPING = 1.1
 """A trial fails when it is this much slower. Less would let a moment's noise end a good one."""
 
 
-class Pacer:
-    """The propagator's observer.
+class TieringPolicy:
+    """Chooses between tokens and generated code for each loop, as the propagator's `FrameHooks`.
 
     A loop that can be generated starts as generated code, unless it holds work that could
     overlap. Such a loop starts on tokens, as that work may block, and is drained and handed to

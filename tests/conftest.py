@@ -19,3 +19,11 @@ def no_thread_is_left_behind():
 def the_analyzer_never_fails(caplog):
     yield
     assert [record for record in caplog.get_records("call") if record.levelname == "ERROR"] == []
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """Some tests log lone surrogates, which the channel between test processes cannot carry."""
+    report = yield
+    report.sections = [(x, text.encode(errors="replace").decode()) for x, text in report.sections]
+    return report

@@ -6,7 +6,7 @@ An argument is assumed to be as it was when traced. Each run checks the assumpti
 import numpy as np
 
 from dataflow.graph.nodes import Graph, Node, Value
-from dataflow.graph.signature import Kind, plain_kind
+from dataflow.graph.signature import ArrayKind, plain_kind
 from dataflow.graph.traversal import topological_sort
 from dataflow.ops.base import Call, Constant, Slot, fill, slots
 
@@ -33,23 +33,23 @@ class Kinds:
     def __init__(self, graph: Graph) -> None:
         assert graph.signature is not None
         self._arguments = dict(zip(graph.parameters, enumerate(graph.signature.kinds), strict=True))
-        self._known: dict[Node, Kind | None] = {}
+        self._known: dict[Node, ArrayKind | None] = {}
         self.outer: dict[Node, Value] = {}
         """For a body's parameter that is the same in every iteration: the value outside."""
-        self.assumed: dict[int, Kind] = {}
+        self.assumed: dict[int, ArrayKind] = {}
 
-    def array(self, value: object) -> Kind | None:
+    def array(self, value: object) -> ArrayKind | None:
         """The value's kind, if it is certainly a plain `ndarray` with at least one axis."""
         kind = self._of(value.node) if type(value) is Value else None
         return kind if kind and kind.type is np.ndarray and kind.ndim else None
 
-    def _of(self, target: Node) -> Kind | None:
+    def _of(self, target: Node) -> ArrayKind | None:
         for node in topological_sort([target], skip=self._known.__contains__):
             if node not in self._known:
                 self._known[node] = self._infer(node)
         return self._known[target]
 
-    def _infer(self, node: Node) -> Kind | None:
+    def _infer(self, node: Node) -> ArrayKind | None:
         if node in self._arguments:
             index, kind = self._arguments[node]
             self.assumed.update({index: kind} if kind else {})
@@ -66,7 +66,7 @@ class Kinds:
         return _by_trial(short_name(node), node.op, inputs)
 
 
-def _by_trial(name: str, call: Call, inputs: list[Kind]) -> Kind | None:
+def _by_trial(name: str, call: Call, inputs: list[ArrayKind]) -> ArrayKind | None:
     """Ask NumPy, by making the call on arrays of one element."""
     if name == "reshape" and len(inputs) == 1 and not call.kwargs:
         shape = literal_shape(call)

@@ -7,7 +7,7 @@ from dataflow.analysis.frame_structure import Frame, is_back_edge, is_loop_merge
 from dataflow.analysis.loop_exits import Condition
 from dataflow.graph.nodes import Node
 from dataflow.graph.traversal import reachable
-from dataflow.ops.base import Call, Constant, Parameter, Result, Slot, Verbatim, fill
+from dataflow.ops.base import Call, Constant, Parameter, ResultKind, Slot, Verbatim, fill
 from dataflow.ops.control import Enter, Exit, Merge, Switch
 from dataflow.ops.library import intrinsics, syntax
 from dataflow.ops.library.table import comparison_symbol
@@ -165,7 +165,7 @@ def value_text(node: Node, depth: int) -> str:
         return "len(xs)"
     if op.kernel is syntax.NEW_CELL and op.args:
         return str(op.args[0])
-    if op.kernel.result is Result.OUTSIDE and op.kernel.attribute:
+    if op.kernel.result is ResultKind.OUTSIDE and op.kernel.attribute:
         return op.kernel.attribute
     if op.in_order and node.source.expression:
         return node.source.expression

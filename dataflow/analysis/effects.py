@@ -9,20 +9,20 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from dataflow.analysis.points_to import Heap, Sites
-from dataflow.analysis.result_sites import Application
+from dataflow.analysis.points_to import PointsToGraph, Sites
+from dataflow.analysis.result_sites import CallSites
 from dataflow.graph.nodes import OUTSIDE, Compound, Cond, Graph, Node, Value, While
-from dataflow.ops.base import Call, Constant, Result
+from dataflow.ops.base import Call, Constant, ResultKind
 from dataflow.ops.library import known, syntax
 from dataflow.ops.stopping import check_stop
-from dataflow.values.abstract_types import Part
+from dataflow.values.abstract_types import ValueCategory
 
 
 class Effects:
     """Marks a graph's calls as pure or not, in place, and then answers for its resources."""
 
     def __init__(self, graph: Graph, inputs: Mapping[Node, Any]) -> None:
-        self._heap = heap = Heap()
+        self._points_to = points_to = PointsToGraph()
         self._reads: dict[Node, Sites] = {}
         self._writes: dict[Node, Sites] = {}
         self._barriers: set[Node] = set()
@@ -32,22 +32,22 @@ class Effects:
         self._mutated: Sites = set()
         nodes = graph.nodes
         constants = {node: node.op.value for node in nodes if isinstance(node.op, Constant)}
-        heap.add_inputs(
+        points_to.add_inputs(
             {**inputs, **{n: x for n, x in constants.items() if not known.is_harmless(x)}}
         )
         # A user's effect is ordered by data alone, but must not get ahead of an `assert`.
         calls = [node.op for node in nodes if isinstance(node.op, Call)]
         self._guards_effects = any(call.kernel.custom and call.is_effect for call in calls)
-        heap.has_grown = True
-        while heap.has_grown:
-            heap.has_grown, heap.time = False, 0
+        points_to.has_grown = True
+        while points_to.has_grown:
+            points_to.has_grown, points_to.time = False, 0
             self._visit(graph, in_loop=False)
         self._settle(graph)
-        heap.time = -1  # What a value holds only once it has escaped is among the `shared`.
-        self.shared = {OUTSIDE, *_numbers(heap.escaped)}
+        points_to.time = -1  # What a value holds only once it has escaped is among the `shared`.
+        self.shared = {OUTSIDE, *_numbers(points_to.escaped)}
 
     def labels(self, value: Value) -> Iterable[int]:
-        return _numbers(self._heap.reach(self._heap.of[value]) - {self._heap.object})
+        return _numbers(self._points_to.reach(self._points_to.of[value]) - {self._points_to.object})
 
     def reads(self, node: Node) -> Iterable[int]:
         return {OUTSIDE, *_numbers(self._reads[node])} if node in self._reads else ()
@@ -57,26 +57,26 @@ class Effects:
 
     def has_written_arrays(self, value: Value) -> bool:
         """Whether an argument or a constant is, or holds, an array that the graph may change."""
-        sites = self._heap.of[value]
+        sites = self._points_to.of[value]
         for site in (pending := list(sites)):
             pending += site.items.difference(pending)
-        written = self._mutated | self._heap.escaped
-        return any(site.part is Part.ARRAY and site in written for site in pending)
+        written = self._mutated | self._points_to.escaped
+        return any(site.part is ValueCategory.ARRAY and site in written for site in pending)
 
     def is_own_list(self, value: Value) -> bool:
         """Whether it is sure to come from a display, such as `[]`."""
-        made = self._heap.sites.items()
+        made = self._points_to.sites.items()
         displays = {site for (key, _), site in made if _is_display(key)}
-        return bool(self._heap.of[value]) and self._heap.of[value] <= displays
+        return bool(self._points_to.of[value]) and self._points_to.of[value] <= displays
 
     def is_mutated(self, value: Value) -> bool:
         """Whether one of the graph's own ops may write into this very object."""
-        return not self._heap.of[value].isdisjoint(self._mutated)
+        return not self._points_to.of[value].isdisjoint(self._mutated)
 
     def _visit(self, graph: Graph, *, in_loop: bool) -> None:
         for node in graph.body:
             check_stop()
-            self._heap.time += not in_loop
+            self._points_to.time += not in_loop
             op = node.op
             if isinstance(op, Call):
                 self._visit_call(node, op)
@@ -94,12 +94,12 @@ class Effects:
 
     def _flow(self, targets: Iterable[Value], sources: Iterable[Value]) -> None:
         for target, source in zip(targets, sources, strict=False):
-            self._heap.grow(self._heap.of[target], self._heap.of[source])
+            self._points_to.grow(self._points_to.of[target], self._points_to.of[source])
 
     def _visit_call(self, node: Node, call: Call) -> None:
-        heap, kernel = self._heap, call.kernel
-        use = Application(heap, node, call)
-        self._reads[node], self._writes[node] = use.reached - {heap.object}, set()
+        points_to, kernel = self._points_to, call.kernel
+        use = CallSites(points_to, node, call)
+        self._reads[node], self._writes[node] = use.reached - {points_to.object}, set()
         self._barriers.discard(node)
         variants = [call]
         if kernel.method and call.in_order:
@@ -111,7 +111,7 @@ class Effects:
         elif (
             not variants
             or any(variant.kernel.unknown for variant in variants)
-            or (heap.object in use.reached and not kernel.inert)
+            or (points_to.object in use.reached and not kernel.inert)
             or use.makes_object_array
         ):
             result = self._visit_unknown(node, call, use)
@@ -119,48 +119,62 @@ class Effects:
         else:
             result = set().union(*(self._visit_known(node, variant) for variant in variants))
             is_pure = all(variant.kernel.pure for variant in variants)
-            is_quick = bool(kernel.method) and not any(s.part is Part.ARRAY for s in use.first)
+            is_quick = bool(kernel.method) and not any(
+                s.part is ValueCategory.ARRAY for s in use.first
+            )
             self._traits[node] = node in self._barriers or not is_pure, use.is_light or is_quick
-        heap.grow(heap.of[Value(node)], result)
+        points_to.grow(points_to.of[Value(node)], result)
         if kernel is syntax.RAISE and self._guards_effects:
             self._barriers.add(node)
             self._traits[node] = False, True
-        if kernel is syntax.UNCHANGED and heap.time < heap.disturbed_at:
+        if kernel is syntax.UNCHANGED and points_to.time < points_to.disturbed_at:
             self._needless.add(node)
         else:
             self._needless.discard(node)
 
-    def _visit_custom(self, node: Node, use: Application) -> Sites:
+    def _visit_custom(self, node: Node, use: CallSites) -> Sites:
         """Its arrays are lent read-only, and what it returns is taken to be plain data."""
-        heap = self._heap
-        held = set().union(*map(heap.held, use.all))
-        mutable = {s for s in use.reached if s.part not in (Part.ARRAY, Part.OBJECT, None)}
-        written = mutable | {site for site in held if site.part is Part.ARRAY}
+        points_to = self._points_to
+        held = set().union(*map(points_to.held, use.all))
+        mutable = {
+            s
+            for s in use.reached
+            if s.part not in (ValueCategory.ARRAY, ValueCategory.OBJECT, None)
+        }
+        written = mutable | {site for site in held if site.part is ValueCategory.ARRAY}
         self._write(node, {site for site in written if not site.is_outside}, set())
-        own = {heap.site(node, Part.ARRAY), heap.site(node, Part.CONTAINER), heap.bulk}
-        result = own | {s for s in use.reached if s.part is Part.ARRAY or s in mutable}
-        result -= {site for site in result if site.is_outside or site.part is Part.GENERATOR}
+        own = {
+            points_to.site(node, ValueCategory.ARRAY),
+            points_to.site(node, ValueCategory.CONTAINER),
+            points_to.bulk,
+        }
+        result = own | {s for s in use.reached if s.part is ValueCategory.ARRAY or s in mutable}
+        result -= {
+            site for site in result if site.is_outside or site.part is ValueCategory.GENERATOR
+        }
         for site in own | mutable:
-            if site.part is Part.CONTAINER and not site.is_outside:
-                heap.grow(site.items, result)
+            if site.part is ValueCategory.CONTAINER and not site.is_outside:
+                points_to.grow(site.items, result)
         return result
 
-    def _visit_unknown(self, node: Node, call: Call, use: Application) -> Sites:
-        heap = self._heap
+    def _visit_unknown(self, node: Node, call: Call, use: CallSites) -> Sites:
+        points_to = self._points_to
         is_store = call.kernel.writes_first or (call.kernel.attribute and len(call.args) == 2)
-        heap.escape(use.first)
-        heap.escape(use.others, is_stored=bool(is_store))
+        points_to.escape(use.first)
+        points_to.escape(use.others, is_stored=bool(is_store))
         self._barriers.add(node)
         self._unknown.add(node)
-        self._writes[node] = heap.escaped
-        return set() if call.kernel.result is Result.IMMUTABLE else {heap.object}
+        self._writes[node] = points_to.escaped
+        return set() if call.kernel.result is ResultKind.IMMUTABLE else {points_to.object}
 
     def _visit_known(self, node: Node, call: Call) -> Sites:
-        heap = self._heap
-        use = Application(heap, node, call)
-        targets = use.sites_at(call.written) - {heap.bulk, heap.none}
+        points_to = self._points_to
+        use = CallSites(points_to, node, call)
+        targets = use.sites_at(call.written) - {points_to.bulk, points_to.none}
         if not call.kernel.inert:  # Any use of an iterator may take from it.
-            self._write(node, {site for site in use.reached if site.part is Part.ITERATOR}, set())
+            self._write(
+                node, {site for site in use.reached if site.part is ValueCategory.ITERATOR}, set()
+            )
         self._write(node, targets, use.stored)
         is_untracked = call.written and not targets and not call.kind.startswith("operator.i")
         if call.kernel.ordered or is_untracked:
@@ -173,13 +187,13 @@ class Effects:
         for site in targets:
             if site.is_outside:
                 self._barriers.add(node)
-            if site.part is Part.CONTAINER:
+            if site.part is ValueCategory.CONTAINER:
                 if site.is_outside and stored:
-                    self._heap.escape(stored, is_stored=True)
+                    self._points_to.escape(stored, is_stored=True)
                 elif not site.is_outside:
-                    self._heap.grow(site.items, stored)
-                if site.escapes_at <= self._heap.time:
-                    self._heap.escape(stored)
+                    self._points_to.grow(site.items, stored)
+                if site.escapes_at <= self._points_to.time:
+                    self._points_to.escape(stored)
 
     def _settle(self, graph: Graph) -> None:
         used = {v.node for node in graph.body if node not in self._needless for v in node.inputs}

@@ -11,7 +11,7 @@ from dataflow.analysis.regions import Region, Regions, shared_depth
 from dataflow.graph.nodes import Node, Value
 from dataflow.ops.control import Enter, Exit, Merge, NextIteration, Switch
 
-Iteration = int | str | None
+IterationLabel = int | str | None
 Needs = dict[Region, list[Region]]
 
 
@@ -23,9 +23,9 @@ class Reference(NamedTuple):
 
     value: str
     source_frame: str
-    source_iteration: Iteration
+    source_iteration: IterationLabel
     target_frame: str
-    target_iteration: Iteration
+    target_iteration: IterationLabel
     op: str
     kind: str
     """`enter`, `exit`, `loop_carried`, `conditional` or `direct`."""
@@ -46,8 +46,8 @@ def find_references(regions: Regions) -> Iterator[Reference]:
 
 def _reference(node: Node, value: Value, source: Region, target: Region) -> Reference:
     op = node.op
-    leaves: Iteration = "i" if any(outer.kind == "loop" for outer in source.path) else None
-    arrives: Iteration = "i" if any(outer.kind == "loop" for outer in target.path) else None
+    leaves: IterationLabel = "i" if any(outer.kind == "loop" for outer in source.path) else None
+    arrives: IterationLabel = "i" if any(outer.kind == "loop" for outer in target.path) else None
     if isinstance(op, Enter):
         kind, arrives = "enter", "all" if op.invariant else 0
     elif isinstance(op, Exit):

@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 from typing import Any
 
-from dataflow.analysis.points_to import Heap, Sites
+from dataflow.analysis.points_to import PointsToGraph, Sites
 from dataflow.graph.nodes import Node
-from dataflow.ops.base import Call, Result, Verbatim, slots
+from dataflow.ops.base import Call, ResultKind, Verbatim, slots
 from dataflow.ops.library import syntax
 from dataflow.values import nests
-from dataflow.values.abstract_types import Part
+from dataflow.values.abstract_types import ValueCategory
 
 _JOINING = {"add", "sub", "mul", "and", "or", "xor"}
 """The operators that make a container out of containers."""
@@ -17,11 +17,11 @@ _ALWAYS_LIGHT = {"advance", "cursor", "enumerate", "len", "reversed", "zip"}
 _REDUCING = {"all", "any", "argmax", "argmin", "det", "item", "max", "mean", "min", "norm", "sum"}
 
 
-class Application:
+class CallSites:
     """One call, with the sites of its arguments."""
 
-    def __init__(self, heap: Heap, node: Node, call: Call) -> None:
-        self._heap, self._node, self._call = heap, node, call
+    def __init__(self, points_to: PointsToGraph, node: Node, call: Call) -> None:
+        self._points_to, self._node, self._call = points_to, node, call
         self.name = call.kind.rpartition(".")[2]
         given = [*call.args, *call.kwargs.values()]
         sites = [self._argument(template, place) for place, template in enumerate(given)]
@@ -29,10 +29,10 @@ class Application:
         self.first: Sites = set().union(*sites[:count])
         self.others: Sites = set().union(*sites[count:])
         self.all = self.first | self.others
-        self.reached = heap.reach(self.all)
+        self.reached = points_to.reach(self.all)
 
     def sites_at(self, indexes: Iterable[int]) -> Sites:
-        return set().union(*(self._heap.of[self._node.inputs[index]] for index in indexes))
+        return set().union(*(self._points_to.of[self._node.inputs[index]] for index in indexes))
 
     def _argument(self, template: Any, place: int) -> Sites:
         """A tuple that is written out in the call is a container too, though no op makes it."""
@@ -40,16 +40,16 @@ class Application:
         is_key = place == 1 and self._call.kind in _INDEXING
         if not (sites and nests.is_nest(template)) or is_key or self._call.kernel is syntax.DISPLAY:
             return sites
-        own = self._heap.site((self._node, place), Part.CONTAINER)
-        self._heap.grow(own.items, sites | {own} if _holds_nest(template) else sites)
-        return {own} | sites & {self._heap.bulk}
+        own = self._points_to.site((self._node, place), ValueCategory.CONTAINER)
+        self._points_to.grow(own.items, sites | {own} if _holds_nest(template) else sites)
+        return {own} | sites & {self._points_to.bulk}
 
     @property
     def stored(self) -> Sites:
         """What the call may put into a container that it writes."""
-        items = self._heap.items(self.others)
+        items = self._points_to.items(self.others)
         takes_pairs = self.name in ("update", "ior")
-        return self.others | items | (self._heap.items(items) if takes_pairs else set())
+        return self.others | items | (self._points_to.items(items) if takes_pairs else set())
 
     @property
     def makes_object_array(self) -> bool:
@@ -62,7 +62,9 @@ class Application:
             return True
         if self.name in ("full", "full_like"):
             return call.kwargs.get("fill_value", [*call.args, 0, 0][1]) is None
-        return self.name in ("array", "asarray") and self._heap.none in self._heap.reach(self.first)
+        return self.name in ("array", "asarray") and self._points_to.none in self._points_to.reach(
+            self.first
+        )
 
     @property
     def is_light(self) -> bool:
@@ -70,53 +72,53 @@ class Application:
         if kernel.inert or kernel.attribute or self.name in _ALWAYS_LIGHT:
             return True
         if self._call.kind in _INDEXING:
-            return self._heap.bulk not in self.others and not self._has_slice()
-        return kernel.quick and self._heap.bulk not in self.all
+            return self._points_to.bulk not in self.others and not self._has_slice()
+        return kernel.quick and self._points_to.bulk not in self.all
 
     def result(self) -> Sites:
-        heap, kernel = self._heap, self._call.kernel
+        points_to, kernel = self._points_to, self._call.kernel
         match kernel.result:
-            case Result.IMMUTABLE:
+            case ResultKind.IMMUTABLE:
                 return set()
-            case Result.FRESH:
+            case ResultKind.FRESH:
                 return self._fresh() | self.sites_at(self._call.written) - self._generators()
-            case Result.VIEW_OF_FIRST | Result.VIEW_OF_ANY:
+            case ResultKind.VIEW_OF_FIRST | ResultKind.VIEW_OF_ANY:
                 return self._view()
-            case Result.ITEM:
+            case ResultKind.ITEM:
                 is_choice = self.name in ("max", "min") and len(self._call.args) > 1
-                return self.all if is_choice else heap.items(self.first) | self.others
-            case Result.HOLDER:
+                return self.all if is_choice else points_to.items(self.first) | self.others
+            case ResultKind.HOLDER:
                 return self._holder()
-            case Result.COLLECTION:
-                items = heap.items(self.all)
-                pairs = self.all | heap.items(items) if self.name == "dict" else set()
+            case ResultKind.COLLECTION:
+                items = points_to.items(self.all)
+                pairs = self.all | points_to.items(items) if self.name == "dict" else set()
                 return self._container(items | pairs)
-            case Result.ITERATOR | Result.TUPLES:
-                items = heap.items(self.all)
-                iterator = heap.site(self._node, Part.ITERATOR)
-                is_paired = kernel.result is Result.TUPLES
-                heap.grow(iterator.items, self._container(items) if is_paired else items)
-                heap.grow(iterator.backing, self.all)
+            case ResultKind.ITERATOR | ResultKind.TUPLES:
+                items = points_to.items(self.all)
+                iterator = points_to.site(self._node, ValueCategory.ITERATOR)
+                is_paired = kernel.result is ResultKind.TUPLES
+                points_to.grow(iterator.items, self._container(items) if is_paired else items)
+                points_to.grow(iterator.backing, self.all)
                 return {iterator}
-            case Result.COMPUTED:
-                return self._computed(set().union(*map(heap.held, self.reached)))
-            case Result.ANYTHING:
+            case ResultKind.COMPUTED:
+                return self._computed(set().union(*map(points_to.held, self.reached)))
+            case ResultKind.ANYTHING:
                 return self._computed(self.reached) | self.reached
-            case Result.GENERATOR:
-                return {heap.site(self._node, Part.GENERATOR)} | self._generators()
-            case Result.OUTSIDE:
-                return heap.outside(kernel.sort)
-        heap.escape(self.all)
-        return {heap.object}
+            case ResultKind.GENERATOR:
+                return {points_to.site(self._node, ValueCategory.GENERATOR)} | self._generators()
+            case ResultKind.OUTSIDE:
+                return points_to.outside(kernel.abstract_type)
+        points_to.escape(self.all)
+        return {points_to.object}
 
     def _holder(self) -> Sites:
         args = self._call.args
         has_none = any(type(x) is list and any(item is None for item in x) for x in args)
-        items = self.all | {self._heap.none} if has_none else self.all
+        items = self.all | {self._points_to.none} if has_none else self.all
         return self._container(items, nested=any(map(_holds_nest, args)))
 
     def _generators(self) -> Sites:
-        return {site for site in self.all if site.part is Part.GENERATOR}
+        return {site for site in self.all if site.part is ValueCategory.GENERATOR}
 
     def _has_slice(self) -> bool:
         key = self._call.args[1]
@@ -128,23 +130,23 @@ class Application:
         is_number = self.name in _REDUCING and len(call.args) == 1 and not call.kwargs
         named = {*call.kernel.parameters[: len(call.args)], *call.kwargs}
         is_draw = "size" in call.kernel.parameters and "size" not in named
-        is_small = is_number or self.is_light or (is_draw and self._heap.bulk not in self.all)
-        own = self._heap.site(self._node, Part.ARRAY)
-        return {own} if is_small else {own, self._heap.bulk}
+        is_small = is_number or self.is_light or (is_draw and self._points_to.bulk not in self.all)
+        own = self._points_to.site(self._node, ValueCategory.ARRAY)
+        return {own} if is_small else {own, self._points_to.bulk}
 
     def _container(self, items: Sites, *, nested: bool = False) -> Sites:
-        own = self._heap.site(self._node, Part.CONTAINER)
-        self._heap.grow(own.items, items | {own} if nested else items)
+        own = self._points_to.site(self._node, ValueCategory.CONTAINER)
+        self._points_to.grow(own.items, items | {own} if nested else items)
         return {own}
 
     def _computed(self, held: Sites) -> Sites:
-        array = {self._heap.site(self._node, Part.ARRAY)} | self._bulk_unless_python()
-        return array | self._container((array | held) - {self._heap.bulk}, nested=True)
+        array = {self._points_to.site(self._node, ValueCategory.ARRAY)} | self._bulk_unless_python()
+        return array | self._container((array | held) - {self._points_to.bulk}, nested=True)
 
     def _bulk_unless_python(self) -> Sites:
         """A comprehension or a `tolist` gives Python's own numbers and lists, as a rule."""
         is_python = self._call.kind.startswith("python.") or self.name == "tolist"
-        return set() if is_python else self.all & {self._heap.bulk}
+        return set() if is_python else self.all & {self._points_to.bulk}
 
     def _fresh(self) -> Sites:
         if not self._call.kernel.quick:
@@ -155,11 +157,15 @@ class Application:
         sites: Sites = set()
         is_ufunc = not self._call.kind.startswith(("operator.", "builtins.", "math."))
         has_nest = any(type(arg) is Verbatim or nests.is_nest(arg) for arg in self._call.args)
-        if is_ufunc or any(site.part is Part.ARRAY for site in self.reached):
+        if is_ufunc or any(site.part is ValueCategory.ARRAY for site in self.reached):
             sites = self._array()
-        containers = {site for site in self.all if site.part in (Part.CONTAINER, Part.ITERATOR)}
+        containers = {
+            site
+            for site in self.all
+            if site.part in (ValueCategory.CONTAINER, ValueCategory.ITERATOR)
+        }
         if self.name.removeprefix("i") in _JOINING and not is_ufunc and (containers or has_nest):
-            sites |= self._container(self._heap.items(containers))
+            sites |= self._container(self._points_to.items(containers))
         if self.name == "sum" and len(self._call.args) + len(self._call.kwargs) > 1:
             sites |= self._computed(self.reached) | self.others
         return sites
@@ -169,16 +175,18 @@ class Application:
         if call.kernel.inert:
             return self.all
         if call.kind == "operator.getitem":
-            sites = self._heap.items(self.first)
-            if not self.is_light and any(site.part is Part.CONTAINER for site in self.first):
-                sites |= self._container(self._heap.items(self.first))
-            return sites if self.is_light else sites | self.first & {self._heap.bulk}
+            sites = self._points_to.items(self.first)
+            if not self.is_light and any(
+                site.part is ValueCategory.CONTAINER for site in self.first
+            ):
+                sites |= self._container(self._points_to.items(self.first))
+            return sites if self.is_light else sites | self.first & {self._points_to.bulk}
         if call.kernel.attribute:  # Of a container: a named tuple's field, or a bound method.
-            return self.first | self._heap.items(self.first)
+            return self.first | self._points_to.items(self.first)
         named = {*call.kernel.parameters[: len(call.args)], *call.kwargs}
         copies = self.name in ("array", "astype") and "copy" not in named
-        viewed = set() if copies else self._heap.reach(self.sites_at(call.viewed))
-        return self._array() | {site for site in viewed if site.part is Part.ARRAY}
+        viewed = set() if copies else self._points_to.reach(self.sites_at(call.viewed))
+        return self._array() | {site for site in viewed if site.part is ValueCategory.ARRAY}
 
 
 def _holds_nest(template: Any) -> bool:

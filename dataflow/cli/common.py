@@ -17,10 +17,10 @@ from dataflow.worker import JobError, QueueError, export
 DEFAULT_DB = Path("jobs.db")
 _KEYS_SHOWN = 10
 
-Target = Annotated[
+TargetArgument = Annotated[
     str, typer.Argument(help="module:function, file.py:function, or a .dfg, .onnx or .pb file.")
 ]
-Arguments = Annotated[
+CallArguments = Annotated[
     list[str] | None,
     typer.Argument(help="JSON values, or .npy, .npz or .mtx files. A keyword is NAME=VALUE."),
 ]

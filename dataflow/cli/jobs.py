@@ -12,10 +12,10 @@ import typer
 from dataflow.cli import listing
 from dataflow.cli.common import (
     DEFAULT_DB,
-    Arguments,
+    CallArguments,
     Db,
     Output,
-    Target,
+    TargetArgument,
     Timeout,
     deliver,
     explaining,
@@ -37,8 +37,8 @@ _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 def submit(
-    target: Target,
-    args: Arguments = None,
+    target: TargetArgument,
+    args: CallArguments = None,
     db: Db = DEFAULT_DB,
     retries: Annotated[int, typer.Option(min=0, help="Further attempts if it raises.")] = RETRIES,
     timeout: Timeout = None,

@@ -18,10 +18,10 @@ from rich.console import Console
 from dataflow import targets
 from dataflow.cli.common import (
     DEFAULT_DB,
-    Arguments,
+    CallArguments,
     Db,
     Output,
-    Target,
+    TargetArgument,
     Timeout,
     deliver,
     explaining,
@@ -37,12 +37,14 @@ from dataflow.termination.watch import Watch
 from dataflow.views.monitor import plain
 from dataflow.worker import JobQueue, export
 from dataflow.worker.attempt import describe
-from dataflow.worker.calls import Callee, save_soon
+from dataflow.worker.calls import LoadedTarget, save_soon
 from dataflow.worker.journal import Speaker, logger
 from dataflow.worker.progress import Progress
-from dataflow.worker.settings import Settings
+from dataflow.worker.settings import WorkerSettings
 
-Log = Annotated[Path | None, typer.Option(help="Append JSON events here, for dataflow monitor.")]
+LogOption = Annotated[
+    Path | None, typer.Option(help="Append JSON events here, for dataflow monitor.")
+]
 Cluster = Annotated[str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler to use.")]
 StopOn = Annotated[str, typer.Option(help="When to stop a runaway: proven, suspected or never.")]
 Budget = Annotated[int | None, typer.Option(min=0, help="Stop a loop after so many iterations.")]
@@ -63,7 +65,7 @@ def worker(
         list[str] | None,
         typer.Option(help="A module or a path to run, not the working directory. Repeatable."),
     ] = None,
-    log: Log = None,
+    log: LogOption = None,
     metrics_port: Annotated[
         int | None, typer.Option(min=0, max=65535, help="Serve /health and /metrics here.")
     ] = None,
@@ -78,7 +80,7 @@ def worker(
     """Run the jobs of a database. SIGTERM or Ctrl-C checkpoints them and exits."""
     with explaining(), _speaking(verbose or sys.stderr.isatty()):
         options: dict[str, Any] = {} if concurrency is None else {"concurrency": concurrency}
-        settings = Settings(
+        settings = WorkerSettings(
             until_empty=until_empty,
             allow=allow or (),
             watch=make_watch(stop_on, budget),
@@ -91,7 +93,7 @@ def worker(
         asyncio.run(_work(db, settings))
 
 
-async def _work(db: Path, settings: Settings) -> None:
+async def _work(db: Path, settings: WorkerSettings) -> None:
     async with JobQueue(db) as queue, queue._worker(settings) as worker:
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, worker.stop)
@@ -124,14 +126,14 @@ def _speaking(verbose: bool) -> Iterator[None]:
 
 
 def run(
-    target: Target,
-    args: Arguments = None,
+    target: TargetArgument,
+    args: CallArguments = None,
     output: Output = None,
     checkpoint: Annotated[
         Path | None, typer.Option(help="A folder to save its loops in, and to resume from.")
     ] = None,
     timeout: Timeout = None,
-    log: Log = None,
+    log: LogOption = None,
     cluster: Cluster = None,
     stop_on: StopOn = "proven",
     budget: Budget = None,
@@ -140,7 +142,7 @@ def run(
     with explaining():
         if output:
             export.check_path(output)
-        values, callee = read_arguments(target, args), Callee(target, load_target(target))
+        values, callee = read_arguments(target, args), LoadedTarget(target, load_target(target))
         options: dict[str, Any] = {} if cluster is None else {"cluster": cluster}
         watch = make_watch(stop_on, budget)
         try:
@@ -160,7 +162,7 @@ def run(
 
 async def _run(
     session: Session,
-    callee: Callee,
+    callee: LoadedTarget,
     values: targets.Arguments,
     show: Callable[[Event], None],
     timeout: float | None,

@@ -12,7 +12,7 @@ import anyio
 import typer
 from rich.console import Console
 
-from dataflow.cli.common import Arguments, Target, say
+from dataflow.cli.common import CallArguments, TargetArgument, say
 from dataflow.errors import RunawayLoopError
 from dataflow.logs import LogError, opened
 from dataflow.runtime.blocking import run
@@ -69,8 +69,8 @@ def report(
 
 
 def inspect(
-    target: Target,
-    args: Arguments = None,
+    target: TargetArgument,
+    args: CallArguments = None,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="A picture: .html, .svg, .mmd or .dot.")
     ] = None,

@@ -7,11 +7,10 @@ from typing import Annotated
 import typer
 
 from dataflow.cli.common import explaining
-from dataflow.cli.running import Budget, Log, make_watch
+from dataflow.cli.running import Budget, LogOption, make_watch
 from dataflow.events import Event
-from dataflow.runtime.scripts import Program, ScriptRun
-from dataflow.scheduler.telemetry.emission import Log as EventLog
-from dataflow.scheduler.telemetry.emission import Sink
+from dataflow.runtime.scripts import Script, ScriptRun
+from dataflow.scheduler.telemetry.emission import Log, Sink
 from dataflow.targets import TargetError
 from dataflow.views.footer import Footer
 from dataflow.views.monitor import plain
@@ -33,7 +32,7 @@ def watch(
         str, typer.Option(help="`suspected` stops it at a suspicion. Otherwise that is a warning.")
     ] = "never",
     budget: Budget = None,
-    log: Log = None,
+    log: LogOption = None,
     abandon_after: Annotated[
         float, typer.Option(min=0, metavar="SECONDS", help="How long a stop may wait for it.")
     ] = 5.0,
@@ -47,14 +46,14 @@ def watch(
         if not (is_module or os.path.isfile(script)):
             raise TargetError(f"There is no file {script}. Check its path, or use -m for a module.")
         try:
-            sinks: list[Sink] = [_warn, *([EventLog(log.absolute())] if log else [])]
+            sinks: list[Sink] = [_warn, *([Log(log.absolute())] if log else [])]
         except OSError as error:
             raise TargetError(f"Cannot write the log {log}: {error.strerror}.") from error
     footer = Footer(_STANDARD_ERROR)
     if os.isatty(_STANDARD_ERROR) and os.environ.get("TERM") != "dumb":
         sinks.append(footer.read)
     ScriptRun(
-        Program(script, args or (), is_module),
+        Script(script, args or (), is_module),
         limits,
         sinks,
         timeout=timeout,

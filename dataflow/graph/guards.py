@@ -6,7 +6,7 @@ from types import BuiltinMethodType, MethodType
 from typing import Any
 
 from dataflow.errors import GraphError
-from dataflow.values.abstract_types import Sort, overlap_groups, sort_of
+from dataflow.values.abstract_types import AbstractType, abstract_type_of, overlap_groups
 
 
 def is_flag(value: Any) -> bool:
@@ -29,21 +29,24 @@ class IsFixed:
 
 
 @dataclass(frozen=True)
-class HasSort:
+class HasAbstractType:
     index: int
-    sort: Sort
+    abstract_type: AbstractType
 
     def __call__(self, values: Sequence[Any]) -> bool:
-        return not is_flag(values[self.index]) and sort_of(values[self.index]) == self.sort
+        return (
+            not is_flag(values[self.index])
+            and abstract_type_of(values[self.index]) == self.abstract_type
+        )
 
 
 @dataclass(frozen=True)
 class Overlaps:
-    sorts: list[Sort]
+    abstract_types: list[AbstractType]
     groups: list[int]
 
     def __call__(self, values: Sequence[Any]) -> bool:
-        return overlap_groups(list(values), self.sorts) == self.groups
+        return overlap_groups(list(values), self.abstract_types) == self.groups
 
 
 @dataclass(frozen=True)

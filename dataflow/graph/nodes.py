@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from dataflow.errors import GraphError
-from dataflow.graph.signature import Kind, Signature
+from dataflow.graph.signature import ArrayKind, Signature
 from dataflow.ops.base import Call, Op
 from dataflow.ops.control import Loop
 from dataflow.ops.source import Source
@@ -71,7 +71,7 @@ class Graph:
     results: list[Value]
     signature: Signature | None = None
     """How a whole graph is called. A nested body has none."""
-    assumed: dict[int, Kind] = field(default_factory=dict)
+    assumed: dict[int, ArrayKind] = field(default_factory=dict)
     """What optimizing took these parameters to be."""
     general: "Graph | None" = None
     """The graph to run in its place for other arguments."""

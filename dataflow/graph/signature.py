@@ -20,7 +20,7 @@ from dataflow.values.arrays import (
 )
 
 
-class Kind(NamedTuple):
+class ArrayKind(NamedTuple):
     """What the optimizer may rely on about a plain array or a number."""
 
     type: type
@@ -29,10 +29,10 @@ class Kind(NamedTuple):
     is_c_contiguous: bool = True
 
 
-def plain_kind(value: Any) -> Kind | None:
+def plain_kind(value: Any) -> ArrayKind | None:
     if type(value) is np.ndarray and value.dtype.kind in "biufc" and value.dtype.isnative:
-        return Kind(np.ndarray, value.dtype, value.ndim, value.flags.c_contiguous)
-    return Kind(type(value)) if is_number(value) else None
+        return ArrayKind(np.ndarray, value.dtype, value.ndim, value.flags.c_contiguous)
+    return ArrayKind(type(value)) if is_number(value) else None
 
 
 def mutability(value: Any) -> str:
@@ -73,7 +73,7 @@ class Signature:
     """The function's result, with slots in place of the graph's results."""
     facts: dict[tuple[int, str], Any] = field(default_factory=dict)
     """(parameter, key of `FACTS`) -> what tracing read."""
-    kinds: list[Kind | None] = field(default_factory=list)
+    kinds: list[ArrayKind | None] = field(default_factory=list)
     """The kinds of the traced call's parameters."""
     memory_groups: dict[int, int] = field(default_factory=dict)
     """In a graph that writes: array parameter -> a label shared by those that may overlap."""

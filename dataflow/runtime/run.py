@@ -20,11 +20,11 @@ from dataflow.runtime.supervisor import Supervisor
 from dataflow.scheduler.executor import Executor
 from dataflow.scheduler.loops.slices import Accelerator
 from dataflow.scheduler.plan import Plan, prepare
-from dataflow.scheduler.remote_backend import Delegate, Relayed
+from dataflow.scheduler.remote_backend import RelayedError, RemoteBackend
 from dataflow.scheduler.telemetry.emission import Emitter, Log, Sink
 from dataflow.scheduler.telemetry.event_buffer import EventBuffer
 from dataflow.scheduler.telemetry.listeners import Listeners, RunInfo
-from dataflow.scheduler.telemetry.sampling import RunSampler, State
+from dataflow.scheduler.telemetry.sampling import LoopStates, RunSampler
 from dataflow.scheduler.threads.pool import Pool
 from dataflow.storage.checkpoints.checkpointer import Checkpointer
 from dataflow.termination.watch import Watch
@@ -45,7 +45,7 @@ class Services:
     watch: Watch
     log: Log
     listeners: Listeners
-    delegate: "Callable[[Assignment], Delegate] | None" = None
+    remote: "Callable[[RemoteContext], RemoteBackend] | None" = None
     """Makes what takes a run's work to a cluster."""
     accelerator: Callable[[RunSampler], Accelerator] | None = None
     """Makes a run's native back end."""
@@ -68,15 +68,15 @@ class Request:
         object.__setattr__(self, "kwargs", checked_keywords(self.kwargs))
 
 
-class Assignment(NamedTuple):
-    """What a run lends to its delegate."""
+class RemoteContext(NamedTuple):
+    """What a run lends to its remote back end."""
 
     services: Services
     info: RunInfo
     emitter: Emitter
     sampler: RunSampler
     checkpoint: FolderPath | None
-    keeper: Checkpointer | None
+    checkpoint_sink: Checkpointer | None
     has_timed_out: Callable[[], bool]
 
 
@@ -121,17 +121,17 @@ class Run:
             None if checkpoint is None else Checkpointer(checkpoint, supervisor.emitter.emit)
         )
         self._sampler.has_checkpoints = checkpoint is not None
-        self._delegate = None
-        if services.delegate:
+        self._remote = None
+        if services.remote:
             lent = self._info, supervisor.emitter, self._sampler, checkpoint, self._checkpointer
-            self._delegate = services.delegate(Assignment(services, *lent, self._has_timed_out))
+            self._remote = services.remote(RemoteContext(services, *lent, self._has_timed_out))
         self._executor: Executor = Executor(
             lambda: self._prepare(request),
             self._finish,
             services.pool,
             self._sampler,
             services.listeners,
-            self._checkpointer and (self._delegate or self._checkpointer),
+            self._checkpointer and (self._remote or self._checkpointer),
             services.accelerator(self._sampler) if services.accelerator else None,
             services.abandon_after,
         )
@@ -154,13 +154,13 @@ class Run:
         """Stop the computation. A finished run keeps its result."""
         self._executor.stop(asyncio.CancelledError())
 
-    async def state(self) -> State:
+    async def state(self) -> LoopStates:
         """Copies of the variables of each running loop, by its name, from between two iterations.
 
         A loop whose iteration does not end soon gives an earlier one's. A run that was stopped
         gives those of the loops that it was in.
         """
-        if self._delegate and self._delegate.is_elsewhere and not self.done():
+        if self._remote and self._remote.is_elsewhere and not self.done():
             raise RuntimeError(
                 "This run's loops are on a cluster, where run.state() cannot reach them. Read "
                 "their summaries in its events, or the `state` of its TimeoutError."
@@ -173,16 +173,16 @@ class Run:
 
     async def save(self) -> bool:
         """Write a checkpoint once the kernels in flight have ended. False if the run ends first."""
-        standstill = self._executor.standstill
-        if standstill is None:
+        safepoint = self._executor.safepoint
+        if safepoint is None:
             raise ValueError("This run has no checkpoints. Start it with checkpoint=folder.")
         if self.done():
             return False
         outcome: futures.Future[bool] = futures.Future()
         outcome.set_running_or_notify_cancel()  # A caller that gives up must not cancel it.
-        standstill.request(outcome.set_result)
-        delegate, is_saved = self._delegate, await asyncio.wrap_future(outcome)
-        return is_saved and (delegate is None or await delegate.save_elsewhere())
+        safepoint.request(outcome.set_result)
+        remote, is_saved = self._remote, await asyncio.wrap_future(outcome)
+        return is_saved and (remote is None or await remote.save_elsewhere())
 
     def __await__(self) -> Generator[Any, None, Any]:
         return self._wait_for_result().__await__()
@@ -245,10 +245,10 @@ class Run:
             graph, values = graph_for(request.target, request.args, request.kwargs)
         services = self._services
         plan = prepare(graph, values, fuse=services.fuse, optimize=services.optimize)
-        return self._delegate.divide(plan, values) if self._delegate else plan, values
+        return self._remote.divide(plan, values) if self._remote else plan, values
 
     def _ops_in_flight(self) -> list[str]:
-        elsewhere = self._delegate.ops_in_flight() if self._delegate else []
+        elsewhere = self._remote.ops_in_flight() if self._remote else []
         nodes = self._executor.in_flight().values()
         return elsewhere or [f"`{node.text}` ({node.source})" for node in nodes]
 
@@ -267,7 +267,7 @@ class Run:
         try:
             self._begin()
             self._result = result
-            error = error.error if isinstance(error, Relayed) else error
+            error = error.error if isinstance(error, RelayedError) else error
             self._supervisor.end_loops(error, self._executor.failures.frame)
             if self._checkpointer:
                 self._checkpointer.end(is_done=error is None)
@@ -280,8 +280,8 @@ class Run:
         if self._timer:
             self._timer.cancel()
         self._done.set()
-        if self._executor.standstill:
-            self._executor.standstill.close()
+        if self._executor.safepoint:
+            self._executor.safepoint.close()
         # These refer back to the run, and so to its result.
-        self._delegate = self._sampler.on_deadline = None
+        self._remote = self._sampler.on_deadline = None
         self._on_done(self)

@@ -23,13 +23,13 @@ from typing import Any, NoReturn
 from dataflow.ops.stopping import Flag, Stopped, entry_point
 from dataflow.runtime.supervisor import Supervisor
 from dataflow.scheduler.abandonment import WARNED_AFTER, Abandonment
-from dataflow.scheduler.observer.observer import Observer, Site
+from dataflow.scheduler.observer.observer import GraphPosition, Observer
 from dataflow.scheduler.telemetry.emission import Sink
 from dataflow.scheduler.threads.pool import Pool
 from dataflow.scheduler.tracebacks import users_traceback
 from dataflow.termination.watch import Watch
 
-_SITE = Site(why="dataflow watch converts nothing")
+_SITE = GraphPosition(why="dataflow watch converts nothing")
 _SECOND_INTERRUPT = 5.0
 """A Ctrl-C within this many seconds of the last gives up on the program."""
 _OUR_FRAMES = 60
@@ -38,7 +38,7 @@ _THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 
 @dataclass(frozen=True)
-class Program:
+class Script:
     """A script's path or a module's name, with its arguments."""
 
     target: str
@@ -58,7 +58,7 @@ class ScriptRun:
 
     def __init__(
         self,
-        program: Program,
+        program: Script,
         watch: Watch,
         sinks: Sequence[Sink],
         *,
@@ -197,7 +197,7 @@ class ScriptRun:
             signal.pthread_kill(main, signal.SIGTERM)
 
     def _calls(self) -> list[str]:
-        return [f"`{x.call.expression}` ({x.call})" for x in self._observer.holdups()]
+        return [f"`{x.call.expression}` ({x.call})" for x in self._observer.obstacles()]
 
     def _warn_of_thread_limits(self) -> None:
         limits, self._limits = self._limits, [*map(os.environ.get, _THREAD_LIMITS)]
@@ -231,7 +231,7 @@ class ScriptRun:
 
 
 @entry_point
-def _execute(program: Program) -> None:
+def _execute(program: Script) -> None:
     """As `python` does it. `runpy.run_path` would take `__main__` away from exit functions."""
     sys.argv = [program.target, *program.args]
     sys.setrecursionlimit(sys.getrecursionlimit() + _OUR_FRAMES)

@@ -74,7 +74,7 @@ class Session:
         anyio.get_cancelled_exc_class()
         pool = Pool(self._threads)
         try:
-            delegate = await self._connection.open(pool) if self._connection else None
+            remote = await self._connection.open(pool) if self._connection else None
         except BaseException:
             pool.close()
             log.close()
@@ -86,7 +86,7 @@ class Session:
             self._watch,
             log,
             self._listeners,
-            delegate,
+            remote,
             self._accelerator,
             self._abandon_after,
         )

@@ -24,7 +24,7 @@ _MAX_LABEL = 32
 _BRACKETS = {"op": ("[", "]"), "test": ("{", "}")}
 
 
-class Shape(NamedTuple):
+class NodeShape(NamedTuple):
     id: str
     label: str
     role: str
@@ -32,12 +32,12 @@ class Shape(NamedTuple):
 
 
 @dataclass(eq=False)
-class Box:
+class FrameBox:
     id: str
     label: str
     kind: str
-    shapes: list[Shape] = field(default_factory=list)
-    boxes: list["Box"] = field(default_factory=list)
+    shapes: list[NodeShape] = field(default_factory=list)
+    boxes: list["FrameBox"] = field(default_factory=list)
 
 
 class Arrow(NamedTuple):
@@ -62,30 +62,30 @@ class Diagram:
         self.root.label = _label(graph.signature.name if graph.signature else "graph")
         arrows = [Arrow(a, self._ids[n], back) for n in self._drawn for a, back in self._sources(n)]
         if not self._is_outline and regions.graph.results:
-            self.root.shapes.append(Shape("result", "result", "result"))
+            self.root.shapes.append(NodeShape("result", "result", "result"))
             results = (self._behind(value.node) for value in regions.graph.results)
             arrows += [Arrow(self._ids[node], "result", False) for node in results if node]
         self.arrows = list(dict.fromkeys(arrows + self._decisions))
 
-    def _box(self, region: Region) -> Box:
+    def _box(self, region: Region) -> FrameBox:
         self._count += 1
-        box = Box(f"frame{self._count}", _label(region.name), region.kind)
+        box = FrameBox(f"frame{self._count}", _label(region.name), region.kind)
         for node in filter(self._drawn.__contains__, region.nodes):
             self._ids[node] = f"node{len(self._ids)}"
-            box.shapes.append(Shape(self._ids[node], *self._drawn[node]))
+            box.shapes.append(NodeShape(self._ids[node], *self._drawn[node]))
         if region.decision and (test := self._behind(region.decision[0].node)):
             box.shapes.insert(
-                0, Shape(f"{box.id}_side", str(bool(region.decision[1])).lower(), "test")
+                0, NodeShape(f"{box.id}_side", str(bool(region.decision[1])).lower(), "test")
             )
             self._decisions.append(Arrow(self._ids[test], box.shapes[0].id, False))
         if self._is_outline or not (box.shapes or region.children):
             box.shapes.append(
-                Shape(f"{box.id}_ops", f"{sum(map(is_users_op, region.nodes)):,} ops", "input")
+                NodeShape(f"{box.id}_ops", f"{sum(map(is_users_op, region.nodes)):,} ops", "input")
             )
         for index, child in enumerate(region.children):
             if self._count >= MAX_SHAPES:
                 more = f"{len(region.children) - index:,} more frames"
-                box.shapes.append(Shape(f"{box.id}_more", more, "input"))
+                box.shapes.append(NodeShape(f"{box.id}_more", more, "input"))
                 break
             box.boxes.append(self._box(child))
         return box
@@ -146,7 +146,7 @@ def to_mermaid(graph: Graph) -> str:
             '"' + "".join(c if c.isalnum() or c in " _./:" else f"#{ord(c)};" for c in text) + '"'
         )
 
-    def lines(box: Box, indent: str) -> Iterator[str]:
+    def lines(box: FrameBox, indent: str) -> Iterator[str]:
         for shape in box.shapes:
             opening, closing = _BRACKETS.get(shape.role, ("([", "])"))
             yield f"{indent}{shape.id}{opening}{quoted(shape.label)}{closing}"
@@ -164,7 +164,7 @@ def to_dot(graph: Graph) -> str:
     def quoted(text: str) -> str:
         return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;") + '"'
 
-    def lines(box: Box, indent: str) -> Iterator[str]:
+    def lines(box: FrameBox, indent: str) -> Iterator[str]:
         yield f"{indent}label={quoted(box.label)}; labeljust=l; labelloc=t;"
         for shape in box.shapes:
             form = {"op": "box", "test": "diamond"}.get(shape.role, "ellipse")

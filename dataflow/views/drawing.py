@@ -5,7 +5,7 @@ from html import escape
 from statistics import fmean
 
 from dataflow.graph.nodes import Graph
-from dataflow.views.diagram import Box, Diagram, Shape
+from dataflow.views.diagram import Diagram, FrameBox, NodeShape
 
 _HEIGHT, _CHAR, _GAP, _ROW_GAP, _PAD, _TITLE, _LANE = 24, 7.4, 22, 24, 14, 22, 9
 _MAX_ROW = 900
@@ -22,17 +22,17 @@ _FRAMES = {
     "branch": ("#fffaf0", "#d9a441"),
 }
 
-Item = Shape | Box
+Drawable = NodeShape | FrameBox
 
 
 class _Layout:
     """Each box is laid out in rows, an item below all that it takes values from."""
 
     def __init__(self, diagram: Diagram) -> None:
-        self._paths: dict[str, list[Item]] = {}
+        self._paths: dict[str, list[Drawable]] = {}
         self.sizes: dict[str, tuple[float, float]] = {}
         self.places: dict[str, tuple[float, float]] = {}
-        self._rows: dict[str, list[list[Item]]] = {}
+        self._rows: dict[str, list[list[Drawable]]] = {}
         self._index(diagram.root, [])
         self._before: dict[str, set[str]] = defaultdict(set)
         self.lanes: dict[str, list[str]] = defaultdict(list)
@@ -49,13 +49,13 @@ class _Layout:
     def parent(self, shape: str) -> str:
         return self._paths[shape][-2].id
 
-    def _index(self, box: Box, path: list[Item]) -> None:
+    def _index(self, box: FrameBox, path: list[Drawable]) -> None:
         for shape in box.shapes:
             self._paths[shape.id] = [*path, box, shape]
         for inner in box.boxes:
             self._index(inner, [*path, box])
 
-    def _measure(self, box: Box) -> None:
+    def _measure(self, box: FrameBox) -> None:
         for shape in box.shapes:
             self.sizes[shape.id] = max(_CHAR * len(shape.label) + 18, 34), _HEIGHT
         for inner in box.boxes:
@@ -66,7 +66,7 @@ class _Layout:
         lanes = _LANE * len(self.lanes[box.id])
         self.sizes[box.id] = width + 2 * _PAD + lanes, height - _ROW_GAP + _TITLE + 2 * _PAD
 
-    def _arrange(self, items: list[Item]) -> list[list[Item]]:
+    def _arrange(self, items: list[Drawable]) -> list[list[Drawable]]:
         levels = {item.id: 0 for item in items}
         for _ in items:  # As many rounds as the longest chain needs. A cycle must not go on.
             raised = {i: max((levels[b] + 1 for b in self._before[i]), default=0) for i in levels}
@@ -74,8 +74,8 @@ class _Layout:
                 break
             levels = raised
         bottom = max(levels.values()) + 1
-        levels |= {i.id: bottom for i in items if isinstance(i, Shape) and i.role == "result"}
-        rows: list[list[Item]] = []
+        levels |= {i.id: bottom for i in items if isinstance(i, NodeShape) and i.role == "result"}
+        rows: list[list[Drawable]] = []
         columns: dict[str, float] = {}
         for level in sorted(set(levels.values())):
             members = [item for item in items if levels[item.id] == level]
@@ -90,10 +90,10 @@ class _Layout:
                 rows[-1].append(item)
         return rows
 
-    def _row_width(self, row: list[Item]) -> float:
+    def _row_width(self, row: list[Drawable]) -> float:
         return sum(self.sizes[item.id][0] + _GAP for item in row) - _GAP
 
-    def _place(self, box: Box, left: float, top: float) -> None:
+    def _place(self, box: FrameBox, left: float, top: float) -> None:
         self.places[box.id] = left, top
         inner_width = self.sizes[box.id][0] - _LANE * len(self.lanes[box.id])
         y = top + _TITLE + _PAD
@@ -101,7 +101,7 @@ class _Layout:
             x = left + (inner_width - self._row_width(row)) / 2
             for item in row:
                 self.places[item.id] = x, y
-                if isinstance(item, Box):
+                if isinstance(item, FrameBox):
                     self._place(item, x, y)
                 x += self.sizes[item.id][0] + _GAP
             y += max(self.sizes[item.id][1] for item in row) + _ROW_GAP

@@ -22,7 +22,7 @@ from dataflow.runtime.run import Run
 from dataflow.runtime.session import Session
 from dataflow.targets import Arguments, TargetError
 from dataflow.worker import journal, leases
-from dataflow.worker.calls import Callee, save_soon
+from dataflow.worker.calls import LoadedTarget, save_soon
 from dataflow.worker.leases import Setback
 from dataflow.worker.progress import Progress
 
@@ -44,7 +44,7 @@ class Attempt:
         self._note: str | None = None
 
     async def compute(
-        self, session: Session, callee: Callee, args: Arguments, checkpoint: Path
+        self, session: Session, callee: LoadedTarget, args: Arguments, checkpoint: Path
     ) -> Any:
         folder: Path | None = checkpoint
         may_start_over = True

@@ -26,7 +26,7 @@ async def save_soon(run: Run) -> bool:
     return False
 
 
-class Callee:
+class LoadedTarget:
     """A target that has been loaded."""
 
     def __init__(self, name: str, target: Any) -> None:

@@ -16,10 +16,10 @@ from dataflow.worker.journal import Speaker, logger
 from dataflow.worker.leases import Lease
 from dataflow.worker.queue import JobQueue
 from dataflow.worker.runner import Worker
-from dataflow.worker.settings import Settings
+from dataflow.worker.settings import WorkerSettings
 
 
-class Deputy(Worker):
+class IsolatedWorker(Worker):
     lease: Lease | None
 
     async def _claim(self) -> None:
@@ -52,11 +52,13 @@ def main() -> None:
 
 async def _work(orders: dict[str, Any]) -> None:
     async with JobQueue(orders["db"], create=False) as queue:
-        settings = Settings.from_fields(orders["settings"])
-        deputy = await queue._ask(Deputy, queue._on_thread, settings, orders["worker"])
-        deputy.lease = Lease(**orders["lease"])
-        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, deputy.stop)
-        await deputy.run(on_stuck=_leave)
+        settings = WorkerSettings.from_fields(orders["settings"])
+        isolated_worker = await queue._ask(
+            IsolatedWorker, queue._on_thread, settings, orders["worker"]
+        )
+        isolated_worker.lease = Lease(**orders["lease"])
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, isolated_worker.stop)
+        await isolated_worker.run(on_stuck=_leave)
 
 
 def _end_with_parent() -> None:

@@ -11,13 +11,14 @@ from pathlib import Path
 from dataflow.worker.attempt import Attempt
 from dataflow.worker.calls import SAVE_TIMEOUT
 from dataflow.worker.journal import logger
-from dataflow.worker.settings import Settings
+from dataflow.worker.settings import WorkerSettings
 
 COULD_NOT_WRITE = 75
 """The exit status of a process that the database has failed."""
 
 _START = (
-    "import sys; sys.path.insert(0, sys.argv[1]); from dataflow.worker import deputy; deputy.main()"
+    "import sys; sys.path.insert(0, sys.argv[1]); "
+    "from dataflow.worker.isolated_worker import main; main()"
 )
 
 
@@ -26,7 +27,7 @@ class IsolatedAttempt(Attempt):
 
     _process: asyncio.subprocess.Process | None = None
 
-    async def delegate(self, db: str, worker: str, settings: Settings) -> int:
+    async def delegate(self, db: str, worker: str, settings: WorkerSettings) -> int:
         """Returns the process's exit status."""
         orders = {
             "db": db,

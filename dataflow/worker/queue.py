@@ -15,7 +15,7 @@ from dataflow.targets import portable_name
 from dataflow.worker import store
 from dataflow.worker.database import Database
 from dataflow.worker.jobs import FINISHED, RETRIES, STATUSES, Job
-from dataflow.worker.settings import Settings
+from dataflow.worker.settings import WorkerSettings
 
 if TYPE_CHECKING:
     from dataflow.worker.runner import Worker
@@ -115,11 +115,11 @@ class JobQueue:
 
         When cancelled, it checkpoints its jobs and hands them back.
         """
-        async with self._worker(Settings(**options)) as worker:
+        async with self._worker(WorkerSettings(**options)) as worker:
             await worker.run()
 
     @contextlib.asynccontextmanager
-    async def _worker(self, settings: Settings) -> AsyncIterator["Worker"]:
+    async def _worker(self, settings: WorkerSettings) -> AsyncIterator["Worker"]:
         from dataflow.worker.runner import Worker  # It brings an HTTP server along.
 
         # A connection of its own, as a worker's writes do not wait for the disk.

@@ -17,14 +17,14 @@ from dataflow.targets import load_target
 from dataflow.worker import leases, metrics, store
 from dataflow.worker.allowed import Allowed
 from dataflow.worker.attempt import POSTPONEMENT, Attempt
-from dataflow.worker.calls import Callee
+from dataflow.worker.calls import LoadedTarget
 from dataflow.worker.database import Database
 from dataflow.worker.heartbeat import Heartbeat
 from dataflow.worker.isolation import COULD_NOT_WRITE, IsolatedAttempt
 from dataflow.worker.jobs import BusyError, QueueError, StorageError
 from dataflow.worker.journal import Journal, logger
 from dataflow.worker.leases import Lease, Leases, Setback
-from dataflow.worker.settings import Settings, cores
+from dataflow.worker.settings import WorkerSettings, cores
 
 T = TypeVar("T")
 
@@ -44,7 +44,7 @@ class Worker:
         self,
         db: Database,
         on_thread: Callable[..., Awaitable[Any]],
-        settings: Settings,
+        settings: WorkerSettings,
         name: str | None = None,
     ) -> None:
         self.id = name or f"{os.getpid()}-{secrets.token_hex(3)}"
@@ -52,7 +52,7 @@ class Worker:
         self._allowed = Allowed(settings.allow)
         self._leases = Leases(db, self.id)
         self._heartbeat = Heartbeat(self._leases.heartbeats / self.id, db.clock)
-        self._callees: dict[str, Callee] = {}
+        self._callees: dict[str, LoadedTarget] = {}
         self._attempts: dict[Attempt, asyncio.Task[None]] = {}
         self._reported: dict[Attempt, dict[str, Any]] = {}
         self._wake = asyncio.Event()
@@ -203,7 +203,7 @@ class Worker:
     def _load(self, lease: Lease, data: bytes) -> tuple[Any, ...]:
         if lease.target not in self._callees:
             target = load_target(lease.target, self._allowed)
-            self._callees.setdefault(lease.target, Callee(lease.target, target))
+            self._callees.setdefault(lease.target, LoadedTarget(lease.target, target))
         return (
             self._callees[lease.target],
             store.decode_arguments(data),

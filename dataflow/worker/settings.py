@@ -15,7 +15,7 @@ def cores() -> int:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class WorkerSettings:
     """The options of `dataflow worker`. `watch`, `log` and `cluster` are those of a session."""
 
     concurrency: int = field(default_factory=lambda: min(max(4, cores()), MAX_CONCURRENCY))
@@ -47,7 +47,7 @@ class Settings:
         }
 
     @classmethod
-    def from_fields(cls, fields: dict[str, Any]) -> "Settings":
+    def from_fields(cls, fields: dict[str, Any]) -> "WorkerSettings":
         return replace(cls(**fields), watch=Watch.from_fields(fields["watch"]))
 
     def for_session(self) -> dict[str, Any]:

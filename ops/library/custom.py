@@ -12,8 +12,8 @@ from typing import Any
 
 import anyio
 
-from dataflow.ops.base import Kernel, Result
-from dataflow.ops.library.read_only_arguments import Loan
+from dataflow.ops.base import Kernel, ResultKind
+from dataflow.ops.library.read_only_arguments import ReadOnlyArguments
 from dataflow.ops.stopping import check_stop, current_attendance, entry_point
 
 _CUSTOM = "__dataflow_op__"
@@ -50,7 +50,7 @@ class CustomOp:
             pure=self.pure,
             ordered=self.ordered,
             unknown=self.ordered,
-            result=Result.VIEW_OF_ANY,
+            result=ResultKind.VIEW_OF_ANY,
             custom=True,
             is_async=self.is_async,
         )
@@ -108,11 +108,11 @@ class CustomOp:
         return TimeoutError(f"The op {self.name} did not finish within {self.timeout} s.")
 
     def _lend(self, lasting: Container[int], /, *args: Any, **kwargs: Any) -> Any:
-        with Loan(lasting, read_only=not self.ordered) as loan:
+        with ReadOnlyArguments(lasting, read_only=not self.ordered) as loan:
             return loan.take_back(self.call(*map(loan.lend, args), **loan.lend_each(kwargs)))
 
     async def _lend_async(self, lasting: Container[int], /, *args: Any, **kwargs: Any) -> Any:
-        with Loan(lasting, read_only=not self.ordered) as loan:
+        with ReadOnlyArguments(lasting, read_only=not self.ordered) as loan:
             return loan.take_back(
                 await self.call_async(*map(loan.lend, args), **loan.lend_each(kwargs))
             )

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dataflow.errors import GraphError
-from dataflow.ops.base import Kernel, Result
+from dataflow.ops.base import Kernel, ResultKind
 from dataflow.values import nests
 from dataflow.values.arrays import is_dense, private_copies
 
@@ -76,7 +76,7 @@ def _under_cap(condition: Any, count: Any, cap: Any) -> Any:
     return condition and count < cap
 
 
-_ANY = Result.VIEW_OF_ANY
+_ANY = ResultKind.VIEW_OF_ANY
 
 IDENTITY = Kernel(
     "dataflow.identity", lambda value: value, operator="{0}", result=_ANY, inert=True, quick=True
@@ -88,13 +88,13 @@ SETATTR = Kernel("builtins.setattr", setattr, writes_first=True, result=_ANY)
 # A sparse matrix's shallow copy shares its data.
 SHALLOW_COPY = Kernel("copy.copy", copy.copy, result=_ANY)
 DEEP_COPY = Kernel("copy.deepcopy", copy.deepcopy)
-UNPACK = Kernel("dataflow.unpack", _unpack, result=Result.COLLECTION, quick=True)
+UNPACK = Kernel("dataflow.unpack", _unpack, result=ResultKind.COLLECTION, quick=True)
 EXPECT = Kernel("dataflow.expect", _expect, check=True)
 PRIVATE_COPIES = Kernel("dataflow.private_copies", private_copies)
 UNDER_CAP = Kernel("dataflow.under_cap", _under_cap, operator="{0} and {1} < {2}")
 COMMON_LENGTH = Kernel("dataflow.common_length", common_length)
 # Results are gathered in a linked list: adding one takes constant time and writes nothing.
 LINK = Kernel(
-    "dataflow.link", lambda *pair: pair, operator="{0}, {1}", result=Result.HOLDER, inert=True
+    "dataflow.link", lambda *pair: pair, operator="{0}, {1}", result=ResultKind.HOLDER, inert=True
 )
 STACK_LINKED = Kernel("dataflow.stack_linked", _stack_linked)

@@ -10,88 +10,103 @@ from typing import Any
 
 import numpy as np
 
-from dataflow.ops.base import Kernel, Result
+from dataflow.ops.base import Kernel, ResultKind
 from dataflow.ops.library import numpy_names, table
-from dataflow.values.abstract_types import Part, is_immutable
+from dataflow.values.abstract_types import ValueCategory, is_immutable
 
 _EFFECT = {"pure": False, "ordered": True}
 _WRITES = {"writes_first": True}
 _QUICK = {"quick": True}
 
-_Group = tuple[str, str, Result, dict[str, Any]]
+_Group = tuple[str, str, ResultKind, dict[str, Any]]
 
 _FUNCTIONS: list[_Group] = [
     (
         "builtins",
         "all any ascii bin bool callable chr complex float format hash hex int isinstance "
         "issubclass len oct ord range repr round str",
-        Result.IMMUTABLE,
+        ResultKind.IMMUTABLE,
         _QUICK,
     ),
-    ("builtins", "abs divmod pow sum", Result.FRESH, _QUICK),
-    ("builtins", "max min next", Result.ITEM, _QUICK),
-    ("builtins", "dict frozenset list set sorted tuple", Result.COLLECTION, {}),
-    ("builtins", "iter reversed", Result.ITERATOR, _QUICK),
-    ("builtins", "enumerate zip", Result.TUPLES, _QUICK),
-    ("builtins", "slice", Result.FRESH, {}),  # As an index, it picks many items, as an array does.
-    ("builtins", "print", Result.IMMUTABLE, _EFFECT),
-    ("bisect", "bisect_left bisect_right", Result.IMMUTABLE, _QUICK),
-    ("bisect", "insort_left insort_right", Result.IMMUTABLE, _WRITES | _QUICK),
-    ("collections", "deque", Result.COLLECTION, {}),
-    ("copy", "copy", Result.ANYTHING, {}),  # A sparse matrix's shallow copy shares its data.
-    ("copy", "deepcopy", Result.COMPUTED, {}),
-    ("fractions", "Fraction", Result.IMMUTABLE, {}),
-    ("heapq", "heapify heappop heappush heappushpop heapreplace", Result.ITEM, _WRITES | _QUICK),
-    ("itertools", "chain count cycle islice", Result.ITERATOR, _QUICK),
-    ("itertools", "combinations pairwise permutations product", Result.TUPLES, {}),
-    ("math", "prod", Result.FRESH, _QUICK),
-    ("numpy", "finfo iinfo isscalar issubdtype dtype ndim shape size", Result.IMMUTABLE, _QUICK),
+    ("builtins", "abs divmod pow sum", ResultKind.FRESH, _QUICK),
+    ("builtins", "max min next", ResultKind.ITEM, _QUICK),
+    ("builtins", "dict frozenset list set sorted tuple", ResultKind.COLLECTION, {}),
+    ("builtins", "iter reversed", ResultKind.ITERATOR, _QUICK),
+    ("builtins", "enumerate zip", ResultKind.TUPLES, _QUICK),
+    (
+        "builtins",
+        "slice",
+        ResultKind.FRESH,
+        {},
+    ),  # As an index, it picks many items, as an array does.
+    ("builtins", "print", ResultKind.IMMUTABLE, _EFFECT),
+    ("bisect", "bisect_left bisect_right", ResultKind.IMMUTABLE, _QUICK),
+    ("bisect", "insort_left insort_right", ResultKind.IMMUTABLE, _WRITES | _QUICK),
+    ("collections", "deque", ResultKind.COLLECTION, {}),
+    ("copy", "copy", ResultKind.ANYTHING, {}),  # A sparse matrix's shallow copy shares its data.
+    ("copy", "deepcopy", ResultKind.COMPUTED, {}),
+    ("fractions", "Fraction", ResultKind.IMMUTABLE, {}),
+    (
+        "heapq",
+        "heapify heappop heappush heappushpop heapreplace",
+        ResultKind.ITEM,
+        _WRITES | _QUICK,
+    ),
+    ("itertools", "chain count cycle islice", ResultKind.ITERATOR, _QUICK),
+    ("itertools", "combinations pairwise permutations product", ResultKind.TUPLES, {}),
+    ("math", "prod", ResultKind.FRESH, _QUICK),
+    (
+        "numpy",
+        "finfo iinfo isscalar issubdtype dtype ndim shape size",
+        ResultKind.IMMUTABLE,
+        _QUICK,
+    ),
     (
         "numpy",
         "bartlett blackman diag_indices hamming hanning indices tril_indices triu_indices",
-        Result.COMPUTED,
+        ResultKind.COMPUTED,
         {},
     ),
     (
         "numpy",
         "bool complex64 complex128 float16 float32 float64 int8 int16 int32 int64 longdouble "
         "uint8 uint16 uint32 uint64",
-        Result.VIEW_OF_ANY,
+        ResultKind.VIEW_OF_ANY,
         _QUICK,
     ),
-    ("numpy", "array_split dsplit hsplit meshgrid split vsplit", Result.ANYTHING, {}),
-    ("numpy", "ndenumerate ndindex", Result.TUPLES, {}),
-    ("numpy.fft", "fftfreq rfftfreq", Result.FRESH, {}),
-    ("numpy.random", "RandomState default_rng", Result.GENERATOR, {"pure": False}),
-    ("numpy.random", "seed", Result.IMMUTABLE, _EFFECT),
+    ("numpy", "array_split dsplit hsplit meshgrid split vsplit", ResultKind.ANYTHING, {}),
+    ("numpy", "ndenumerate ndindex", ResultKind.TUPLES, {}),
+    ("numpy.fft", "fftfreq rfftfreq", ResultKind.FRESH, {}),
+    ("numpy.random", "RandomState default_rng", ResultKind.GENERATOR, {"pure": False}),
+    ("numpy.random", "seed", ResultKind.IMMUTABLE, _EFFECT),
     (
         "random",
         "expovariate gauss randint random randrange seed uniform",
-        Result.IMMUTABLE,
+        ResultKind.IMMUTABLE,
         _EFFECT,
     ),
-    ("time", "monotonic perf_counter process_time sleep time", Result.IMMUTABLE, _EFFECT),
-    ("scipy.linalg", "fractional_matrix_power hessenberg", Result.VIEW_OF_ANY, {}),
+    ("time", "monotonic perf_counter process_time sleep time", ResultKind.IMMUTABLE, _EFFECT),
+    ("scipy.linalg", "fractional_matrix_power hessenberg", ResultKind.VIEW_OF_ANY, {}),
     (
         "scipy.sparse",
         "coo_array coo_matrix csc_array csc_matrix csr_array csr_matrix diags diags_array",
-        Result.VIEW_OF_ANY,
+        ResultKind.VIEW_OF_ANY,
         {},
     ),
-    ("scipy.sparse", "eye eye_array hstack identity issparse kron vstack", Result.FRESH, {}),
+    ("scipy.sparse", "eye eye_array hstack identity issparse kron vstack", ResultKind.FRESH, {}),
 ]
 
-_CONTAINER_METHODS: list[tuple[str, Result, dict[str, Any]]] = [
-    ("count index isdisjoint issubset issuperset", Result.IMMUTABLE, {}),
-    ("get", Result.ITEM, {}),
-    ("copy difference intersection symmetric_difference union", Result.COLLECTION, {}),
-    ("keys values", Result.ITERATOR, {}),
-    ("items", Result.TUPLES, {}),
-    ("pop popleft setdefault", Result.ITEM, _WRITES),
-    ("popitem", Result.ANYTHING, _WRITES),
+_CONTAINER_METHODS: list[tuple[str, ResultKind, dict[str, Any]]] = [
+    ("count index isdisjoint issubset issuperset", ResultKind.IMMUTABLE, {}),
+    ("get", ResultKind.ITEM, {}),
+    ("copy difference intersection symmetric_difference union", ResultKind.COLLECTION, {}),
+    ("keys values", ResultKind.ITERATOR, {}),
+    ("items", ResultKind.TUPLES, {}),
+    ("pop popleft setdefault", ResultKind.ITEM, _WRITES),
+    ("popitem", ResultKind.ANYTHING, _WRITES),
     (
         "add append appendleft clear discard extend insert remove reverse rotate sort update",
-        Result.IMMUTABLE,
+        ResultKind.IMMUTABLE,
         _WRITES,
     ),
 ]
@@ -126,7 +141,7 @@ def known_kernel(function: Any) -> Kernel | None:
     if type(name) is not str:
         return None
     if isinstance(function, type) and issubclass(function, tuple) and "_make" in vars(function):
-        return Kernel("python.named_tuple", function, result=Result.HOLDER, inert=True)
+        return Kernel("python.named_tuple", function, result=ResultKind.HOLDER, inert=True)
     if type(function) is BuiltinMethodType and isinstance(function.__self__, np.ufunc):
         kernel = table.ufunc_kernel(function.__self__, name)
         parameters = ("", *table.positional_names(function)[1:]) if name != "at" else ()
@@ -162,7 +177,7 @@ def _traits(module: str, name: str, function: Callable[..., Any]) -> dict[str, A
     if (module, name) in _TRAITS:
         return _TRAITS[module, name]
     if module in ("math", "cmath"):
-        return {"result": Result.IMMUTABLE, **_QUICK}
+        return {"result": ResultKind.IMMUTABLE, **_QUICK}
     if module == "numpy.random" and name in numpy_names.RANDOM_METHODS:
         return _EFFECT | (_WRITES if name == "shuffle" else {})
     if module in ("scipy.linalg", "scipy.special") and not inspect.isclass(function):
@@ -184,20 +199,22 @@ def is_harmless(value: Any) -> bool:
 
 def is_method(name: str) -> bool:
     """Whether any kind of plain data has a method of this name that we know."""
-    return bool(method_kernels(name, {None, *Part}))
+    return bool(method_kernels(name, {None, *ValueCategory}))
 
 
-def method_kernels(name: str, parts: set[Part | None]) -> list[Kernel]:
+def method_kernels(name: str, parts: set[ValueCategory | None]) -> list[Kernel]:
     """What a method does, for each part that has it. `None` stands for an immutable value."""
     of_array = table.method_kernel(name, maybe_random=False)
     kernels = []
-    if not of_array.unknown and (Part.ARRAY in parts or None in parts):
-        kernels.append(replace(of_array, result=Result.COMPUTED) if name == "tolist" else of_array)
-    if Part.GENERATOR in parts and name in numpy_names.RANDOM_METHODS:
+    if not of_array.unknown and (ValueCategory.ARRAY in parts or None in parts):
+        kernels.append(
+            replace(of_array, result=ResultKind.COMPUTED) if name == "tolist" else of_array
+        )
+    if ValueCategory.GENERATOR in parts and name in numpy_names.RANDOM_METHODS:
         kernels.append(table.method_kernel(name, maybe_random=True))
-    if name in _METHODS and not parts.isdisjoint((Part.CONTAINER, Part.ITERATOR)):
+    if name in _METHODS and not parts.isdisjoint((ValueCategory.CONTAINER, ValueCategory.ITERATOR)):
         kernels.append(_METHODS[name])
     if None in parts and name in _OF_SCALARS_AND_TEXT and not name.startswith("_"):
-        result = Result.COLLECTION if "split" in name else Result.IMMUTABLE
+        result = ResultKind.COLLECTION if "split" in name else ResultKind.IMMUTABLE
         kernels.append(replace(of_array, pure=True, ordered=False, unknown=False, result=result))
     return kernels

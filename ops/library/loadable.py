@@ -17,7 +17,7 @@ import numpy as np
 from dataflow.errors import GraphError
 from dataflow.ops.base import Kernel
 from dataflow.ops.library import intrinsics, known, numpy_names, syntax, table
-from dataflow.values.abstract_types import Part
+from dataflow.values.abstract_types import ValueCategory
 
 _GLUE = (
     *(
@@ -74,7 +74,7 @@ def loadable_kernel(name: str, *, is_pure: bool) -> Kernel | None:
     if module == "attribute":
         return None if last in _UNSAFE_ATTRIBUTES else _data_attribute(last)
     if module == "method":
-        is_safe = known.method_kernels(last, {None, *Part}) and last not in _UNSAFE_METHODS
+        is_safe = known.method_kernels(last, {None, *ValueCategory}) and last not in _UNSAFE_METHODS
         return table.method_kernel(last, maybe_random=not is_pure) if is_safe else None
     if name.startswith("numpy.") and name.removeprefix("numpy.") in _NUMPY:
         return table.function_kernel(getattr(importlib.import_module(module), last))

@@ -19,7 +19,7 @@ EVERY_CONTAINER = _EveryContainer()
 """In converted code, lists and dicts are made by the run itself, so an op may change any."""
 
 
-class Loan:
+class ReadOnlyArguments:
     """The arguments of one call. An unordered op gets read-only views: others may be reading."""
 
     def __init__(self, lasting: Container[int], *, read_only: bool) -> None:
@@ -28,7 +28,7 @@ class Loan:
         self._owners: set[int] = set()
         self._containers: list[tuple[Any, Any]] = []
 
-    def __enter__(self) -> "Loan":
+    def __enter__(self) -> "ReadOnlyArguments":
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:

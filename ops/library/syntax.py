@@ -13,11 +13,11 @@ from types import CellType, MethodType, ModuleType
 from typing import Any, NoReturn
 
 from dataflow.errors import TraceError
-from dataflow.ops.base import Kernel, Result
+from dataflow.ops.base import Kernel, ResultKind
 from dataflow.ops.library.intrinsics import common_length
 from dataflow.ops.library.table import COMPARISON_SYMBOLS, UNKNOWN, attribute_kernel
 from dataflow.values import nests
-from dataflow.values.abstract_types import Sort
+from dataflow.values.abstract_types import AbstractType
 from dataflow.values.arrays import is_mutable
 
 current_loop: ContextVar[asyncio.AbstractEventLoop] = ContextVar("current_loop")
@@ -32,12 +32,12 @@ class Missing(enum.Enum):
 UNBOUND = Missing.UNBOUND
 
 
-def _kernel(name: str, function: Callable[..., Any], result: Result, **traits: Any) -> Kernel:
+def _kernel(name: str, function: Callable[..., Any], result: ResultKind, **traits: Any) -> Kernel:
     return Kernel(f"python.{name}", function, result=result, quick=True, **traits)
 
 
 def _test(name: str, function: Callable[..., Any], text: str, **traits: Any) -> Kernel:
-    return _kernel(name, function, Result.IMMUTABLE, operator=text, **traits)
+    return _kernel(name, function, ResultKind.IMMUTABLE, operator=text, **traits)
 
 
 TRUTH = _test("truth", bool, "not not {0}")
@@ -46,17 +46,17 @@ IS = _test("is", operator.is_, "{0} is {1}", inert=True)
 IS_NOT = _test("is_not", operator.is_not, "{0} is not {1}", inert=True)
 IN = _test("in", lambda item, items: item in items, "{0} in {1}")
 NOT_IN = _test("not_in", lambda item, items: item not in items, "{0} not in {1}")
-DISPLAY = _kernel("display", lambda nest: nest, Result.HOLDER, operator="{0}", inert=True)
-TYPE = _kernel("type", type, Result.IMMUTABLE, inert=True)
+DISPLAY = _kernel("display", lambda nest: nest, ResultKind.HOLDER, operator="{0}", inert=True)
+TYPE = _kernel("type", type, ResultKind.IMMUTABLE, inert=True)
 METHOD_FUNCTION = _kernel(
     "method_function",
     lambda holder, name: getattr(getattr(holder, name), "__func__", None),
-    Result.IMMUTABLE,
+    ResultKind.IMMUTABLE,
     inert=True,
 )
 INDEX_TRICK = Kernel("numpy.index_trick", operator.getitem)
 """Indexes `np.r_` or the like."""
-DELETE_ITEM = _kernel("delitem", operator.delitem, Result.IMMUTABLE, writes_first=True)
+DELETE_ITEM = _kernel("delitem", operator.delitem, ResultKind.IMMUTABLE, writes_first=True)
 
 
 # Variables.
@@ -100,20 +100,20 @@ def _global_value(names: dict[str, Any], name: str) -> Any:
 BOUND = _kernel(
     "bound",
     lambda value, missing, fail: value if value is not missing else fail(),
-    Result.VIEW_OF_ANY,
+    ResultKind.VIEW_OF_ANY,
     operator="{0} if {0} is not {1} else {2}()",
     inert=True,
 )
 UNKNOWN_GLOBAL = Kernel("python.global", _global_value, **UNKNOWN)
 UNKNOWN_CELL_VALUE = Kernel("python.nonlocal", _cell_value, **UNKNOWN)
-NEW_CELL = _kernel("cell", lambda *name: CellType(), Result.HOLDER, inert=True)
+NEW_CELL = _kernel("cell", lambda *name: CellType(), ResultKind.HOLDER, inert=True)
 """May take the variable's name, for reports."""
-CELL_VALUE = _kernel("cell_value", _cell_value, Result.ITEM, inert=True)
-FILLED_CELL_VALUE = replace(attribute_kernel("cell_contents"), result=Result.ITEM, inert=True)
+CELL_VALUE = _kernel("cell_value", _cell_value, ResultKind.ITEM, inert=True)
+FILLED_CELL_VALUE = replace(attribute_kernel("cell_contents"), result=ResultKind.ITEM, inert=True)
 SET_CELL = _kernel(
     "set_cell",
     lambda cell, value: setattr(cell, "cell_contents", value),
-    Result.IMMUTABLE,
+    ResultKind.IMMUTABLE,
     attribute="cell_contents",
     writes_first=True,
     inert=True,
@@ -127,13 +127,17 @@ UNCHANGED = _test(
 """Checks that a function that was inlined is still the one that its name stands for."""
 
 
-def outside_kernel(name: str | None, sort: Sort, *, is_flag: bool = False) -> Kernel:
+def outside_kernel(
+    name: str | None, abstract_type: AbstractType, *, is_flag: bool = False
+) -> Kernel:
     """Reads plain data that the caller has too: an attribute, or with no name the argument.
 
     Reading a flag is an effect, since a loop may be waiting for another thread to set it.
     """
     kernel = attribute_kernel(name) if name else replace(DISPLAY, name="python.outside")
-    return replace(kernel, result=Result.OUTSIDE, sort=sort, inert=True, pure=not is_flag)
+    return replace(
+        kernel, result=ResultKind.OUTSIDE, abstract_type=abstract_type, inert=True, pure=not is_flag
+    )
 
 
 @functools.lru_cache(maxsize=4096)
@@ -205,18 +209,18 @@ def _is_method(bound: Any, function: Any, holder: Any) -> bool:
     return type(bound) is MethodType and bound.__func__ is function and bound.__self__ is holder
 
 
-IS_METHOD = _kernel("is_method", _is_method, Result.IMMUTABLE, inert=True)
-SPREAD_MAPPING = _kernel("mapping", lambda mapping: {**mapping}, Result.COLLECTION)
+IS_METHOD = _kernel("is_method", _is_method, ResultKind.IMMUTABLE, inert=True)
+SPREAD_MAPPING = _kernel("mapping", lambda mapping: {**mapping}, ResultKind.COLLECTION)
 CALL_SPREAD = Kernel("python.call", _call_spread, **UNKNOWN)
-BIND = _kernel("bind", _call_spread, Result.COLLECTION, inert=True)
+BIND = _kernel("bind", _call_spread, ResultKind.COLLECTION, inert=True)
 """Calls a function of ours that gives its parameters' values by name."""
-ARGUMENT = _kernel("argument", _argument, Result.ITEM, inert=True)
-GATHERED = _kernel("gathered", operator.getitem, Result.COLLECTION, inert=True)
+ARGUMENT = _kernel("argument", _argument, ResultKind.ITEM, inert=True)
+GATHERED = _kernel("gathered", operator.getitem, ResultKind.COLLECTION, inert=True)
 """Takes from those values the tuple of an `*args`, or the dict of a `**kwargs`."""
 CALL = Kernel("python.call", operator.call, **UNKNOWN)
 CALL_BESIDE_LOOP = Kernel("python.call", _call_beside_loop, **UNKNOWN)
 AWAIT_CALL = Kernel("python.await", _await_call, is_async=True, **UNKNOWN)
-RAISE = _kernel("raise", _raise, Result.IMMUTABLE, inert=True)
+RAISE = _kernel("raise", _raise, ResultKind.IMMUTABLE, inert=True)
 
 
 # Loops. A `for` loop's cursor is the list [iterator, item].
@@ -251,17 +255,19 @@ class _Rows:
         return (self.count,)
 
 
-SCANNED = Kernel("python.scanned", _scanned, result=Result.ANYTHING)
+SCANNED = Kernel("python.scanned", _scanned, result=ResultKind.ANYTHING)
 CURSOR = _kernel(
-    "cursor", lambda items: [iter(items), None], Result.ITERATOR, operator="[iter({0}), None]"
+    "cursor", lambda items: [iter(items), None], ResultKind.ITERATOR, operator="[iter({0}), None]"
 )
-ADVANCE = _kernel("advance", _advance, Result.IMMUTABLE)
-CURRENT = _kernel("current", operator.itemgetter(1), Result.ITEM, inert=True)
-CONTINUES = _kernel("continues", lambda logic, going, *notes: going, Result.IMMUTABLE, inert=True)
+ADVANCE = _kernel("advance", _advance, ResultKind.IMMUTABLE)
+CURRENT = _kernel("current", operator.itemgetter(1), ResultKind.ITEM, inert=True)
+CONTINUES = _kernel(
+    "continues", lambda logic, going, *notes: going, ResultKind.IMMUTABLE, inert=True
+)
 """Ends a plain loop's test. Takes how its notes combine, the predicate, and the notes."""
 
 NOTES = {
-    symbol: Kernel(f"note.{name}", lambda *_: None, result=Result.IMMUTABLE, inert=True)
+    symbol: Kernel(f"note.{name}", lambda *_: None, result=ResultKind.IMMUTABLE, inert=True)
     for name, symbol in [*COMPARISON_SYMBOLS.items(), ("count", "count")]
 }
 """A note computes nothing. It shows samples both sides of a comparison that can end the loop, and

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from dataflow.ops.base import Kernel, Result
+from dataflow.ops.base import Kernel, ResultKind
 from dataflow.ops.library import intrinsics
 from dataflow.ops.library import numpy_names as names
 
@@ -57,7 +57,7 @@ UNKNOWN: dict[str, Any] = {
     "pure": False,
     "ordered": True,
     "unknown": True,
-    "result": Result.VIEW_OF_ANY,
+    "result": ResultKind.VIEW_OF_ANY,
 }
 
 
@@ -75,7 +75,7 @@ OPERATORS = dict(
         *(_operator(name, operator=f"{symbol}{{0}}") for name, symbol in UNARY_SYMBOLS.items()),
         *(_operator(f"i{name}", writes_first=True) for name in BINARY_SYMBOLS),
         _operator("abs"),
-        _operator("getitem", operator="{0}[{1}]", result=Result.VIEW_OF_FIRST),
+        _operator("getitem", operator="{0}[{1}]", result=ResultKind.VIEW_OF_FIRST),
         _operator("setitem", writes_first=True),
         ("divmod", Kernel("builtins.divmod", divmod)),
         ("round", Kernel("builtins.round", round)),
@@ -113,7 +113,7 @@ def function_kernel(function: Callable[..., Any]) -> Kernel:
     if short in names.FRESH_FUNCTIONS:
         traits = {}
     elif short in names.VIEW_FUNCTIONS:
-        traits = {"result": Result.VIEW_OF_ANY}
+        traits = {"result": ResultKind.VIEW_OF_ANY}
     elif short in names.WRITING_FUNCTIONS:
         traits = {"writes_first": True}
     elif short in names.IMPURE_FUNCTIONS:
@@ -147,7 +147,7 @@ def method_kernel(name: str, *, maybe_random: bool) -> Kernel:
     elif name in names.FRESH_METHODS:
         traits = {}
     elif name in names.VIEW_METHODS:
-        traits = {"result": Result.VIEW_OF_FIRST}
+        traits = {"result": ResultKind.VIEW_OF_FIRST}
     elif name in names.WRITING_METHODS:
         traits = {"writes_first": True}
     else:
@@ -158,6 +158,6 @@ def method_kernel(name: str, *, maybe_random: bool) -> Kernel:
 
 @functools.lru_cache(maxsize=4096)
 def attribute_kernel(name: str) -> Kernel:
-    result = Result.FRESH if name in names.DESCRIBING_ATTRIBUTES else Result.VIEW_OF_FIRST
+    result = ResultKind.FRESH if name in names.DESCRIBING_ATTRIBUTES else ResultKind.VIEW_OF_FIRST
     getter = operator.attrgetter(name)
     return Kernel(f"attribute.{name}", getter, result=result, attribute=name, quick=True)

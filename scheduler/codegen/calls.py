@@ -15,7 +15,7 @@ from dataflow.graph.traversal import use_counts
 from dataflow.ops.base import Call, Constant, Token
 from dataflow.ops.compiling import compile_module
 from dataflow.ops.stopping import Stopped
-from dataflow.scheduler.codegen.expressions import Speller
+from dataflow.scheduler.codegen.expressions import ExpressionEmitter
 from dataflow.scheduler.codegen.registers import Registers
 
 NODE_AT_LINE = "__node_at_line__"
@@ -54,11 +54,11 @@ class Writer:
         self.unchecked = 0
         """How much work has been written since the stop flag was last read."""
         self.registers = Registers()
-        self.speller = Speller()
+        self.expressions = ExpressionEmitter()
         settings = [node.op.errstate for node in nodes if isinstance(node.op, Call)]
         if settings and settings.count(settings[0]) == len(settings):
-            self.speller.errstate = settings[0]
-        self.name_of = self.speller.name_of
+            self.expressions.errstate = settings[0]
+        self.name_of = self.expressions.name_of
         self._pending: list[_Expression] = []
         self._nodes: list[Node] = []
         self.light: set[str] = set()
@@ -109,19 +109,19 @@ class Writer:
             return
         assert isinstance(op, Call)
         expression, operands = self._expression(node, op)
-        if symbol := self.speller.in_place_symbol(op):
+        if symbol := self.expressions.in_place_symbol(op):
             self._in_place(node, expression, symbol, op, operands)
-        elif self.speller.is_assignment(op):
-            self.assign(node, expression, [], self.speller.spell(op, operands))
+        elif self.expressions.is_assignment(op):
+            self.assign(node, expression, [], self.expressions.spell(op, operands))
         else:
-            expression.text = self.located(node, self.speller.spell(op, operands))
+            expression.text = self.located(node, self.expressions.spell(op, operands))
             self._add(expression)
 
     def unpack(self, node: Node, items: list[Value]) -> None:
         """Write `a, b = ...` in place of the call that unpacks and those that take its items."""
         assert isinstance(node.op, Call)
         expression, operands = self._expression(node, node.op)
-        self.assign(node, expression, items, self.speller.argument(node.op.args[0], operands))
+        self.assign(node, expression, items, self.expressions.argument(node.op.args[0], operands))
 
     def assign(self, node: Node, expression: _Expression, items: list[Value], text: str) -> None:
         self.flush()
@@ -157,7 +157,7 @@ class Writer:
         if not all(isinstance(node.op, Call | Constant | Token) for node in body.body):
             return None
         trial, result = Writer(), body.results[port]
-        trial.speller, trial.name_of, trial._nodes = self.speller, self.name_of, self._nodes
+        trial.expressions, trial.name_of, trial._nodes = self.expressions, self.name_of, self._nodes
         trial.registers.places.update(zip(map(Value, body.parameters), names, strict=True))
         trial.registers.uses = use_counts(body.body, [result])
         for node in body.body:
@@ -193,11 +193,11 @@ class Writer:
 
     def compile(self, header: str) -> Callable[..., Any]:
         code, marks = _compile("\n".join([f"def generated({header}):", *self.lines]))
-        namespace = self.speller.namespace
+        namespace = self.expressions.namespace
         namespace["__builtins__"] = builtins  # C code that imports looks for it in its caller.
         namespace |= {"halt": _halt, NODE_AT_LINE: {line: self._nodes[i] for line, i in marks}}
-        function = FunctionType(self.speller.with_real_names(code), namespace)
-        errstate = self.speller.errstate
+        function = FunctionType(self.expressions.with_real_names(code), namespace)
+        errstate = self.expressions.errstate
         return np.errstate(**errstate)(function) if errstate else function
 
     def _mark(self, node: Node) -> str:
@@ -218,7 +218,7 @@ class Writer:
         self, node: Node, expression: _Expression, symbol: str, call: Call, operands: list[str]
     ) -> None:
         self.flush()
-        target, operand = (self.speller.argument(arg, operands) for arg in call.args)
+        target, operand = (self.expressions.argument(arg, operands) for arg in call.args)
         read, freed = [*map(self.find, expression.reads)], self._consume(expression)
         if target not in freed:
             source, target = target, self.registers.choose(Value(node), taken=read)
@@ -233,7 +233,7 @@ class Writer:
     def _expression(self, node: Node, call: Call) -> tuple[_Expression, list[str]]:
         """Take operands off the top of the pending calls, which keeps the order of evaluation."""
         nested: dict[int, _Expression] = {}
-        for index in reversed(self.speller.order(call)):
+        for index in reversed(self.expressions.order(call)):
             if self._is_next(node.inputs[index]):
                 nested[index] = self._pending.pop()
         named = (i + 1 for i, pending in enumerate(self._pending) if pending.value in node.inputs)
@@ -249,7 +249,7 @@ class Writer:
             self._place_checks(call, inside),
         )
         inputs = enumerate(node.inputs)
-        name = self._hand_over if self.speller.may_reuse_operands(call) else self.find
+        name = self._hand_over if self.expressions.may_reuse_operands(call) else self.find
         return expression, [nested[i].text if i in nested else name(v) for i, v in inputs]
 
     def _hand_over(self, value: Value) -> str:

@@ -24,7 +24,7 @@ def _literal(value: Any) -> str | None:
     return f"({value!r})" if type(value) in (int, float) and abs(value) < 1e300 else None
 
 
-class Speller:
+class ExpressionEmitter:
     def __init__(self) -> None:
         self.namespace: dict[str, Any] = {}
         self.errstate: Mapping[str, Any] | None = None

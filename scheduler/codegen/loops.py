@@ -1,6 +1,6 @@
 """Writes a synchronous loop as one resumable Python function.
 
-    generated(task, instance, i, limit, at, saved) -> the last variables, or a paused Instance
+    generated(task, instance, i, limit, at, saved) -> the last variables, or a paused activation
 
 It runs iterations from `i`, and pauses at `limit` or when the task's pause flag is up. `saved`
 holds the loop's variables and invariants. If an inner loop pauses, so does this one: `at` is then
@@ -70,7 +70,7 @@ class LoopWriter(BodyWriter):
     ) -> None:
         """`inner` has the functions of the loops directly inside."""
         super().__init__(Graph([], [fusion.node], []).nodes, len(fusion.inner))
-        self.speller.recycles = recycles
+        self.expressions.recycles = recycles
         self._fusion, self._inner = fusion, inner
         self._inlined: dict[Node, FramePlan] = {}
         self._resumed: list[list[str]] = []
@@ -78,7 +78,7 @@ class LoopWriter(BodyWriter):
         self._invariants: dict[str, Value] = {}
         self._prologue = ["buffers = Buffers()"] if recycles else []
         self._loop: _Loop
-        self.speller.namespace |= {FRAME_PLAN: plan, INLINED: self._inlined, **_GLOBALS}
+        self.expressions.namespace |= {FRAME_PLAN: plan, INLINED: self._inlined, **_GLOBALS}
 
     def write(self) -> Callable[..., Any]:
         op = self._fusion.node.op

@@ -5,10 +5,10 @@ import sys
 from dataflow.scheduler.loops.slices import SlicedLoop
 from dataflow.scheduler.tokens.frame_state import FrameState
 
-Entry = tuple[FrameState, SlicedLoop]
+WaitingLoop = tuple[FrameState, SlicedLoop]
 
 
-class SliceQueue(list[Entry]):
+class SliceQueue(list[WaitingLoop]):
     """They take turns. Those that hold the GIL share one thread, as two would only fight."""
 
     _holder: SlicedLoop | None = None
@@ -16,7 +16,7 @@ class SliceQueue(list[Entry]):
     def can_start(self) -> bool:
         return any(self._holder is None or not _holds_gil(frame) for frame, _ in self.copy())
 
-    def take(self) -> Entry | None:
+    def take(self) -> WaitingLoop | None:
         for entry in self:
             if self._holder is None or not _holds_gil(entry[0]):
                 self.remove(entry)

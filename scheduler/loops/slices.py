@@ -27,7 +27,7 @@ class Accelerator(Protocol):
     def begin(self, plans: Iterable[FramePlan]) -> None:
         """Learn of the run's frames."""
 
-    def advance(self, instance: "Instance") -> int | tuple[Any, ...]:
+    def advance(self, instance: "LoopActivation") -> int | tuple[Any, ...]:
         """Run what it can. Returns the last variables, or where generated code must hand back."""
 
     def has_declined(self, plan: FramePlan) -> bool:
@@ -50,7 +50,7 @@ class Tally:
         self.sides = [0] * len(plan.fusion.counted_sides)
 
 
-class Instance:
+class LoopActivation:
     """One entry into a generated loop. While it is paused, this is all of its state."""
 
     def __init__(self, task: "SlicedLoop", plan: FramePlan, iteration: int) -> None:
@@ -59,13 +59,13 @@ class Instance:
         self.iteration = iteration
         self.at = 0
         self.saved: list[Any] = []
-        self.child: Instance | None = None
+        self.child: LoopActivation | None = None
         self.sampler: LoopSampler | None = None
         self.probing = False
         self.is_accelerated = False
         self.counts: dict[Node, int] = defaultdict(int)
 
-    def run(self, limit: int = sys.maxsize) -> "tuple[Any, ...] | Instance":
+    def run(self, limit: int = sys.maxsize) -> "tuple[Any, ...] | LoopActivation":
         """Go on until the loop ends, reaches `limit` or is asked to pause."""
         assert self.sampler is not None
         sampler = self.sampler
@@ -83,12 +83,12 @@ class Instance:
             if sampler.invariants is None and not self.at:
                 sampler.note_invariants(self.saved)
             until = min(until, max(sampler.due, i + 1))
-            function: Callable[..., tuple[Any, ...] | Instance] = loop_function(self.plan)
+            function: Callable[..., tuple[Any, ...] | LoopActivation] = loop_function(self.plan)
             outcome = function(self.task, self, i, until, self.at, self.saved)
             if outcome is not self or self.task.pause or (self.iteration == limit and not self.at):
                 return outcome
 
-    def resume_child(self) -> "tuple[Any, ...] | Instance":
+    def resume_child(self) -> "tuple[Any, ...] | LoopActivation":
         child = self.child
         assert child is not None
         if child.sampler is None:
@@ -146,7 +146,7 @@ class SlicedLoop:
         self.fewest_to_inline = 0 if self.quiet_limit == sys.maxsize else sys.maxsize
         """An inlined loop cannot stop at a budget, so under one there are never enough entries."""
         self.tallies: dict[FramePlan, Tally] = {}
-        self.top = Instance(self, sampler.plan, iteration)
+        self.top = LoopActivation(self, sampler.plan, iteration)
         self.top.saved, self.top.sampler, self.top.counts = state, sampler, sampler.counts
         sampler.iteration = max(sampler.iteration, iteration - 1)
         self._can_overlap = can_overlap
@@ -192,15 +192,15 @@ class SlicedLoop:
 
     def suspend(
         self,
-        instance: Instance | None,
+        instance: LoopActivation | None,
         plan: FramePlan,
         iteration: int,
         at: int,
         saved: list[Any],
         sides: tuple[int, ...],
-        child: Instance | None,
-    ) -> Instance:
-        instance = instance or Instance(self, plan, 0)
+        child: LoopActivation | None,
+    ) -> LoopActivation:
+        instance = instance or LoopActivation(self, plan, 0)
         instance.advance(iteration, sides)
         instance.at, instance.saved, instance.child = at, saved, child
         return instance
@@ -209,12 +209,12 @@ class SlicedLoop:
         self, plan: FramePlan, iteration: int, sides: tuple[int, ...], report: tuple[Any, ...]
     ) -> None:
         """Report the end of an inner loop that never paused."""
-        instance = Instance(self, plan, 0)
+        instance = LoopActivation(self, plan, 0)
         instance.sampler = self.open(instance, None)
         instance.finish(iteration, sides, report)
         instance.close()
 
-    def open(self, child: Instance, parent: Instance | None) -> LoopSampler:
+    def open(self, child: LoopActivation, parent: LoopActivation | None) -> LoopSampler:
         self.flush(child.plan)
         outer, at = (parent.sampler, parent.iteration) if parent else (None, 0)
         sampler = open_frame(self.run, child.plan, outer, at, child.counts)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from dataflow.frontend.conversion import names
 from dataflow.scheduler.observer.bytecode import CodeLoop
 from dataflow.scheduler.observer.readings import Unreadable, read, read_name
-from dataflow.scheduler.observer.statements import Loop, changed_places, used_places
+from dataflow.scheduler.observer.statements import LoopStatement, changed_places, used_places
 from dataflow.scheduler.telemetry.summaries import length
 
 Variables = Mapping[str, Any]
@@ -37,7 +37,9 @@ class Odometer(NamedTuple):
         return None if value is None else (value - self.start) / self.step
 
 
-def declared_odometer(loop: Loop, before: list[ast.stmt], variables: Variables) -> Odometer | None:
+def declared_odometer(
+    loop: LoopStatement, before: list[ast.stmt], variables: Variables
+) -> Odometer | None:
     """The counter of `for k in range(...)`, of `enumerate`, or of `k = 0` and `k += 1`."""
     changed = changed_places(loop.body)
     match loop:

@@ -44,7 +44,7 @@ _LONGEST_TICK = 0.1
 _STEADY_AFTER = 0.25
 
 
-class Site(NamedTuple):
+class GraphPosition(NamedTuple):
     """Where a thread is in the graph."""
 
     frame: Sampler | None = None
@@ -53,7 +53,7 @@ class Site(NamedTuple):
     """Why a loop is no frame, where there is no node to say so."""
 
 
-class Holdup(NamedTuple):
+class StopObstacle(NamedTuple):
     """What a stopped run is still waiting for."""
 
     call: Source
@@ -64,7 +64,7 @@ class Awaiting(NamedTuple):
     """An async op between two steps. A short step holds the GIL throughout, so no tick sees it."""
 
     coroutine: Any
-    site: Site
+    site: GraphPosition
     busy: float
     """For how many seconds it has run since the last tick."""
 
@@ -73,7 +73,10 @@ class Observer:
     """`locate` tells where a thread is. The clock calls `tick`, at least every 50 ms."""
 
     def __init__(
-        self, sampler: RunSampler, stop: Flag, locate: Callable[[int, FrameType | None], Site]
+        self,
+        sampler: RunSampler,
+        stop: Flag,
+        locate: Callable[[int, FrameType | None], GraphPosition],
     ) -> None:
         self.is_abandoned = False
         self.stopped_at = math.inf
@@ -123,7 +126,7 @@ class Observer:
             for thread in [x for x in list(self._threads) if x.ident != threading.get_ident()]:
                 thread.interrupt(thread.stack(now), self.stopped_at, lambda: self.is_abandoned)
 
-    def holdups(self) -> Iterator[Holdup]:
+    def obstacles(self) -> Iterator[StopObstacle]:
         """The code that keeps the run's threads from stopping."""
         now = perf_counter()
         for thread in list(self._threads):
@@ -131,11 +134,11 @@ class Observer:
             node = self._locate(thread.ident, stack.entry).node
             call = call_in_flight(stack, node.source if node else None)
             if call and stuck_since:
-                yield Holdup(call, "call_in_flight")
+                yield StopObstacle(call, "call_in_flight")
             elif call and is_cleaning_up(stack.frames):
-                yield Holdup(call, "cleaning_up")
+                yield StopObstacle(call, "cleaning_up")
             elif call and thread.ignores_stop:
-                yield Holdup(call, "ignored")
+                yield StopObstacle(call, "ignored")
 
     def is_blocked(self, ident: int) -> bool:
         """Whether a thread stands still in a call that is no part of any cleanup."""
@@ -157,7 +160,7 @@ class Observer:
             if self._loops and not self._stop:
                 self._close_ended(everything=not has_failed)
             self._loops.clear()
-            self._is_closed, self._locate = True, lambda *_: Site()
+            self._is_closed, self._locate = True, lambda *_: GraphPosition()
 
     def _close_ended(self, *, everything: bool = False) -> None:
         """Report the end of the loops that have ended by themselves, inner ones first."""
@@ -231,7 +234,7 @@ class Observer:
                 yield loop, frame
 
     def _announce(
-        self, stack: Stack, loops: dict[ObservedLoop, FrameType], site: Site
+        self, stack: Stack, loops: dict[ObservedLoop, FrameType], site: GraphPosition
     ) -> Sampler | None:
         """Report those that have lasted. Returns the innermost loop or frame that is reported."""
         parent = site.frame
@@ -249,7 +252,11 @@ class Observer:
         return parent
 
     def _open(
-        self, loop: ObservedLoop, frames: list[FrameType], parent: Sampler | None, site: Site
+        self,
+        loop: ObservedLoop,
+        frames: list[FrameType],
+        parent: Sampler | None,
+        site: GraphPosition,
     ) -> ObservedSampler:
         frame, prefix = frames[-1], f"{parent.name}/" if parent else ""
         key = prefix, loop.code_loop
@@ -291,7 +298,7 @@ def _may_be_observed(frame: FrameType) -> bool:
     return not is_internal(frame) or frame.f_globals is vars(combinators)
 
 
-def _why_no_frame(frame: FrameType, site: Site) -> str:
+def _why_no_frame(frame: FrameType, site: GraphPosition) -> str:
     code, package = frame.f_code, module_package(frame.f_globals)
     if (
         site.node

@@ -43,7 +43,7 @@ class Handler:
         """No more events will come."""
 
 
-class Probe(Protocol):
+class InterpreterProbe(Protocol):
     """Create it on the thread that it observes. It may be armed only while that thread lives."""
 
     @property

@@ -14,10 +14,10 @@ from dataflow.frontend.conversion.environment import ABSENT, is_code
 from dataflow.frontend.conversion.exits import SYMBOLS
 from dataflow.ops.source import shortened
 from dataflow.scheduler.observer.bytecode import CodeLoop
-from dataflow.scheduler.observer.counting import trip_count
+from dataflow.scheduler.observer.counting import Variables, trip_count
 from dataflow.scheduler.observer.readings import Unreadable, read, read_name
 from dataflow.scheduler.observer.statements import (
-    Loop,
+    LoopStatement,
     ObservedExits,
     changed_places,
     roots,
@@ -30,8 +30,6 @@ from dataflow.scheduler.telemetry.summaries import compare, summarize
 from dataflow.values.arrays import is_dense
 from dataflow.values.digest import Opaque, digest, digest_cost
 
-Variables = Mapping[str, Any]
-
 _SHARE_OF_TIME = 0.01
 """For samples, or twice that if someone reads them."""
 _MAX_DIGEST_BYTES = 1 << 20
@@ -42,7 +40,9 @@ _QUICK_ITERATION = 0.002
 class _Comparison:
     """One comparison that can end the loop, and when its operands mean what the code means."""
 
-    def __init__(self, node: ast.Compare, link: int, loop: Loop, *, is_borrowed: bool) -> None:
+    def __init__(
+        self, node: ast.Compare, link: int, loop: LoopStatement, *, is_borrowed: bool
+    ) -> None:
         self.operands = [node.left, *node.comparators][link : link + 2]
         self.symbol = SYMBOLS[type(node.ops[link])]
         self.places = set().union(*map(used_places, self.operands))
@@ -113,7 +113,9 @@ class ObservedSampler(Sampler):
     def wants_lines(self) -> bool:
         return any(comparison.line for comparison in self._comparisons)
 
-    def describe(self, place: dict[str, Any], loop: Loop | None, variables: Variables) -> None:
+    def describe(
+        self, place: dict[str, Any], loop: LoopStatement | None, variables: Variables
+    ) -> None:
         """`place` says where the loop is. Without its statement, only its variables are shown."""
         tests: list[dict[str, Any]] = []
         logic = None

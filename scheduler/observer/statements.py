@@ -11,14 +11,14 @@ from typing import Any
 
 from dataflow.frontend.conversion import names
 from dataflow.frontend.conversion.environment import stored_attribute
-from dataflow.frontend.conversion.exits import Exits, Path, joined
+from dataflow.frontend.conversion.exits import BranchPath, Exits, joined
 from dataflow.frontend.conversion.sources import clone
 from dataflow.ops.compiling import parse
 from dataflow.scheduler.observer.bytecode import CodeLoop
 from dataflow.scheduler.observer.readings import Unreadable, read
 
-Loop = ast.For | ast.While
-Setting = tuple[ast.expr | None, Path]
+LoopStatement = ast.For | ast.While
+Setting = tuple[ast.expr | None, BranchPath]
 """A value that a flag is given, if it is known, and the tests that lead there."""
 
 _MAX_DEPTH = 6
@@ -33,7 +33,7 @@ _FLAG_TESTS: dict[type, Callable[[Any, Any], bool]] = {
 
 
 @functools.lru_cache(maxsize=1024)
-def find_loop(code: CodeType, loop: CodeLoop) -> tuple[Loop, list[ast.stmt]] | None:
+def find_loop(code: CodeType, loop: CodeLoop) -> tuple[LoopStatement, list[ast.stmt]] | None:
     """A loop's statement, and those that lead up to it. `None` if there is no source."""
     pending: list[tuple[Any, list[ast.stmt]]] = [(_syntax_tree(code, code.co_filename), [])]
     while pending:
@@ -102,7 +102,7 @@ class ObservedExits(Exits):
     In `while solver.status == "running": solver.step()`, the comparison that matters is in `step`.
     """
 
-    def __init__(self, loop: Loop, variables: Mapping[str, Any]) -> None:
+    def __init__(self, loop: LoopStatement, variables: Mapping[str, Any]) -> None:
         """`variables` are those of the running loop."""
         self._loop, self._variables = loop, variables
         self.borrowed: set[ast.Compare] = set()
@@ -138,7 +138,9 @@ class ObservedExits(Exits):
                 sources[name] |= sources[middle]
         return {name for name, found in sources.items() if name in found}
 
-    def _paths(self, block: Sequence[ast.stmt], path: Path) -> Iterator[tuple[ast.stmt, Path]]:
+    def _paths(
+        self, block: Sequence[ast.stmt], path: BranchPath
+    ) -> Iterator[tuple[ast.stmt, BranchPath]]:
         for node, tests in super()._paths(block, path):
             if isinstance(node, ast.Try):
                 yield from self._paths([*node.body, *node.orelse, *node.finalbody], tests)
@@ -238,12 +240,14 @@ def _comparisons_in(*statements: ast.stmt) -> list[ast.Compare]:
 
 
 @functools.lru_cache(maxsize=256)
-def simple_statements(loop: Loop) -> list[ast.stmt]:
+def simple_statements(loop: LoopStatement) -> list[ast.stmt]:
     """Those of a loop's body, at any depth, that hold no others."""
     return [x for x in names.walk(loop.body) if isinstance(x, ast.stmt) and not hasattr(x, "body")]
 
 
-def _settings_in(statements: list[tuple[ast.stmt, Path]], place: ast.expr) -> Iterator[Setting]:
+def _settings_in(
+    statements: list[tuple[ast.stmt, BranchPath]], place: ast.expr
+) -> Iterator[Setting]:
     text = _place(place)
     for node, path in statements:
         if text in _changed_by(node):

@@ -14,7 +14,7 @@ from dataflow.scheduler.observer.bytecode import map_of
 from dataflow.scheduler.observer.frames import Stack, stack_of
 from dataflow.scheduler.observer.interrupts import EVENTS_PER_TICK, Interrupter
 from dataflow.scheduler.observer.loops import EVENT_SECONDS, TRACED_SLOWDOWN, Burst, ObservedLoop
-from dataflow.scheduler.observer.probe import Handler, Probe
+from dataflow.scheduler.observer.probe import Handler, InterpreterProbe
 from dataflow.scheduler.tracebacks import is_internal
 
 if sys.version_info >= (3, 12):
@@ -47,7 +47,7 @@ class ObservedThread:
         """From when it has stood on one instruction, as in a compiled call."""
         self._threads = threads
         self._lock = threading.Lock()
-        self._probe: Probe = _Probe()
+        self._probe: InterpreterProbe = _Probe()
         self._position: Any = None
         self._burst: Burst | None = None
         self._interrupter: Interrupter | None = None

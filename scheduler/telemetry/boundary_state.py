@@ -12,7 +12,7 @@ from typing import Any
 
 from dataflow.values.snapshots import NotCopied, Snapshotter
 
-Variables = dict[str, Any]
+LoopValues = dict[str, Any]
 
 BEFORE_A_STOP = 1 << 28
 """The most bytes that are copied unasked for an error's `state`."""
@@ -25,7 +25,7 @@ _BYTES_PER_SECOND = 2e9
 
 class BoundaryState:
     def __init__(self, *, has_deadline: bool) -> None:
-        self.values: Variables | None = None
+        self.values: LoopValues | None = None
         self.is_elusive = False
         """The loop's last sample was not taken between two iterations."""
         self._has_deadline = has_deadline
@@ -44,7 +44,7 @@ class BoundaryState:
     def may_request_again(self, now: float) -> bool:
         return now >= self._next_request
 
-    def offer(self, variables: Callable[[], tuple[Variables, Variables]], age: float) -> None:
+    def offer(self, variables: Callable[[], tuple[LoopValues, LoopValues]], age: float) -> None:
         """The loop is at a boundary. It gives what it changes, and what it may change unseen."""
         self.is_elusive, budget = False, _SHARE_OF_TIME * age - self._spent
         if self._requested is None and budget < 0:
@@ -64,6 +64,6 @@ class BoundaryState:
         self._requested, self._next_request = None, now + 4 * (now - started)
         self._spent += now - started
 
-    def settle(self, values: Variables) -> None:
+    def settle(self, values: LoopValues) -> None:
         """The loop has stopped at a boundary, with these values."""
         self.values, self._requested = values, None

@@ -13,7 +13,7 @@ from dataflow.ops.base import Call, fill
 from dataflow.ops.library import syntax
 from dataflow.ops.library.table import comparison_symbol
 from dataflow.scheduler.steps import FramePlan
-from dataflow.scheduler.telemetry.boundary_state import Variables
+from dataflow.scheduler.telemetry.boundary_state import LoopValues
 from dataflow.scheduler.telemetry.sampling import DENSE, RunSampler, Sampler, outermost
 from dataflow.scheduler.telemetry.summaries import compare, length, summarize
 from dataflow.scheduler.threads import blas
@@ -42,7 +42,7 @@ class LoopSampler(Sampler):
         super().__init__(run, plan.name, entry, parent, parent_iteration)
         self.plan = plan
         self.counts = counts
-        self.invariants: Variables | None = None
+        self.invariants: LoopValues | None = None
         """Those that the loop may change in place."""
         self._requested: int | None = None
         self._digested_bytes = 0.0
@@ -118,7 +118,7 @@ class LoopSampler(Sampler):
         return {"op": op.text, "source": str(op.source)} if op else None
 
     def _keep_state(self, condition: Condition, report: Sequence[Any], is_torn: bool) -> None:
-        def variables() -> tuple[Variables, Variables]:
+        def variables() -> tuple[LoopValues, LoopValues]:
             return dict(_named(condition.variables, report)), self.invariants or {}
 
         if is_torn:

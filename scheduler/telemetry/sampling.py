@@ -11,11 +11,11 @@ from dataflow import events
 from dataflow.graph.nodes import Node
 from dataflow.ops import control
 from dataflow.scheduler.steps import FramePlan
-from dataflow.scheduler.telemetry.boundary_state import BEFORE_A_STOP, BoundaryState, Variables
+from dataflow.scheduler.telemetry.boundary_state import BEFORE_A_STOP, BoundaryState, LoopValues
 from dataflow.scheduler.telemetry.emission import Emitter
 from dataflow.scheduler.telemetry.summaries import is_nan
 
-State = dict[str, Variables]
+LoopStates = dict[str, LoopValues]
 """The variables of each live loop, by its name."""
 
 DENSE = 10
@@ -42,7 +42,7 @@ class RunSampler:
         self.has_checkpoints = False
         self.unsaved: set[str] = set()
         """The loops that have been reported as keeping the run from its checkpoints."""
-        self.last_state: State = {}
+        self.last_state: LoopStates = {}
         """That of the loops that were live when the run was stopped."""
         self.detailed = detailed
         """Someone reads the samples, so they are taken even past their share of the time."""
@@ -74,7 +74,7 @@ class RunSampler:
         around = (x for x in list(self.live) if f"{plan.name}/".startswith(f"{x.name}/"))
         return max(around, key=lambda sampler: len(sampler.name), default=None)
 
-    def state(self) -> State:
+    def state(self) -> LoopStates:
         """Of several live entries into one frame, the oldest counts."""
         states = ((sampler.name, sampler.state.values) for sampler in reversed(list(self.live)))
         found = {name: values for name, values in states if values is not None}

@@ -7,7 +7,7 @@ from collections.abc import Callable, Container
 
 from dataflow.scheduler.threads import gil
 
-Job = Callable[[], None]
+WorkItem = Callable[[], None]
 Ticker = Callable[[], bool]
 """It returns whether its next tick may come late."""
 
@@ -25,8 +25,8 @@ class Pool:
 
     def __init__(self, size: int) -> None:
         self.size = size
-        self._fresh: deque[Job] = deque()
-        self._yielded: deque[Job] = deque()
+        self._fresh: deque[WorkItem] = deque()
+        self._yielded: deque[WorkItem] = deque()
         self._permits: queue.SimpleQueue[bool] = queue.SimpleQueue()
         self._lock = threading.Lock()
         self._workers: list[threading.Thread] = []
@@ -43,7 +43,7 @@ class Pool:
     def has_waiting(self) -> bool:
         return bool(self._fresh or self._yielded)
 
-    def submit(self, job: Job, *, yielded: bool = False) -> None:
+    def submit(self, job: WorkItem, *, yielded: bool = False) -> None:
         """Queue a job. `yielded` marks work that has had a turn, and so may wait for new work."""
         with self._lock:
             (self._yielded if yielded else self._fresh).append(job)
@@ -128,7 +128,7 @@ class Pool:
         self._is_steady = bool(tickers) and all(can_wait) and not self.has_waiting
 
 
-def _start(target: Job, name: str) -> threading.Thread:
+def _start(target: WorkItem, name: str) -> threading.Thread:
     thread = threading.Thread(target=target, name=name, daemon=True)
     thread.start()
     return thread

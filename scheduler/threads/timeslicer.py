@@ -13,7 +13,7 @@ _TURNS_AS_NEW_WORK = 8
 """A run keeps its place ahead of long ones until it has used up this many turns."""
 
 
-class Turns:
+class Timeslicer:
     """Has pool threads take turns at one run's `work`, and calls `finish` exactly once.
 
     The run is over when no thread is working for it, none of its async ops is in flight, and it

@@ -33,7 +33,7 @@ class Driver(Protocol):
         """Take over a frame that reached its limit, then call `resume` or `leave`."""
 
 
-class Observer(Protocol):
+class FrameHooks(Protocol):
     def created(self, frame: FrameState) -> None: ...
 
     def started(self, frame: FrameState) -> None: ...
@@ -49,7 +49,7 @@ class Observer(Protocol):
 class Propagator:
     """Not thread-safe: its driver makes one call at a time."""
 
-    def __init__(self, plan: Plan, driver: Driver, observer: Observer) -> None:
+    def __init__(self, plan: Plan, driver: Driver, observer: FrameHooks) -> None:
         self._plan = plan
         self._driver = driver
         self._ready = driver.ready

@@ -62,8 +62,8 @@ def crashes(monkeypatch):
         still.is_wanted |= asked > 3 + 4 * len(saved) * (not executor._loops)
         return may_go_on(executor, still)
 
-    def save_and_die(keeper, snapshot):
-        if not save(keeper, snapshot):
+    def save_and_die(checkpoint_sink, snapshot):
+        if not save(checkpoint_sink, snapshot):
             return False
         saved.append(snapshot.layout)
         raise Crash
@@ -468,7 +468,7 @@ def test_loops_that_wait_for_each_other_are_not_held_up_for_ever(monkeypatch, tm
 def test_saving_takes_at_most_its_share_of_the_time(monkeypatch):
     now = [0.0]
     monkeypatch.setattr(safepoints, "perf_counter", lambda: now[0])
-    still, starts = safepoints.Standstill(), []
+    still, starts = safepoints.Safepoint(), []
     for cost in (0.01, 0.5, 0.01):
         while not still.tick():
             now[0] += 0.01

@@ -4,7 +4,7 @@ import numpy.polynomial
 import pytest
 from numpy.testing import overrides
 
-from dataflow.ops.base import Call, Result, Slot
+from dataflow.ops.base import Call, ResultKind, Slot
 from dataflow.ops.library import numpy_names as names
 from dataflow.ops.library import table
 
@@ -69,4 +69,4 @@ def test_an_unlisted_call_is_an_ordered_effect():
         table.ufunc_kernel(np.frompyfunc(print, 1, 1), "__call__"),
         table.method_kernel("anything", maybe_random=False),
     ):
-        assert (kernel.pure, kernel.ordered, kernel.result) == (False, True, Result.VIEW_OF_ANY)
+        assert (kernel.pure, kernel.ordered, kernel.result) == (False, True, ResultKind.VIEW_OF_ANY)

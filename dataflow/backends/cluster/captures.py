@@ -10,7 +10,7 @@ from typing import Any
 
 from dataflow.frontend.conversion.environment import ABSENT, is_library_module, stored_attribute
 
-Path = tuple[str, ...]
+AttributePath = tuple[str, ...]
 
 _PROCESS_STATE = re.compile(
     r"""numpy\.random\.(mtrand\.)?(?!default_rng)[a-z_]+
@@ -37,7 +37,7 @@ def check_attribute(module: str, name: str) -> None:
         raise Unshippable(f"it uses {module}.{name}, which belongs to this process")
 
 
-def captures(function: FunctionType) -> Iterator[tuple[str, Any, Path]]:
+def captures(function: FunctionType) -> Iterator[tuple[str, Any, AttributePath]]:
     """Each outside name that it reads, with the value and the attributes that it takes in a row."""
     code = function.__code__
     cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
@@ -68,10 +68,10 @@ def captures(function: FunctionType) -> Iterator[tuple[str, Any, Path]]:
 
 
 @functools.lru_cache(maxsize=1024)
-def _accesses(code: CodeType) -> list[tuple[str, str, Path]]:
+def _accesses(code: CodeType) -> list[tuple[str, str, AttributePath]]:
     """(instruction, variable, attributes). An import's attributes start with its module."""
-    found: list[tuple[str, str, Path]] = []
-    module, importing = "", Path()
+    found: list[tuple[str, str, AttributePath]] = []
+    module, importing = "", AttributePath()
     is_chained = False
     for instruction in dis.get_instructions(code):
         action, name = instruction.opname, instruction.argval

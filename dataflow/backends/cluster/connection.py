@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 
 import anyio
 
-from dataflow.runtime.run import Assignment
-from dataflow.scheduler.remote_backend import Delegate
+from dataflow.runtime.run import RemoteContext
+from dataflow.scheduler.remote_backend import RemoteBackend
 from dataflow.scheduler.threads.pool import Pool
 
 T = TypeVar("T")
@@ -67,8 +67,8 @@ class Connection:
         self._cluster = cluster
         self.client: Any = None
 
-    async def open(self, pool: Pool) -> Callable[[Assignment], Delegate]:
-        """Connect, and return what makes each run's delegate."""
+    async def open(self, pool: Pool) -> Callable[[RemoteContext], RemoteBackend]:
+        """Connect, and return what makes each run's remote back end."""
         try:
             return await in_pool(pool, self._connect)
         except asyncio.CancelledError:
@@ -80,7 +80,7 @@ class Connection:
         if client is not None:
             await in_pool(pool, client.close)
 
-    def _connect(self) -> Callable[[Assignment], Delegate]:
+    def _connect(self) -> Callable[[RemoteContext], RemoteBackend]:
         # Importing Dask takes a second, so that is done here: off the event loop, and on demand.
         import distributed
 

@@ -13,18 +13,18 @@ from dataflow.backends.cluster.connection import Connection, in_pool, to_the_end
 from dataflow.backends.cluster.hosting import Hosted
 from dataflow.backends.cluster.inventory import check_ops, containers_in
 from dataflow.backends.cluster.mirror import Mirror
-from dataflow.backends.cluster.parts import Part
-from dataflow.backends.cluster.payloads import Parcel
+from dataflow.backends.cluster.parts import GraphPart
+from dataflow.backends.cluster.payloads import TaskPayload
 from dataflow.backends.cluster.relay import Relay
-from dataflow.backends.cluster.remote_task import Errand
-from dataflow.backends.cluster.worker_task import Settings
+from dataflow.backends.cluster.remote_task import RemoteTask
+from dataflow.backends.cluster.worker_task import TaskSettings
 from dataflow.graph.nodes import Graph, Node
-from dataflow.runtime.run import Assignment
+from dataflow.runtime.run import RemoteContext
 from dataflow.scheduler.plan import Plan
-from dataflow.scheduler.remote_backend import Relayed
+from dataflow.scheduler.remote_backend import RelayedError
 from dataflow.scheduler.snapshots import Snapshot
 
-Outcome = tuple[Any, BaseException | None]
+PartOutcome = tuple[Any, BaseException | None]
 
 
 class RemoteTraceback(Exception):
@@ -32,19 +32,19 @@ class RemoteTraceback(Exception):
 
 
 class Dispatch:
-    """A run's `Delegate`.
+    """A run's `RemoteBackend`.
 
     Independent frames go one by one, so that they get a worker each. Otherwise, or if it has
     checkpoints, the run goes as a whole. If it cannot, those of its frames go that can.
     """
 
-    def __init__(self, connection: Connection, run: Assignment) -> None:
+    def __init__(self, connection: Connection, run: RemoteContext) -> None:
         self._connection, self._run, self._services = connection, run, run.services
         self._mirror = None if run.checkpoint is None else Mirror(run.checkpoint)
-        self._parcel: Parcel | None = None
+        self._payload: TaskPayload | None = None
         self._is_whole = False
         self._callers: set[int] = set()
-        self._errands: list[Errand] = []
+        self._remote_tasks: list[RemoteTask] = []
         self._hosted: list[Hosted] = []
         self._plan: Plan
 
@@ -58,7 +58,10 @@ class Dispatch:
         if not parts.are_independent(frames):
             try:
                 whole = parts.whole(graph)
-                self._parcel, self._is_whole = Parcel(whole.graph, values, self._callers), True
+                self._payload, self._is_whole = (
+                    TaskPayload(whole.graph, values, self._callers),
+                    True,
+                )
                 return Plan(parts.call_whole(graph, whole, self._run_part), fuse=fuse)
             except Unshippable as refusal:
                 self._say_why(None, refusal)
@@ -67,22 +70,26 @@ class Dispatch:
 
     @property
     def is_elsewhere(self) -> bool:
-        return bool(self._errands or self._hosted)
+        return bool(self._remote_tasks or self._hosted)
 
     def ops_in_flight(self) -> list[str]:
-        remote = [op for errand in self._errands for op in errand.ops]
+        remote = [op for remote_task in self._remote_tasks for op in remote_task.ops]
         return remote + [op for run in self._hosted for op in run._ops_in_flight()]
 
     def begin(self, plan: Plan, arguments: list[Any]) -> Snapshot | None:
-        keeper = self._run.keeper
-        return keeper.begin(plan, arguments) if keeper and not self._is_whole else None
+        checkpoint_sink = self._run.checkpoint_sink
+        return (
+            checkpoint_sink.begin(plan, arguments)
+            if checkpoint_sink and not self._is_whole
+            else None
+        )
 
     def save(self, snapshot: Snapshot) -> bool:
-        keeper = self._run.keeper
-        return keeper.save(snapshot) if keeper and not self._is_whole else True
+        checkpoint_sink = self._run.checkpoint_sink
+        return checkpoint_sink.save(snapshot) if checkpoint_sink and not self._is_whole else True
 
     async def save_elsewhere(self) -> bool:
-        holders: list[Errand | Hosted] = [*self._errands, *self._hosted]
+        holders: list[RemoteTask | Hosted] = [*self._remote_tasks, *self._hosted]
         return await holders[0].save() if holders else not self._is_whole
 
     def _may_go(self, frame: Node) -> bool:
@@ -98,7 +105,7 @@ class Dispatch:
         message = f"{subject} stays in this process: {refusal}."
         self._run.emitter.emit(events.CLUSTER_LOCAL, "warning", part=frame, message=message)
 
-    async def _run_part(self, part: Part, *values: Any) -> Any:
+    async def _run_part(self, part: GraphPart, *values: Any) -> Any:
         relay = Relay(self._run.emitter, self._plan, self._run.has_timed_out)
         try:
             result, error = await self._run_there(part, values, relay)
@@ -108,35 +115,39 @@ class Dispatch:
         except Exception as failure:
             result, error = None, failure
         if error is not None:
-            raise Relayed(error)
+            raise RelayedError(error)
         return result
 
-    async def _run_there(self, part: Part, values: tuple[Any, ...], relay: Relay) -> Outcome:
-        parcel, self._parcel = self._parcel, None
+    async def _run_there(
+        self, part: GraphPart, values: tuple[Any, ...], relay: Relay
+    ) -> PartOutcome:
+        payload, self._payload = self._payload, None
         settings = self._settings()
-        parcel = parcel or await in_pool(
-            self._services.pool, Parcel, part.graph, values, self._callers
+        payload = payload or await in_pool(
+            self._services.pool, TaskPayload, part.graph, values, self._callers
         )
         emit = partial(self._run.emitter.emit, part=part.frame)
-        errand = Errand(self._connection, self._services.pool, relay, self._mirror, emit)
-        self._errands.append(errand)
+        remote_task = RemoteTask(self._connection, self._services.pool, relay, self._mirror, emit)
+        self._remote_tasks.append(remote_task)
         try:
             reply = await to_the_end(
-                asyncio.create_task(errand.run(settings, parcel.data)), errand.stop
+                asyncio.create_task(remote_task.run(settings, payload.data)), remote_task.stop
             )
         finally:
-            self._errands.remove(errand)
-            self._run.info.firings.update(errand.firings)
-            self._run.sampler.last_state |= errand.state
+            self._remote_tasks.remove(remote_task)
+            self._run.info.firings.update(remote_task.firings)
+            self._run.sampler.last_state |= remote_task.state
         assert reply is not None
-        result, error, where = await in_pool(self._services.pool, parcel.take_reply, reply)
+        result, error, where = await in_pool(self._services.pool, payload.take_reply, reply)
         if error is None and self._mirror:
             await in_pool(self._services.pool, self._mirror.clear)
         elif error is not None and error.__cause__ is None:
             BaseException.__setattr__(error, "__cause__", RemoteTraceback(f"\n{where}"))
         return result, error
 
-    async def _run_here(self, part: Part, values: tuple[Any, ...], relay: Relay) -> Outcome:
+    async def _run_here(
+        self, part: GraphPart, values: tuple[Any, ...], relay: Relay
+    ) -> PartOutcome:
         checkpoint, detailed = self._run.checkpoint, self._run.sampler.detailed
         run = Hosted(self._services, part.graph, values, checkpoint, relay, detailed=detailed)
         self._hosted.append(run)
@@ -148,10 +159,12 @@ class Dispatch:
             self._run.sampler.last_state |= run.last_state
         return run.outcome
 
-    def _settings(self) -> Settings:
+    def _settings(self) -> TaskSettings:
         services, errstate = self._services, dict(np.geterr())
         if {"call", "log"} & set(errstate.values()):
             raise Unshippable("np.errstate has a callback, which belongs to this process")
         has_checkpoints, detailed = self._mirror is not None, self._run.sampler.detailed
         size = services.pool.size
-        return Settings(size, services.fuse, services.watch, detailed, has_checkpoints, errstate)
+        return TaskSettings(
+            size, services.fuse, services.watch, detailed, has_checkpoints, errstate
+        )

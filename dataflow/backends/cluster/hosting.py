@@ -12,7 +12,7 @@ from dataflow.graph.nodes import Graph
 from dataflow.runtime.run import FolderPath, Request, Run, Services
 from dataflow.scheduler.telemetry.emission import Log, Sink
 from dataflow.scheduler.telemetry.listeners import Listeners
-from dataflow.scheduler.telemetry.sampling import State
+from dataflow.scheduler.telemetry.sampling import LoopStates
 
 _OF_THE_WHOLE_RUN = {
     *(events.RUN_STARTED, events.RUN_FINISHED),
@@ -48,7 +48,7 @@ class Hosted(Run):
         detailed: bool,
     ) -> None:
         log = _Forwarder(sink, detailed=detailed)
-        own = replace(services, optimize=False, log=log, listeners=Listeners(()), delegate=None)
+        own = replace(services, optimize=False, log=log, listeners=Listeners(()), remote=None)
         self.ended = asyncio.get_running_loop().create_future()
         request = Request(graph, values, checkpoint=checkpoint)
         super().__init__(own, request, keep_events=False, on_done=self._on_end)
@@ -62,7 +62,7 @@ class Hosted(Run):
         return self._info.firings
 
     @property
-    def last_state(self) -> State:
+    def last_state(self) -> LoopStates:
         """The variables of the loops that it was stopped in."""
         return self._sampler.last_state
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from dataflow.backends.cluster import states
 from dataflow.backends.cluster.captures import (
-    Path,
+    AttributePath,
     Unshippable,
     captures,
     check_attribute,
@@ -23,7 +23,7 @@ from dataflow.backends.cluster.captures import (
 from dataflow.frontend.conversion.environment import ABSENT, Namespace
 from dataflow.frontend.conversion.inlining import decorated
 from dataflow.graph.nodes import OUTSIDE, Graph, Node, While
-from dataflow.ops.base import Call, Constant, Result, Slot, Verbatim, fill
+from dataflow.ops.base import Call, Constant, ResultKind, Slot, Verbatim, fill
 from dataflow.ops.library import known, syntax
 from dataflow.ops.library.custom import custom_op_of, users_function
 from dataflow.values import nests
@@ -49,7 +49,7 @@ def check_ops(nodes: Iterable[Node]) -> None:
         for inner in node.op.graphs if isinstance(node.op, While) else ():
             for read in inner.nodes:
                 kernel = read.op.kernel if isinstance(read.op, Call) else None
-                if kernel and kernel.result is Result.OUTSIDE and not kernel.pure:
+                if kernel and kernel.result is ResultKind.OUTSIDE and not kernel.pure:
                     raise Unshippable(f"{read} reads a flag that another thread may set")
 
 
@@ -151,7 +151,7 @@ class Inventory:
                 elif type(held) is dict and "__builtins__" in held:
                     raise Unshippable("a closure in it runs as plain Python, among your globals")
 
-    def _follow(self, name: str, value: Any, path: Path) -> Iterator[tuple[str, Any]]:
+    def _follow(self, name: str, value: Any, path: AttributePath) -> Iterator[tuple[str, Any]]:
         """A value, and what a row of attributes leads to for as long as it is among modules."""
         yield name, value
         for attribute in path:

@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 
 from dataflow.values.arrays import owner
 
-Array = NDArray[Any]
+AnyArray = NDArray[Any]
 
 
-class Layout(NamedTuple):
+class MemoryLayout(NamedTuple):
     shape: tuple[int, ...]
     dtype: Any
     strides: tuple[int, ...]
@@ -30,7 +30,7 @@ def is_plain(value: Any) -> bool:
     return type(value) is type(owner(value)) is np.ndarray and not value.dtype.hasobject
 
 
-def raw(array: Array) -> Array:
+def raw(array: AnyArray) -> AnyArray:
     """The bytes that an array spans, as a view that leads back to it."""
     low, high = byte_bounds(array)
     interface = {"data": (low, False), "shape": (high - low,), "typestr": "|u1", "version": 3}
@@ -39,32 +39,32 @@ def raw(array: Array) -> Array:
     return np.asarray(SimpleNamespace(__array_interface__=interface, base=array))
 
 
-def layout_of(array: Array) -> Layout:
+def layout_of(array: AnyArray) -> MemoryLayout:
     offset = array.ctypes.data - byte_bounds(owner(array))[0] if array.size else 0
-    return Layout(array.shape, array.dtype, array.strides, offset, array.flags.writeable)
+    return MemoryLayout(array.shape, array.dtype, array.strides, offset, array.flags.writeable)
 
 
-def reduce(array: Array) -> tuple[Any, ...]:
+def reduce(array: AnyArray) -> tuple[Any, ...]:
     if owner(array) is not array:
         return _view, (owner(array), layout_of(array))
     return _owner, (PickleBuffer(raw(array).data), layout_of(array), array.flags.owndata)
 
 
-def _view(memory: Array, layout: Layout) -> Array:
+def _view(memory: AnyArray, layout: MemoryLayout) -> AnyArray:
     return _lay_over(raw(memory), layout)
 
 
-def _owner(data: bytearray, layout: Layout, owns_data: bool) -> Array:
+def _owner(data: bytearray, layout: MemoryLayout, owns_data: bool) -> AnyArray:
     if not (owns_data and data):
         return _lay_over(data, layout)
-    array: Array = np.ndarray(layout.shape, layout.dtype, strides=layout.strides)
+    array: AnyArray = np.ndarray(layout.shape, layout.dtype, strides=layout.strides)
     raw(array)[:] = np.frombuffer(data, np.uint8)
     array.flags.writeable = layout.is_writeable
     return array
 
 
-def _lay_over(buffer: Any, layout: Layout) -> Array:
+def _lay_over(buffer: Any, layout: MemoryLayout) -> AnyArray:
     shape, dtype, strides, offset, is_writeable = layout
-    array: Array = np.ndarray(shape, dtype, buffer, offset, None if 0 in shape else strides)
+    array: AnyArray = np.ndarray(shape, dtype, buffer, offset, None if 0 in shape else strides)
     array.flags.writeable = is_writeable
     return array

@@ -10,13 +10,13 @@ from typing import Any
 from dataflow.graph.nodes import Compound, Graph, Node, Value, While
 from dataflow.graph.signature import Signature
 from dataflow.graph.traversal import reachable
-from dataflow.ops.base import Call, Constant, Kernel, Parameter, Result, Slot
+from dataflow.ops.base import Call, Constant, Kernel, Parameter, ResultKind, Slot
 from dataflow.ops.control import Primitive
 from dataflow.ops.library.table import OPERATORS
 
 
 @dataclass(frozen=True, eq=False)
-class Part:
+class GraphPart:
     """A graph that takes its parameters' values as arguments, and returns a list."""
 
     graph: Graph
@@ -48,11 +48,11 @@ def are_independent(frames: list[Node]) -> bool:
     )
 
 
-def whole(graph: Graph) -> Part:
-    return Part(_callable(graph, graph.parameters, graph.body, graph.results), None)
+def whole(graph: Graph) -> GraphPart:
+    return GraphPart(_callable(graph, graph.parameters, graph.body, graph.results), None)
 
 
-def call_whole(graph: Graph, part: Part, run: Runner) -> Graph:
+def call_whole(graph: Graph, part: GraphPart, run: Runner) -> Graph:
     """A graph that only calls `part`, which is the whole of this one."""
     assert graph.signature is not None
     name, source = graph.signature.name, graph.signature.source
@@ -106,10 +106,10 @@ def _groups(graph: Graph, frames: Sequence[Node]) -> dict[Node, list[Node]]:
 
 def _makes_iterator(node: Node) -> bool:
     op = node.op
-    return isinstance(op, Call) and op.kernel.result in (Result.ITERATOR, Result.TUPLES)
+    return isinstance(op, Call) and op.kernel.result in (ResultKind.ITERATOR, ResultKind.TUPLES)
 
 
-def _cut(graph: Graph, group: list[Node]) -> tuple[Part, Node]:
+def _cut(graph: Graph, group: list[Node]) -> tuple[GraphPart, Node]:
     """A group as a part, and a node that has the part's edges from the rest of the graph."""
     frame = group[-1]
     assert isinstance(frame.op, Compound)
@@ -123,7 +123,7 @@ def _cut(graph: Graph, group: list[Node]) -> tuple[Part, Node]:
     for node in constants + group:
         body.append(_rewired(replace(node, after=tuple(v for v in node.after if v in new)), new))
         new.update(zip(node.outputs, body[-1].outputs, strict=True))
-    part = Part(_callable(graph, parameters, body, body[-1].outputs), frame_name(frame))
+    part = GraphPart(_callable(graph, parameters, body, body[-1].outputs), frame_name(frame))
     return part, Node(frame.op, inputs, str(part.frame), frame.source, tuple(after))
 
 
@@ -140,7 +140,7 @@ def _callable(of: Graph, parameters: list[Node], body: list[Node], results: list
     return Graph(parameters, body, results, signature)
 
 
-def _call(part: Part, run: Runner, outline: Node) -> list[Node]:
+def _call(part: GraphPart, run: Runner, outline: Node) -> list[Node]:
     """An async op that runs the part, and then a node for each of its results."""
     kernel = Kernel("dataflow.part", partial(run, part), pure=False, is_async=True)
     call = replace(outline, op=Call(kernel, tuple(map(Slot, range(len(outline.inputs))))))

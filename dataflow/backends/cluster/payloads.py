@@ -39,13 +39,15 @@ _registry_lock = threading.Lock()
 _restore_lock = threading.Lock()
 
 
-class Parcel:
+class TaskPayload:
     """The sender's side."""
 
     def __init__(self, graph: Graph, values: Sequence[Any], callers: Container[int]) -> None:
         inventory = Inventory(graph, values, callers)
         self._objects = list(inventory.objects.values())
-        self._draws = [states.Snapshot(x) for x in self._objects if isinstance(x, states.RANDOM)]
+        self._draws = [
+            states.ChangeDetector(x) for x in self._objects if isinstance(x, states.RANDOM)
+        ]
         file = io.BytesIO()
         with _refusing("it cannot be pickled"):
             _Sender(file, inventory).dump((graph, list(values), self._objects))
@@ -70,7 +72,7 @@ class Delivery:
     def __init__(self, data: bytes) -> None:
         with _refusing("the worker cannot unpickle it"):
             self.graph, self.values, self._objects = pickle.loads(data)
-        self._snapshots = [states.Snapshot(x) for x in self._objects if states.is_stateful(x)]
+        self._snapshots = [states.ChangeDetector(x) for x in self._objects if states.is_stateful(x)]
 
     def reply(self, outcome: Any) -> bytes:
         changes = [(s.value, states.read(s.value)) for s in self._snapshots if s.has_changed()]

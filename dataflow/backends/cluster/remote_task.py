@@ -16,7 +16,7 @@ from dataflow.backends.cluster.captures import Unshippable
 from dataflow.backends.cluster.connection import Connection, in_pool
 from dataflow.backends.cluster.mirror import Mirror
 from dataflow.backends.cluster.relay import Relay
-from dataflow.scheduler.telemetry.sampling import State
+from dataflow.scheduler.telemetry.sampling import LoopStates
 from dataflow.scheduler.threads.pool import Pool
 
 _LONGEST_PAUSE = 0.25
@@ -25,7 +25,7 @@ _SILENCE = 4 * events.HEARTBEAT
 """A worker that is told to stop, and says nothing for this long, is taken to be gone."""
 
 
-class Errand:
+class RemoteTask:
     """`emit` takes the name, level and fields of an event about the task."""
 
     def __init__(
@@ -49,14 +49,14 @@ class Errand:
         self._requests: Any = None
         self.ops: list[str] = []
         self.firings: Counter[tuple[str, str]] = Counter()
-        self.state: State = {}
+        self.state: LoopStates = {}
 
-    async def run(self, settings: worker_task.Settings, parcel: bytes) -> bytes | None:
+    async def run(self, settings: worker_task.TaskSettings, payload: bytes) -> bytes | None:
         """The worker's reply, or `None` if it was stopped."""
         call = self._connection.call
         try:
             await in_pool(self._pool, self._open_queues)
-            await call(lambda: self._submit(settings, parcel))
+            await call(lambda: self._submit(settings, payload))
             await self._listen()
             reply = None if self._is_stopped else self._reply.result()
         finally:
@@ -140,10 +140,10 @@ class Errand:
 
     # On the client's event loop.
 
-    async def _submit(self, settings: worker_task.Settings, parcel: bytes) -> None:
+    async def _submit(self, settings: worker_task.TaskSettings, payload: bytes) -> None:
         client = self._connection.client
         self._future = client.submit(
-            worker_task.perform, self._key, settings, parcel, key=self._key
+            worker_task.perform, self._key, settings, payload, key=self._key
         )
         self._reply = asyncio.create_task(self._result())
         if self._is_stopped:

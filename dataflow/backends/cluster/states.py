@@ -81,7 +81,7 @@ def write(value: Any, state: list[Any]) -> None:
         mapping.update(zip(state[::2], state[1::2], strict=True))
 
 
-class Snapshot:
+class ChangeDetector:
     """Tells whether an object has changed since."""
 
     def __init__(self, value: Any) -> None:

@@ -23,10 +23,10 @@ from dataflow.events import Event
 from dataflow.runtime.run import Services
 from dataflow.scheduler.telemetry.emission import Log
 from dataflow.scheduler.telemetry.listeners import Listeners
-from dataflow.scheduler.telemetry.sampling import State
+from dataflow.scheduler.telemetry.sampling import LoopStates
 from dataflow.scheduler.threads.pool import Pool
 from dataflow.termination.watch import Watch
-from dataflow.values.abstract_types import Part, may_hold, sort_of
+from dataflow.values.abstract_types import ValueCategory, abstract_type_of, may_hold
 
 Queue: Any = distributed.Queue
 
@@ -43,7 +43,7 @@ def versions() -> str:
 
 
 @dataclass(frozen=True)
-class Settings:
+class TaskSettings:
     threads: int
     fuse: bool
     watch: Watch
@@ -66,7 +66,7 @@ class Batch:
     """To the requests for a checkpoint, in order."""
     firings: Counter[tuple[str, str]] | None
     """Only the last batch has them."""
-    state: State
+    state: LoopStates
     """In the last batch: the plain data among the variables of the loops that were stopped."""
 
 
@@ -74,14 +74,14 @@ def requests_name(key: str) -> str:
     return f"{key}-requests"
 
 
-def perform(key: str, settings: Settings, parcel: bytes) -> bytes | Unshippable:
-    """The reply to a parcel. Errors are values, or Dask would log them as its own."""
+def perform(key: str, settings: TaskSettings, payload: bytes) -> bytes | Unshippable:
+    """The reply to a payload. Errors are values, or Dask would log them as its own."""
     channel = _Channel(key, settings)
     try:
         channel.send()
         if settings.versions != versions():
             raise Unshippable(f"the worker has {versions()}, and this is {settings.versions}")
-        delivery = Delivery(parcel)
+        delivery = Delivery(payload)
         with tempfile.TemporaryDirectory(prefix="dataflow-") as folder:
             checkpoint = channel.fetch_checkpoints(Path(folder))
             with np.errstate(**settings.errstate):
@@ -99,7 +99,7 @@ def perform(key: str, settings: Settings, parcel: bytes) -> bytes | Unshippable:
 
 
 async def _host(
-    delivery: Delivery, settings: Settings, channel: "_Channel", checkpoint: Path | None
+    delivery: Delivery, settings: TaskSettings, channel: "_Channel", checkpoint: Path | None
 ) -> tuple[Any, BaseException | None]:
     """This event loop is the task's own, so the channel may block it."""
     pool = Pool(settings.threads)
@@ -121,7 +121,11 @@ async def _host(
         pool.close()
     channel.firings = run.firings
     channel.state = {
-        frame: {name: x for name, x in variables.items() if not may_hold(sort_of(x), Part.OBJECT)}
+        frame: {
+            name: x
+            for name, x in variables.items()
+            if not may_hold(abstract_type_of(x), ValueCategory.OBJECT)
+        }
         for frame, variables in run.last_state.items()
     }
     return run.outcome
@@ -130,7 +134,7 @@ async def _host(
 class _Channel:
     """The worker's end of two queues on the scheduler. Only checkpoints need the second."""
 
-    def __init__(self, key: str, settings: Settings) -> None:
+    def __init__(self, key: str, settings: TaskSettings) -> None:
         self._key, self._attempt = key, secrets.token_hex(8)
         self._worker = distributed.get_worker()
         client = distributed.get_client()
@@ -143,7 +147,7 @@ class _Channel:
         self._sent_at = -events.HEARTBEAT
         self.answers: list[bool] = []
         self.firings: Counter[tuple[str, str]] = Counter()
-        self.state: State = {}
+        self.state: LoopStates = {}
 
     @property
     def is_abandoned(self) -> bool:

@@ -15,9 +15,9 @@ from dataflow.backends.native.values import (
     Array,
     DType,
     Length,
+    NoNativeForm,
     Position,
     Scalar,
-    Unsupported,
     known,
 )
 
@@ -97,7 +97,7 @@ def stored(code: Code, value: Any) -> Any:
 def match(code: Code, first: Length, second: Length) -> None:
     if first != second:
         if isinstance(first, int) and isinstance(second, int):
-            raise Unsupported("its shapes do not match")
+            raise NoNativeForm("its shapes do not match")
         code.guard(f"{first} != {second}", "its shapes differ")
 
 
@@ -115,7 +115,7 @@ def elementwise(code: Code, name: str, operands: Sequence[Any], dtype: DType) ->
     result = Array(dtype, tuple(shape), tuple(bounds))
     is_slow = name in scalars.LIBRARY and not (name == "pow" and _is_two(operands[1]))
     if is_slow and result.size > _MAX_SLOW_ELEMENTS:
-        raise Unsupported("NumPy is faster on arrays of this size")
+        raise NoNativeForm("NumPy is faster on arrays of this size")
     charge(code, result.size * (64 if is_slow else 1))
     # A formula that is broadcast would be evaluated many times over.
     inputs = [stored(code, x) if x in arrays and x.shape != result.shape else x for x in operands]
@@ -136,14 +136,14 @@ def filled(like: Array, text: str) -> Array:
 
 def axis_of(array: Array, axis: Any) -> int:
     if not -len(array.shape) <= known(axis) < len(array.shape):
-        raise Unsupported("its axis is out of range")
+        raise NoNativeForm("its axis is out of range")
     return known(axis) % len(array.shape)
 
 
 def roll(code: Code, array: Array, shift: int, axis: int) -> Array:
     length = array.shape[axis]
     if not isinstance(length, int) or not length:
-        raise Unsupported("the length of its axis changes")
+        raise NoNativeForm("the length of its axis changes")
     source, shift = stored(code, array), shift % length
 
     def formula(index: Index) -> str:
@@ -172,7 +172,7 @@ def reduce(code: Code, name: str, array: Array, axis: int | None, dtype: DType) 
     kept = [a for a in range(len(array.shape)) if a not in axes]
     lengths = [array.shape[a] for a in axes]
     if kept and axis != len(array.shape) - 1 and array.size > _MAX_STRIDED_PRODUCTS:
-        raise Unsupported("NumPy is faster on arrays of this size")
+        raise NoNativeForm("NumPy is faster on arrays of this size")
     count = " * ".join(map(str, lengths)) or "1"
     if name in ("maximum", "minimum", "mean", "argmax", "argmin"):
         code.guard(f"{count} == 0", "its array is empty")
@@ -231,7 +231,7 @@ def _position_of_extreme(
     code: Code, name: str, lengths: Sequence[Length], term: Callable[[Index], Scalar]
 ) -> str:
     if math.prod(n for n in lengths if isinstance(n, int)) > _MAX_STRIDED_PRODUCTS:
-        raise Unsupported("NumPy is faster on arrays of this size")
+        raise NoNativeForm("NumPy is faster on arrays of this size")
     best = code.let(term([Position("0", range(1))] * len(lengths)).text)
     found, seen = code.let("int64(0)"), code.let("int64(0)")
 
@@ -248,13 +248,13 @@ def _position_of_extreme(
 
 def matmul(code: Code, left: Array, right: Array, dtype: DType) -> Array:
     if not {len(left.shape), len(right.shape)} <= {1, 2} or dtype.kind == "b":
-        raise Unsupported("it multiplies booleans, or stacks of matrices")
+        raise NoNativeForm("it multiplies booleans, or stacks of matrices")
     left, right = stored(code, left), stored(code, right)
     match(code, left.shape[-1], right.shape[0])
     products, rows = left.size * math.prod(right.bounds[1:]), len(left.shape) - 1
     is_dense = left.strides[-1] == right.strides[0] == 1 and len(right.shape) == 1
     if products > (_MAX_PRODUCTS if is_dense and dtype in (FLOAT, INT) else _MAX_STRIDED_PRODUCTS):
-        raise Unsupported("BLAS is faster on arrays of this size")
+        raise NoNativeForm("BLAS is faster on arrays of this size")
     charge(code, products * 2)
 
     def formula(outer: Index) -> str:

@@ -15,13 +15,13 @@ from dataflow import events
 from dataflow.backends.native import iteration
 from dataflow.backends.native.bodies import fusion_of
 from dataflow.backends.native.calls import is_quiet
-from dataflow.backends.native.code import Outcome, Word
+from dataflow.backends.native.code import ReturnCode, Word
 from dataflow.backends.native.library import Routine, routine_for
 from dataflow.backends.native.machine import Machine, Mismatch
-from dataflow.backends.native.program import Program, write_program
-from dataflow.backends.native.values import Unsupported
+from dataflow.backends.native.program import NativeProgram, write_program
+from dataflow.backends.native.values import NoNativeForm
 from dataflow.ops.base import Call
-from dataflow.scheduler.loops.slices import Instance
+from dataflow.scheduler.loops.slices import LoopActivation
 from dataflow.scheduler.steps import FramePlan
 from dataflow.scheduler.telemetry.sampling import RunSampler
 
@@ -40,7 +40,7 @@ _WORK_PER_STRETCH = 2000
 
 _Progress = int | tuple[Any, ...]
 
-_programs: "weakref.WeakKeyDictionary[FramePlan, list[Program]]" = weakref.WeakKeyDictionary()
+_programs: "weakref.WeakKeyDictionary[FramePlan, list[NativeProgram]]" = weakref.WeakKeyDictionary()
 
 
 def check_installed() -> None:
@@ -92,13 +92,13 @@ class NativeBackend:
         record = self._records[plan]
         return bool(record.adopted) and not record.is_declined
 
-    def advance(self, instance: Instance) -> _Progress:
+    def advance(self, instance: LoopActivation) -> _Progress:
         plan, record = instance.plan, self._records[instance.plan]
         if record.is_declined:
             return _UNLIMITED
         try:
             machine = None if instance.at else self._machine(instance, record)
-        except Unsupported as error:
+        except NoNativeForm as error:
             return self._decline(plan, str(error))
         except Exception as error:  # A fault in writing code must not cost the user a result.
             return self._decline(plan, f"writing its code failed: {error!r}")
@@ -114,9 +114,9 @@ class NativeBackend:
             return _UNLIMITED
         return self._run(instance, record, routine, machine) if machine else instance.iteration + 1
 
-    def _machine(self, instance: Instance, record: _Record) -> Machine | None:
+    def _machine(self, instance: LoopActivation, record: _Record) -> Machine | None:
         if not is_quiet(np.geterr()):
-            raise Unsupported("np.errstate asks for floating-point errors")
+            raise NoNativeForm("np.errstate asks for floating-point errors")
         programs = _programs.setdefault(instance.plan, [])
         machine = None
         for program in list(programs):
@@ -128,7 +128,7 @@ class NativeBackend:
         if machine is None:
             record.misses += 1
             if record.misses > _MAX_MISSES:
-                raise Unsupported("its values keep changing their types or their shapes")
+                raise NoNativeForm("its values keep changing their types or their shapes")
             if record.routine:
                 # The loop may be about to end, as after a `return`, so let one iteration pass.
                 record.routine = None
@@ -139,10 +139,10 @@ class NativeBackend:
             try:
                 machine = Machine(program, instance.saved)
             except Mismatch:
-                raise Unsupported("another thread changes the values that it reads") from None
+                raise NoNativeForm("another thread changes the values that it reads") from None
         return machine
 
-    def _warm(self, instance: Instance, record: _Record, routine: Routine) -> bool:
+    def _warm(self, instance: LoopActivation, record: _Record, routine: Routine) -> bool:
         """Have a hot loop compiled. Returns whether it spent its slice waiting for that."""
         (seen, then), now = record.visit, time.perf_counter()
         record.visit = id(instance.sampler), now
@@ -171,7 +171,7 @@ class NativeBackend:
         return any(map(self.wants, outer))
 
     def _run(
-        self, instance: Instance, record: _Record, routine: Routine, machine: Machine
+        self, instance: LoopActivation, record: _Record, routine: Routine, machine: Machine
     ) -> _Progress:
         plan, first = instance.plan, instance.iteration
         is_new = routine not in record.adopted
@@ -182,19 +182,19 @@ class NativeBackend:
             self._emit(events.NATIVE_STARTED, plan, iteration=first, from_disk=routine.is_from_disk)
         instance.is_accelerated = True
         outcome = _run_stretch(instance, routine, machine)
-        if outcome == Outcome.PAUSED:
+        if outcome == ReturnCode.PAUSED:
             return instance.iteration
-        if outcome == Outcome.TOO_LONG:
+        if outcome == ReturnCode.TOO_LONG:
             return self._decline(
                 plan, "one iteration is too long for a slice, or passes the budget"
             )
         record.stretches += 1
         record.work += machine.words[Word.WORK]
         if _TRIAL_STRETCHES <= record.stretches > record.work / _WORK_PER_STRETCH:
-            is_short = outcome in (Outcome.ENDED, Outcome.FINISHED)
+            is_short = outcome in (ReturnCode.ENDED, ReturnCode.FINISHED)
             reasons = machine.program.reasons
             self._decline(plan, "it ends too soon to gain" if is_short else reasons[outcome])
-        if outcome == Outcome.FINISHED:
+        if outcome == ReturnCode.FINISHED:
             return tuple(instance.saved[: len(fusion_of(plan)[1].variables)])
         return instance.iteration + 1
 
@@ -211,14 +211,14 @@ class NativeBackend:
         self._sampler.emitter.emit(name, "info", frame=plan.name, **fields)
 
 
-def _run_stretch(instance: Instance, routine: Routine, machine: Machine) -> int:
+def _run_stretch(instance: LoopActivation, routine: Routine, machine: Machine) -> int:
     """Run and sample until the loop is paused, or comes to an iteration for the default path."""
     task, sampler, program, words = instance.task, instance.sampler, machine.program, machine.words
     assert sampler is not None and routine.function is not None
     iterator = None if program.cursor is None else instance.saved[program.cursor][0]
     most = _UNLIMITED if iterator is None else iteration.most_to_take(iterator)
     if not most:
-        return Outcome.TOO_LONG
+        return ReturnCode.TOO_LONG
     first, variables = instance.iteration, len(fusion_of(instance.plan)[1].variables)
     machine.start()
     words[Word.BUDGET] = task.run.budget
@@ -230,7 +230,7 @@ def _run_stretch(instance: Instance, routine: Routine, machine: Machine) -> int:
         outcome = machine.run(routine.function, min(max(sampler.due - first, least), most))
         done = words[Word.ITERATION]
         sampler.iteration = first + done
-        if outcome != Outcome.PAUSED:
+        if outcome != ReturnCode.PAUSED:
             break
         if sampler.due <= first + done:
             sampler.observe(first + done, machine.report(variables), going=True)
@@ -248,6 +248,6 @@ def _run_stretch(instance: Instance, routine: Routine, machine: Machine) -> int:
         tally.left -= entries
         tally.trips += trips
         tally.sides[:] = map(sum, zip(tally.sides, sides, strict=True))
-    if outcome == Outcome.FINISHED:
+    if outcome == ReturnCode.FINISHED:
         instance.finish(first + done, (), machine.report(variables))
     return outcome

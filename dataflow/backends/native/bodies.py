@@ -9,8 +9,8 @@ from typing import Any
 
 from dataflow.backends.native import arrays, forms
 from dataflow.backends.native.calls import CallWriter
-from dataflow.backends.native.code import Code, Outcome, Slot
-from dataflow.backends.native.values import Array, Either, Items, Scalar, Unsupported
+from dataflow.backends.native.code import Code, Phi, ReturnCode
+from dataflow.backends.native.values import Array, Items, NoNativeForm, Scalar, TaggedUnion
 from dataflow.graph.nodes import Cond, Graph, Node, Value, While
 from dataflow.ops.base import Call, Constant, Token
 from dataflow.ops.library import syntax
@@ -27,7 +27,7 @@ def fusion_of(plan: FramePlan) -> tuple[Fusion, While]:
     return plan.fusion, plan.fusion.node.op
 
 
-class BodyWriter:
+class NativeBodyWriter:
     def __init__(self, code: Code) -> None:
         self.code = code
         self.values: dict[Value, Any] = {}
@@ -60,7 +60,7 @@ class BodyWriter:
             self.values[value] = self.code.constant(op.value if isinstance(op, Constant) else None)
         return self.values[value]
 
-    def variables(self, node: Node, op: While) -> dict[int, Slot]:
+    def variables(self, node: Node, op: While) -> dict[int, Phi]:
         """The slots of the variables that the step rebinds, by position."""
         pairs = enumerate(zip(op.step.results, op.step.parameters, strict=False))
         return {i: self.code.slot((node, i)) for i, (new, old) in pairs if new.node is not old}
@@ -73,13 +73,13 @@ class BodyWriter:
         going = self.graph(op.test, state, [op.test.results[0], *fusion.probed])[0]
         return self._truth((fusion.node, "test"), going)
 
-    def step(self, op: While, state: list[Any], slots: dict[int, Slot]) -> None:
+    def step(self, op: While, state: list[Any], slots: dict[int, Phi]) -> None:
         results = self.graph(op.step, state, op.step.results)
         for index, slot in slots.items():
             self.code.assign(slot, results[index])
 
     @contextlib.contextmanager
-    def loop(self, slots: dict[int, Slot], given: list[Any]) -> Iterator[list[Any]]:
+    def loop(self, slots: dict[int, Phi], given: list[Any]) -> Iterator[list[Any]]:
         """Gives the variables and invariants at the start of an iteration."""
         code, outer = self.code, self.code.carried
         code.carried = [*outer, *slots.values()]
@@ -116,8 +116,8 @@ class BodyWriter:
                 result = self._call(node, op, inputs)
                 outputs = [result if is_fused else arrays.stored(code, result)]
             else:
-                raise Unsupported("it has no native form")
-        except Unsupported as error:
+                raise NoNativeForm("it has no native form")
+        except NoNativeForm as error:
             if not error.is_located:
                 error.args, error.is_located = (f"{place}: {error}",), True
             raise
@@ -139,13 +139,13 @@ class BodyWriter:
             if isinstance(given, Items) and given.is_iterator:
                 # Native iterators keep no position, so only one loop may use each.
                 if not isinstance(value.node.op, Call) or value.node.op.kernel.inert:
-                    raise Unsupported("it shares an iterator")
+                    raise NoNativeForm("it shares an iterator")
                 self.values[value] = Items(given.count, _used_up)
         write = functools.partial(CallWriter(code, node).write, forms.FORMS.get(op.kind))
         result = (
             write(inputs) if op.kernel is syntax.DISPLAY else self._dispatch(node, inputs, write)
         )
-        if isinstance(result, Either):  # Its options may be of one kind.
+        if isinstance(result, TaggedUnion):  # Its options may be of one kind.
             code.assign(slot := code.slot((node, "merged")), result)
             return code.read(slot)
         return result
@@ -156,16 +156,16 @@ class BodyWriter:
 
     def _dispatch(self, key: Hashable, inputs: list[Any], write: Callable[[list[Any]], Any]) -> Any:
         """Write something once for each combination of kinds that its inputs may have."""
-        mixed = {x.tag: x for x in inputs if isinstance(x, Either)}
+        mixed = {x.tag: x for x in inputs if isinstance(x, TaggedUnion)}
         if not mixed:
             return write(inputs)
         combinations = list(itertools.product(*(range(len(x.options)) for x in mixed.values())))
         if len(combinations) > _MAX_COMBINATIONS:
-            raise Unsupported("its operands may have too many types")
+            raise NoNativeForm("its operands may have too many types")
         code, slot = self.code, self.code.slot(key)
 
         def case(tags: dict[str, int]) -> None:
-            chosen = [x.options[tags[x.tag]] if isinstance(x, Either) else x for x in inputs]
+            chosen = [x.options[tags[x.tag]] if isinstance(x, TaggedUnion) else x for x in inputs]
             code.assign(slot, arrays.stored(code, write(chosen)))
 
         cases = [dict(zip(mixed, combination, strict=True)) for combination in combinations]
@@ -182,7 +182,7 @@ class BodyWriter:
                 start = len(code.lines)
                 try:
                     write(index)
-                except Unsupported as error:
+                except NoNativeForm as error:
                     errors.append(error)
                     del code.lines[start:]
                     code.line(
@@ -222,7 +222,7 @@ class BodyWriter:
                     code.guard(f"({oddity}) and {is_first}", "it ends on a NaN or at its cap")
                 code.line("break")
             code.line(f"if (work > {MAX_WORK}) | ({trips} >= budget):")
-            code.line(f"    {code.leave(Outcome.TOO_LONG)}")
+            code.line(f"    {code.leave(ReturnCode.TOO_LONG)}")
             self.step(op, state, slots)
             code.line(f"{trips} += 1")
         code.line(f"c{entries} += 1; c{entries + 1} += {trips}")
@@ -234,7 +234,7 @@ class BodyWriter:
         if op.loop.capped:
             tests.append(self._truth((fusion.node, "cap"), self.find(fusion.operands[-1])))
         for value in map(self.find, [] if op.loop.kind == "for" else fusion.operands):
-            options = value.options if isinstance(value, Either) else [value]
+            options = value.options if isinstance(value, TaggedUnion) else [value]
             for tag, x in enumerate(options):
                 if isinstance(x, Scalar) and x.dtype.kind == "f":
                     is_chosen = f"{value.tag} == {tag} and " if len(options) > 1 else ""
@@ -251,7 +251,7 @@ def cursor_index(op: While) -> int | None:
 
 
 def _used_up(position: str) -> Array:
-    raise Unsupported("it shares an iterator")
+    raise NoNativeForm("it shares an iterator")
 
 
 def _fused(graph: Graph, roots: Sequence[Value]) -> set[Node]:

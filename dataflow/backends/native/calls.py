@@ -12,13 +12,13 @@ from dataflow.backends.native.code import Code
 from dataflow.backends.native.values import (
     NUMBERS,
     Array,
+    NoNativeForm,
+    OpaqueRef,
     Scalar,
-    Thing,
-    Unsupported,
     example,
 )
 from dataflow.graph.nodes import Node
-from dataflow.ops.base import Call, Result, Slot, Verbatim
+from dataflow.ops.base import Call, ResultKind, Slot, Verbatim
 from dataflow.ops.library import syntax
 from dataflow.values import nests
 
@@ -38,20 +38,20 @@ class CallWriter:
     def write(self, form: Callable[..., Any] | None, inputs: Sequence[Any]) -> Any:
         op = self.op
         if op.kernel.custom or op.is_effect:
-            raise Unsupported("it runs Python code, or has an effect")
+            raise NoNativeForm("it runs Python code, or has an effect")
         if not is_quiet(op.errstate):
-            raise Unsupported("np.errstate asks for floating-point errors")
+            raise NoNativeForm("np.errstate asks for floating-point errors")
         if self._reads_outside(inputs):
             call, fetches = op.on_inputs(), [value.fetch for value in inputs]
             return self.code.input(lambda state: call(*(fetch(state) for fetch in fetches)))
         if form is None:
-            raise Unsupported("it has no native form")
+            raise NoNativeForm("it has no native form")
         args = [self._argument(arg, inputs) for arg in op.args]
         kwargs = {key: self._argument(arg, inputs) for key, arg in op.kwargs.items()}
         try:
             _signature(form).bind(self, *args, **kwargs)
         except TypeError:
-            raise Unsupported("it has no native form with these arguments") from None
+            raise NoNativeForm("it has no native form with these arguments") from None
         self.code.work += 1
         return form(self, *args, **kwargs)
 
@@ -62,9 +62,9 @@ class CallWriter:
             with np.errstate(all="ignore"):
                 result = self.op.kernel.function(*examples[0], **examples[1])
         except Exception as error:
-            raise Unsupported(f"it raises {type(error).__name__} for these types") from error
+            raise NoNativeForm(f"it raises {type(error).__name__} for these types") from error
         if (result.dtype.type if type(result) is np.ndarray else type(result)) not in NUMBERS:
-            raise Unsupported("the type of its result has no native form")
+            raise NoNativeForm("the type of its result has no native form")
         return result
 
     def like(self, sample: Any, make: Callable[[Any], Array]) -> Array | Scalar:
@@ -77,12 +77,12 @@ class CallWriter:
     def _reads_outside(self, inputs: Sequence[Any]) -> bool:
         """Native code rebinds no global and no cell, so these are read before it starts."""
         kernel = self.op.kernel
-        if not all(isinstance(value, Thing) and value.fetch for value in inputs):
+        if not all(isinstance(value, OpaqueRef) and value.fetch for value in inputs):
             return False
         if kernel.name == "operator.getitem" and type(self.op.args[1]) is int and inputs:
             return type(inputs[0].fetch(self.code.state)) is tuple
         readers = syntax.UNCHANGED, syntax.CELL_VALUE, syntax.FILLED_CELL_VALUE
-        return kernel.result is Result.OUTSIDE or kernel in readers
+        return kernel.result is ResultKind.OUTSIDE or kernel in readers
 
     def _argument(self, template: Any, inputs: Sequence[Any]) -> Any:
         kind = type(template)
@@ -93,7 +93,7 @@ class CallWriter:
         if kind is slice:
             return slice(*self._argument((template.start, template.stop, template.step), inputs))
         if nests.is_nest(template):
-            raise Unsupported("it makes a container")
+            raise NoNativeForm("it makes a container")
         return self.code.constant(template.value if kind is Verbatim else template)
 
 

@@ -13,15 +13,15 @@ from typing import Any
 
 from dataflow.backends.native.values import (
     Array,
+    ArrayLayout,
     DType,
-    Either,
     Fetch,
-    Kind,
-    Layout,
     Length,
+    NativeType,
+    NoNativeForm,
+    OpaqueRef,
     Scalar,
-    Thing,
-    Unsupported,
+    TaggedUnion,
     dense_strides,
     held_as,
     kind_of,
@@ -48,7 +48,7 @@ class Word(enum.IntEnum):
     JOURNAL = 5
 
 
-class Outcome(enum.IntEnum):
+class ReturnCode(enum.IntEnum):
     """Why the function returned. A larger number stands for one of its `reasons`."""
 
     PAUSED = 0
@@ -62,7 +62,7 @@ class Outcome(enum.IntEnum):
 @dataclass(frozen=True)
 class Input:
     word: int
-    kind: Kind
+    kind: NativeType
     fetch: Fetch
 
 
@@ -76,11 +76,11 @@ class Buffer:
 
 
 @dataclass
-class Slot:
+class Phi:
     """Where values from several places meet: one local for each kind, and a tag."""
 
     name: str
-    kinds: list[Kind] = field(default_factory=list)
+    kinds: list[NativeType] = field(default_factory=list)
 
     def local(self, index: int) -> str:
         return f"{self.name}_{index}"
@@ -89,7 +89,7 @@ class Slot:
 class Code:
     """One attempt at the source. `slots` outlasts it: attempts go on until none gains a kind."""
 
-    def __init__(self, state: list[Any], slots: dict[Hashable, Slot]) -> None:
+    def __init__(self, state: list[Any], slots: dict[Hashable, Phi]) -> None:
         self.state = state
         self.slots = slots
         self.has_grown = False
@@ -100,9 +100,9 @@ class Code:
         self.inputs: list[Input] = []
         self.buffers: list[Buffer] = []
         self.arena_size = 0
-        self.carried: list[Slot] = []
+        self.carried: list[Phi] = []
         """The variables of the loops around the present line."""
-        self.reasons = [outcome.name for outcome in Outcome]
+        self.reasons = [outcome.name for outcome in ReturnCode]
         self.writes = False
         """It overwrites elements, and so needs a journal of their old values."""
         self.place = ""
@@ -137,7 +137,7 @@ class Code:
         self.words += count
         return self.words - count
 
-    def leave(self, why: Outcome | str) -> str:
+    def leave(self, why: ReturnCode | str) -> str:
         """The statement that returns, with the present iteration undone."""
         if isinstance(why, str) and why not in self.reasons:
             self.reasons.append(why)
@@ -147,11 +147,11 @@ class Code:
     def guard(self, trouble: str, what: str) -> None:
         self.line(f"if {trouble}: {self.leave(f'{self.place}: {what}')}")
 
-    def input(self, fetch: Fetch) -> Scalar | Thing | Array:
+    def input(self, fetch: Fetch) -> Scalar | OpaqueRef | Array:
         try:
             kind = kind_of(fetch(self.state))
         except Exception as error:
-            raise Unsupported("a value that it reads is missing") from error
+            raise NoNativeForm("a value that it reads is missing") from error
         word, name = self.word(), self.name()
         self.inputs.append(Input(word, kind, fetch))
         self.prologue.append(f"{name} = {load_word(kind, word)}")
@@ -160,7 +160,7 @@ class Code:
     def constant(self, value: Any) -> Any:
         """Most constants are data, so that another tolerance or count needs no other code."""
         if value is None:
-            return Thing(type(None), "0", lambda _: None)
+            return OpaqueRef(type(None), "0", lambda _: None)
         if type(value) is tuple:
             return tuple(map(self.constant, value))
         if type(value) is slice:
@@ -174,39 +174,39 @@ class Code:
             int, f"int64({value})" if is_small else self.input(lambda _: value).text, value
         )
 
-    def slot(self, key: Hashable) -> Slot:
-        return self.slots.setdefault(key, Slot(f"s{len(self.slots)}"))
+    def slot(self, key: Hashable) -> Phi:
+        return self.slots.setdefault(key, Phi(f"s{len(self.slots)}"))
 
-    def admit(self, slot: Slot, kind: Kind) -> int:
+    def admit(self, slot: Phi, kind: NativeType) -> int:
         if kind not in slot.kinds:
             if len(slot.kinds) == _MAX_KINDS:
-                raise Unsupported("a variable keeps changing its type or its shape")
+                raise NoNativeForm("a variable keeps changing its type or its shape")
             slot.kinds.append(kind)
             self.has_grown = True
         return slot.kinds.index(kind)
 
-    def assign(self, slot: Slot, value: Any) -> None:
-        options = value.options if isinstance(value, Either) else (value,)
+    def assign(self, slot: Phi, value: Any) -> None:
+        options = value.options if isinstance(value, TaggedUnion) else (value,)
         for tag, option in enumerate(options):
             index = self.admit(slot, kind_of_symbol(option))
             text = f"{slot.local(index)} = {option.text}; {slot.name} = {index}"
             self.line(f"if {value.tag} == {tag}: {text}" if len(options) > 1 else text)
 
-    def read(self, slot: Slot) -> Any:
+    def read(self, slot: Phi) -> Any:
         """A copy of the slot's value, which later assignments leave alone."""
         options = tuple(symbol(k, self.let(slot.local(i))) for i, k in enumerate(slot.kinds))
-        return options[0] if len(options) == 1 else Either(self.let(slot.name), options)
+        return options[0] if len(options) == 1 else TaggedUnion(self.let(slot.name), options)
 
     def allocate(self, dtype: DType, shape: tuple[Length, ...], bounds: tuple[int, ...]) -> Array:
         """An op's earlier results live on only in loop variables, so it avoids just those."""
         array = Array(dtype, shape, bounds, strides=dense_strides(bounds))
         if array.size > _MAX_ELEMENTS:
-            raise Unsupported("its arrays are too large for an iteration to fit in a slice")
+            raise NoNativeForm("its arrays are too large for an iteration to fit in a slice")
         held = [
             slot.local(index)
             for slot in self.carried
             for index, kind in enumerate(slot.kinds)
-            if isinstance(kind, Layout) and kind.dtype == dtype
+            if isinstance(kind, ArrayLayout) and kind.dtype == dtype
         ]
         # The padding keeps equal indexes of two buffers from competing for a cache line.
         size = array.size * dtype.itemsize // 64 * 64 + 192
@@ -220,13 +220,13 @@ class Code:
         return array
 
 
-def load_word(kind: Kind, word: int) -> str:
+def load_word(kind: NativeType, word: int) -> str:
     dtype = held_as(kind)
     if dtype.kind == "f":
         return f"{dtype.name}(load_float64(block, {word}))"
     return f"load_int64(block, {word})" + (" != 0" if dtype.kind == "b" else "")
 
 
-def store_word(kind: Kind, word: int, text: str) -> str:
+def store_word(kind: NativeType, word: int, text: str) -> str:
     name = "float64" if held_as(kind).kind == "f" else "int64"
     return f"store_{name}(block, {word}, {name}({text}))"

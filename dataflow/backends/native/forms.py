@@ -1,4 +1,4 @@
-"""The calls that have a native form, by kernel name. Any other raises `Unsupported`."""
+"""The calls that have a native form, by kernel name. Any other raises `NoNativeForm`."""
 
 import functools
 import operator
@@ -16,12 +16,12 @@ from dataflow.backends.native.values import (
     NUMBERS,
     SINGLETONS,
     Array,
-    Either,
     Length,
+    NoNativeForm,
+    OpaqueRef,
     Position,
     Scalar,
-    Thing,
-    Unsupported,
+    TaggedUnion,
     example,
     is_none,
     known,
@@ -69,7 +69,7 @@ def truth(code: Code, value: Any) -> Scalar:
 
 def _array(value: Any) -> Array:
     if not isinstance(value, Array):
-        raise Unsupported("an operand is not a plain array of real numbers")
+        raise NoNativeForm("an operand is not a plain array of real numbers")
     return value
 
 
@@ -77,7 +77,7 @@ def _number(code: Code, value: Any) -> Scalar:
     if isinstance(value, Array) and not value.shape:
         return arrays.element(code, value, [])
     if not isinstance(value, Scalar):
-        raise Unsupported("an operand is not a real number")
+        raise NoNativeForm("an operand is not a real number")
     return value
 
 
@@ -89,17 +89,17 @@ def _elementwise(call: CallWriter, /, *operands: Any) -> Any:
     kind, code = call.op.kind, call.code
     name = _IN_PLACE.get(kind) or _ELEMENTWISE[kind]
     if not all(isinstance(x, Scalar | Array) for x in operands):
-        raise Unsupported("an operand is neither a real number nor a plain array of them")
+        raise NoNativeForm("an operand is neither a real number nor a plain array of them")
     if kind.startswith("math."):
         numbers = [Scalar(float, scalars.cast(code, _number(code, x), FLOAT)) for x in operands]
         if len(numbers) != scalars.LIBRARY.get(name, 2 if name == "copysign" else 1):
-            raise Unsupported("it has no native form with these arguments")
+            raise NoNativeForm("it has no native form with these arguments")
         result = bool if name.startswith("is") else float
         code.work += 8
         return Scalar(result, scalars.compute(code, name, numbers, FLOAT, is_python=True))
     writes = kind in _IN_PLACE and isinstance(operands[0], Array)
     if (call.op.written and kind not in _IN_PLACE) or (name == "where" and len(operands) != 3):
-        raise Unsupported("it has no native form with these arguments")
+        raise NoNativeForm("it has no native form with these arguments")
     sample = call.sample(*operands)
     if writes:
         dtype = np.result_type(*map(example, operands))
@@ -133,7 +133,7 @@ def _matmul(call: CallWriter, left: Any, right: Any, /) -> Any:
 
 def _roll(call: CallWriter, a: Any, shift: Any, axis: Any = None) -> Array:
     if is_none(axis) and len(_array(a).shape) != 1:
-        raise Unsupported("it rolls a flattened array")
+        raise NoNativeForm("it rolls a flattened array")
     along = 0 if is_none(axis) else arrays.axis_of(_array(a), axis)
     return arrays.roll(call.code, a, known(shift), along)
 
@@ -151,7 +151,7 @@ def _set_item(call: CallWriter, holder: Any, key: Any, value: Any, /) -> Any:
 
 def _take(call: CallWriter, a: Any, indices: Any) -> Any:
     if len(_array(a).shape) != 1 or not isinstance(indices, Scalar | Array):
-        raise Unsupported("it takes from a flattened array")
+        raise NoNativeForm("it takes from a flattened array")
     return indexing.get_item(call.code, a, indices)
 
 
@@ -159,7 +159,7 @@ def _unpack(call: CallWriter, values: Any, count: Any, /) -> Any:
     if type(values) is tuple and len(values) == known(count):
         return values
     if _array(values).shape[:1] != (known(count),):
-        raise Unsupported("it unpacks another number of values")
+        raise NoNativeForm("it unpacks another number of values")
     return tuple(indexing.get_item(call.code, values, _length(i)) for i in range(known(count)))
 
 
@@ -168,13 +168,13 @@ def _extreme(call: CallWriter, first: Any, second: Any, /, *others: Any) -> Any:
     code, beats = call.code, "gt" if call.op.kind == "builtins.max" else "lt"
     options = first, second, *others
     if not all(isinstance(option, Scalar) for option in options):
-        raise Unsupported("an operand is not a real number")
+        raise NoNativeForm("an operand is not a real number")
     tag = code.let("int64(0)")
     for index, option in enumerate(options[1:], start=1):
         wins = [scalars.compute(code, beats, [option, best], BOOL) for best in options[:index]]
         test = " | ".join(f"(({tag} == {i}) & {text})" for i, text in enumerate(wins))
         code.line(f"if {test}: {tag} = {index}")
-    return Either(tag, options)
+    return TaggedUnion(tag, options)
 
 
 def _rounding(name: str) -> Callable[..., Scalar]:
@@ -192,13 +192,13 @@ def _conversion(kind: type) -> Callable[..., Scalar]:
 def _is(call: CallWriter, left: Any, right: Any, /) -> Scalar:
     kinds = [getattr(side, "type", None) for side in (left, right)]
     if not any(kind in SINGLETONS for kind in kinds):
-        raise Unsupported("it compares identities")
+        raise NoNativeForm("it compares identities")
     return Scalar(bool, str(operator.is_(*kinds) == (call.op.kernel is syntax.IS)))
 
 
 def _bound(call: CallWriter, value: Any, missing: Any, fail: Any, /) -> Any:
-    if isinstance(value, Thing) and value.type is syntax.Missing:
-        raise Unsupported("a variable has no value yet")
+    if isinstance(value, OpaqueRef) and value.type is syntax.Missing:
+        raise NoNativeForm("a variable has no value yet")
     return value
 
 
@@ -210,20 +210,20 @@ def _under_cap(call: CallWriter, condition: Any, count: Any, cap: Any, /) -> Sca
 
 def _len(call: CallWriter, value: Any, /) -> Scalar:
     if type(value) is not tuple and not _array(value).shape:
-        raise Unsupported("its array has no axis")
+        raise NoNativeForm("its array has no axis")
     return _length(len(value) if type(value) is tuple else value.shape[0])
 
 
 def _zeros(call: CallWriter, shape: Any, /) -> Array:
     lengths = tuple(map(known, shape if type(shape) is tuple else [shape]))
     if min(lengths, default=1) < 1:
-        raise Unsupported("its array is empty")
+        raise NoNativeForm("its array is empty")
     return arrays.filled(Array(FLOAT, lengths, lengths), "float64(0)")
 
 
 def _new_array(call: CallWriter, items: Any, /) -> Array:
     if type(items) not in (tuple, list) or not items:
-        raise Unsupported("it has no native form with these arguments")
+        raise NoNativeForm("it has no native form with these arguments")
     numbers = [_number(call.code, item) for item in items]
     dtype = np.result_type(*(number.dtype for number in numbers))
     array = call.code.allocate(dtype, (len(numbers),), (len(numbers),))

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 
 from dataflow.backends.native import arrays, scalars
-from dataflow.backends.native.code import JOURNAL_ENTRIES, Code, Outcome
+from dataflow.backends.native.code import JOURNAL_ENTRIES, Code, ReturnCode
 from dataflow.backends.native.values import (
     Array,
     Length,
+    NoNativeForm,
     Position,
     Scalar,
-    Unsupported,
     is_none,
     known,
 )
@@ -21,7 +21,7 @@ _MAX_WRITTEN = 1 << 16
 
 def integer(value: Any) -> str:
     if not isinstance(value, Scalar) or value.dtype.kind not in "iu":
-        raise Unsupported("an index or a count is not an integer")
+        raise NoNativeForm("an index or a count is not an integer")
     return value.text
 
 
@@ -38,21 +38,21 @@ def set_item(code: Code, array: Array, key: Any, value: Any) -> None:
 
 def overwrite(code: Code, target: Array, value: Any) -> None:
     if not target.is_writable or not isinstance(value, Array | Scalar):
-        raise Unsupported("its array is read-only, or its value is not a number or an array")
+        raise NoNativeForm("its array is read-only, or its value is not a number or an array")
     if target.size > _MAX_WRITTEN:
-        raise Unsupported("NumPy is faster on arrays of this size")
+        raise NoNativeForm("NumPy is faster on arrays of this size")
     if isinstance(value, Array):
         if len(value.shape) > len(target.shape) or not np.can_cast(
             value.dtype, target.dtype, "same_kind"
         ):
-            raise Unsupported("its value has more axes than its target, or another kind of type")
+            raise NoNativeForm("its value has more axes than its target, or another kind of type")
         for given, wanted in zip(value.shape[::-1], target.shape[::-1], strict=False):
             if given != 1:
                 arrays.match(code, given, wanted)
         value = arrays.copy(code, value)  # It may overlap the target.
         arrays.charge(code, target.size * 8)
     code.writes = True
-    code.line(f"if logged > {JOURNAL_ENTRIES - target.size}: {code.leave(Outcome.TOO_LONG)}")
+    code.line(f"if logged > {JOURNAL_ENTRIES - target.size}: {code.leave(ReturnCode.TOO_LONG)}")
 
     def write(index: arrays.Index) -> None:
         text = scalars.cast(code, arrays.element(code, value, index), target.dtype)
@@ -74,7 +74,7 @@ def _view(code: Code, array: Array, key: Any) -> Array:
     parts = list(key) if type(key) is tuple else [key]
     missing = len(array.shape) - sum(not is_none(part) for part in parts)
     if missing < 0:
-        raise Unsupported("it has too many indexes")
+        raise NoNativeForm("it has too many indexes")
     axes = zip(array.shape, array.bounds, array.strides, strict=True)
     kept: list[tuple[Length, int, int]] = []
     address = array.text
@@ -103,7 +103,7 @@ def _slice(code: Code, part: slice, length: Length) -> tuple[Length, Length, int
         if chosen:
             return chosen.start, len(chosen), step
     if step <= 0:
-        raise Unsupported("a slice with changing ends goes backward")
+        raise NoNativeForm("a slice with changing ends goes backward")
     start, stop = (
         default if end is None else code.let(f"clamp({integer(end)}, {length})")
         for end, default in zip(ends, (0, length), strict=True)
@@ -113,7 +113,7 @@ def _slice(code: Code, part: slice, length: Length) -> tuple[Length, Length, int
 
 def _gather(code: Code, array: Array, key: Array) -> Array | Scalar:
     if len(array.shape) != 1:
-        raise Unsupported("an array indexes one with several axes")
+        raise NoNativeForm("an array indexes one with several axes")
 
     def formula(index: arrays.Index) -> str:
         position = _checked(code, arrays.element(code, key, index), array.shape[0])

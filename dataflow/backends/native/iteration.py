@@ -8,7 +8,7 @@ import numpy as np
 
 from dataflow.backends.native import indexing
 from dataflow.backends.native.code import Code
-from dataflow.backends.native.values import Array, Fetch, Items, Scalar, Unsupported
+from dataflow.backends.native.values import Array, Fetch, Items, NoNativeForm, Scalar
 
 _RANGE_ITERATOR, _ARRAY_ITERATOR = type(iter(range(0))), type(iter(np.empty(0)))
 _MAX_END = 2**61
@@ -21,7 +21,7 @@ def items_of(code: Code, value: Any) -> Items:
             str(value.shape[0]), lambda at: indexing.get_item(code, value, Scalar(int, at)), False
         )
     if not isinstance(value, Items):
-        raise Unsupported("it goes through something other than a range or an array")
+        raise NoNativeForm("it goes through something other than a range or an array")
     return value
 
 
@@ -54,7 +54,7 @@ def of_zip(code: Code, first: Any, *others: Any, strict: Any = None) -> Items:
 def of_reversed(code: Code, sequence: Any) -> Items:
     items = items_of(code, sequence)
     if items.is_iterator:
-        raise Unsupported("it reverses an iterator")
+        raise NoNativeForm("it reverses an iterator")
     return Items(items.count, lambda at: items.item(code.let(f"{items.count} - 1 - {at}")))
 
 
@@ -86,7 +86,7 @@ def remaining(code: Code, fetch: Fetch) -> Items:
     if kind is zip and (width := len(part()(code.state))):
         code.guard(f"{code.input(lambda state: len(part()(state))).text} != {width}", "zip differs")
         return of_zip(code, *(remaining(code, part(index)) for index in range(width)))
-    raise Unsupported("it goes through something other than a range or an array")
+    raise NoNativeForm("it goes through something other than a range or an array")
 
 
 def _parts(iterator: Any) -> tuple[Any, ...]:

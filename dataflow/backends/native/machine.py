@@ -11,8 +11,8 @@ from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
 from dataflow.backends.native.code import JOURNAL_ENTRIES, Word
-from dataflow.backends.native.program import Port, Program
-from dataflow.backends.native.values import NUMBERS, Kind, Layout, kind_of
+from dataflow.backends.native.program import BlockField, NativeProgram
+from dataflow.backends.native.values import NUMBERS, ArrayLayout, NativeType, kind_of
 from dataflow.values.arrays import owner
 
 _thread = threading.local()
@@ -25,13 +25,13 @@ class Mismatch(Exception):
 class Machine:
     """One stretch of native iterations. Arrays that come in are read and written in place."""
 
-    def __init__(self, program: Program, state: list[Any]) -> None:
+    def __init__(self, program: NativeProgram, state: list[Any]) -> None:
         self.program = program
         self.words = (ctypes.c_int64 * program.words)()
         self._floats = (ctypes.c_double * program.words).from_buffer(self.words)
         self._state = state
         self._things: list[Any] = [None]
-        self._arrays: list[tuple[int, Kind, NDArray[Any]]] = []
+        self._arrays: list[tuple[int, NativeType, NDArray[Any]]] = []
         for given in program.inputs:
             try:
                 value = given.fetch(state)
@@ -77,8 +77,8 @@ class Machine:
         ports = self.program.variables
         return [self._get(ports[i], copies) if i in ports else x for i, x in enumerate(self._state)]
 
-    def _put(self, word: int, kind: Kind, value: Any) -> None:
-        if isinstance(kind, Layout):
+    def _put(self, word: int, kind: NativeType, value: Any) -> None:
+        if isinstance(kind, ArrayLayout):
             address = self.words[word] = value.ctypes.data
             self._arrays.append((address, kind, value))
         elif kind not in NUMBERS:
@@ -89,15 +89,17 @@ class Machine:
         else:
             self.words[word] = int(value)
 
-    def _get(self, port: Port, copies: dict[Any, NDArray[Any]] | None) -> Any:
+    def _get(self, port: BlockField, copies: dict[Any, NDArray[Any]] | None) -> Any:
         kind, word = port.kinds[self.words[port.word]], port.word + 1
-        if isinstance(kind, Layout):
+        if isinstance(kind, ArrayLayout):
             return self._array(kind, self.words[word], copies)
         if kind not in NUMBERS:
             return self._things[self.words[word]]
         return kind(self._floats[word] if NUMBERS[kind].kind == "f" else self.words[word])
 
-    def _array(self, kind: Layout, address: int, copies: dict[Any, NDArray[Any]] | None) -> Any:
+    def _array(
+        self, kind: ArrayLayout, address: int, copies: dict[Any, NDArray[Any]] | None
+    ) -> Any:
         offset = address - self.words[Word.ARENA]
         if not 0 <= offset < self.program.arena_size:
             return self._given_array(kind, address)
@@ -119,7 +121,7 @@ class Machine:
             )
         return copies[offset, kind]
 
-    def _given_array(self, kind: Layout, address: int) -> Any:
+    def _given_array(self, kind: ArrayLayout, address: int) -> Any:
         for start, layout, array in self._arrays:
             if start == address and layout == kind:
                 return array
@@ -139,7 +141,9 @@ class Machine:
 class _View:
     """Describes a view to NumPy, and keeps alive the arrays that it may be a part of."""
 
-    def __init__(self, owners: list[Any], kind: Layout, address: int, strides: list[int]) -> None:
+    def __init__(
+        self, owners: list[Any], kind: ArrayLayout, address: int, strides: list[int]
+    ) -> None:
         self.owners = owners
         self.__array_interface__ = {
             "version": 3,

@@ -12,8 +12,8 @@ from dataflow.backends.native.values import (
     INT,
     PYTHON_NUMBERS,
     DType,
+    NoNativeForm,
     Scalar,
-    Unsupported,
     example,
 )
 
@@ -148,7 +148,7 @@ def _formula(name: str, operands: Sequence[Scalar], dtype: DType) -> str:
     if dtype.kind == "f" and LIBRARY.get(name) == len(operands):
         return f"{name}({{0}}, {{1}})" if len(operands) == 2 else f"{name}({{0}})"
     if name not in _FORMULAS[dtype.kind]:
-        raise Unsupported(f"it has no native form for these {dtype.name} arguments")
+        raise NoNativeForm(f"it has no native form for these {dtype.name} arguments")
     return _FORMULAS[dtype.kind][name]
 
 

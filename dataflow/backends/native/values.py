@@ -25,14 +25,14 @@ Length = int | str
 """A number, or the name of a local that holds it."""
 
 
-class Unsupported(Exception):
+class NoNativeForm(Exception):
     """Native code would not be sure to equal the default path here, or to beat it."""
 
     is_located = False
 
 
 @dataclass(frozen=True)
-class Layout:
+class ArrayLayout:
     """An array's kind. Strides count elements."""
 
     dtype: DType
@@ -41,7 +41,7 @@ class Layout:
     is_writable: bool
 
 
-Kind = Layout | type
+NativeType = ArrayLayout | type
 """A layout, the type of a number or of a singleton, or `object` for all else."""
 
 
@@ -58,7 +58,7 @@ class Scalar:
 
 
 @dataclass(frozen=True)
-class Thing:
+class OpaqueRef:
     """An object that native code can only pass on, by its number in a table."""
 
     type: type
@@ -105,39 +105,39 @@ class Items:
 
 
 @dataclass(frozen=True)
-class Either:
+class TaggedUnion:
     """A value whose kind is only known as the loop runs: that of the option numbered `tag`."""
 
     tag: str
-    options: tuple[Scalar | Thing | Array, ...]
+    options: tuple[Scalar | OpaqueRef | Array, ...]
 
 
-def kind_of(value: Any) -> Kind:
+def kind_of(value: Any) -> NativeType:
     kind = type(value)
     is_plain = kind is np.ndarray and value.dtype.type in NUMBERS and value.dtype.isnative
     if is_plain and value.size and value.flags.aligned:
         strides = tuple(stride // value.itemsize for stride in value.strides)
-        return Layout(value.dtype, value.shape, strides, value.flags.writeable)
+        return ArrayLayout(value.dtype, value.shape, strides, value.flags.writeable)
     if kind is int and not -(2**63) <= value < 2**63:
         return object
     return kind if kind in NUMBERS or kind in SINGLETONS else object
 
 
-def symbol(kind: Kind, text: str, fetch: Fetch | None = None) -> Scalar | Thing | Array:
-    if isinstance(kind, Layout):
+def symbol(kind: NativeType, text: str, fetch: Fetch | None = None) -> Scalar | OpaqueRef | Array:
+    if isinstance(kind, ArrayLayout):
         return Array(kind.dtype, kind.shape, kind.shape, text, kind.strides, kind.is_writable)
-    return Scalar(kind, text) if kind in NUMBERS else Thing(kind, text, fetch)
+    return Scalar(kind, text) if kind in NUMBERS else OpaqueRef(kind, text, fetch)
 
 
-def kind_of_symbol(value: Any) -> Kind:
-    if isinstance(value, Scalar | Thing):
+def kind_of_symbol(value: Any) -> NativeType:
+    if isinstance(value, Scalar | OpaqueRef):
         return value.type
     if isinstance(value, Array) and value.shape == value.bounds:
-        return Layout(value.dtype, value.bounds, value.strides, value.is_writable)
-    raise Unsupported("a variable holds a tuple, an iterator or an array of changing length")
+        return ArrayLayout(value.dtype, value.bounds, value.strides, value.is_writable)
+    raise NoNativeForm("a variable holds a tuple, an iterator or an array of changing length")
 
 
-def held_as(kind: Kind) -> DType:
+def held_as(kind: NativeType) -> DType:
     """The type of the local for a value. An array's holds its address."""
     dtype = NUMBERS.get(kind, INT) if isinstance(kind, type) else INT
     return INT if dtype.kind in "iu" else dtype
@@ -149,19 +149,19 @@ def example(value: Any) -> Any:
         return value.type(1) if value.known is None else value.known
     if isinstance(value, Array):
         return np.ones((1,) * len(value.shape), value.dtype)
-    if isinstance(value, Thing) and value.type is type(None):
+    if isinstance(value, OpaqueRef) and value.type is type(None):
         return None
-    raise Unsupported("an operand is neither a real number nor a plain array of them")
+    raise NoNativeForm("an operand is neither a real number nor a plain array of them")
 
 
 def known(value: Any) -> int:
     if not isinstance(value, Scalar) or value.known is None:
-        raise Unsupported("an axis, a step or a length is not a constant integer")
+        raise NoNativeForm("an axis, a step or a length is not a constant integer")
     return value.known
 
 
 def is_none(value: Any) -> bool:
-    return value is None or (isinstance(value, Thing) and value.type is type(None))
+    return value is None or (isinstance(value, OpaqueRef) and value.type is type(None))
 
 
 def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:

@@ -10,7 +10,7 @@ from types import CellType, CodeType
 from typing import Any
 
 from dataflow.errors import TraceError
-from dataflow.frontend.conversion.environment import ABSENT, Outside, Same
+from dataflow.frontend.conversion.environment import ABSENT, GuardedEnvironment, Same
 from dataflow.frontend.conversion.names import Names
 from dataflow.frontend.conversion.packages import LIBRARIES, module_package
 from dataflow.frontend.conversion.sources import Definition
@@ -21,10 +21,10 @@ from dataflow.frontend.conversion.symbolic_values import (
     UNBOUND,
     UNREACHED,
     Builder,
-    Fixed,
-    Item,
+    Dynamic,
     Origin,
-    Ref,
+    Static,
+    SymbolicValue,
     active_scope,
     may_be_unbound,
 )
@@ -49,10 +49,10 @@ def is_hidden(name: str) -> bool:
 
 
 @dataclass(frozen=True)
-class Box:
+class CellVariable:
     """A variable that lives in a cell: one of the graph's, or one of a real closure."""
 
-    cell: Ref | CellType
+    cell: Dynamic | CellType
     is_filled: Callable[[], bool] = lambda: False
     """Whether it certainly holds a value at this point of the program."""
 
@@ -66,8 +66,8 @@ class Callee:
     code: CodeType
     """That of the outermost function around it."""
     globals: dict[str, Any]
-    free: Mapping[str, Item | Box]
-    defaults: Callable[[str], Item | None]
+    free: Mapping[str, SymbolicValue | CellVariable]
+    defaults: Callable[[str], SymbolicValue | None]
     optional: Container[str] = ()
     """The parameters that have defaults."""
     qualified_name: str = ""
@@ -78,7 +78,7 @@ class Conversion:
     """What all activations of one conversion share."""
 
     builder: Builder
-    outside: Outside
+    environment: GuardedEnvironment
     package: str
     stack: list[Definition] = field(default_factory=list)
     attempts: int = 0
@@ -88,16 +88,18 @@ class Conversion:
 class Activation:
     def __init__(self, conversion: Conversion, callee: Callee, caller: Source | None) -> None:
         self.conversion, self.callee, self.caller = conversion, callee, caller
-        self.builder, self.outside = conversion.builder, conversion.outside
+        self.builder, self.environment = conversion.builder, conversion.environment
         self.emit = self.builder.emit
         self.is_async = any(isinstance(d, ast.AsyncFunctionDef) for d in conversion.stack)
         self.names = Names(callee.definition, self.is_builtin)
-        self.variables: dict[Any, Item] = {SKIPS: FALSE, RETURNED: FALSE, RESULT: NONE}
+        self.variables: dict[Any, SymbolicValue] = {SKIPS: FALSE, RETURNED: FALSE, RESULT: NONE}
         self.has_raised = False
         self.noted: dict[tuple[ast.Compare, int], str] = {}
         """The operands of comparisons that samples show, and the variables that keep them."""
         self.boxes = {
-            name: Box(self.emit(syntax.NEW_CELL, name), functools.partial(self._is_filled, name))
+            name: CellVariable(
+                self.emit(syntax.NEW_CELL, name), functools.partial(self._is_filled, name)
+            )
             for name in sorted(self.names.boxed)
         }
 
@@ -115,7 +117,7 @@ class Activation:
         yield
         self.builder.source = before
 
-    def evaluate(self, node: ast.expr) -> Item:
+    def evaluate(self, node: ast.expr) -> SymbolicValue:
         with self.at(node):
             return expression(node, self)
 
@@ -130,7 +132,7 @@ class Activation:
         count, item = len(nodes), self.evaluate(node)
         del nodes[count:]
         self.variables = variables
-        return item.value if isinstance(item, Fixed) else ABSENT
+        return item.value if isinstance(item, Static) else ABSENT
 
     @property
     def is_in_library(self) -> bool:
@@ -141,11 +143,13 @@ class Activation:
         return rule and not self.is_in_library
 
     def attempt(
-        self, convert: Callable[[], Item | None], is_worthwhile: Callable[[While], bool] = bool
-    ) -> Item | None:
+        self,
+        convert: Callable[[], SymbolicValue | None],
+        is_worthwhile: Callable[[While], bool] = bool,
+    ) -> SymbolicValue | None:
         """Convert code that could also be one op. Unless that yields a loop, undo it all."""
         conversion, builder, nodes = self.conversion, self.builder, active_scope().nodes
-        counts = len(nodes), len(conversion.stack), len(self.outside.guards)
+        counts = len(nodes), len(conversion.stack), len(self.environment.guards)
         before = (
             dict(self.variables),
             self.has_raised,
@@ -164,7 +168,7 @@ class Activation:
         if result is not None and any(isinstance(op, While) and is_worthwhile(op) for op in ops):
             return result
         del nodes[counts[0] :], conversion.stack[counts[1] :]
-        self.outside.forget_since(counts[2])
+        self.environment.forget_since(counts[2])
         self.variables, self.has_raised, builder.source, builder.errstate, builder.size = before
         return None
 
@@ -174,7 +178,7 @@ class Activation:
     def is_plain_local(self, name: str) -> bool:
         return name.startswith(".") or (name in self.names.locals and name not in self.boxes)
 
-    def find(self, name: str) -> Item | Box | None:
+    def find(self, name: str) -> SymbolicValue | CellVariable | None:
         """Where a name's value is. `None` for a global."""
         if self.is_plain_local(name):
             return self.variables.get(name, UNBOUND)
@@ -182,12 +186,12 @@ class Activation:
             return None
         return self.boxes.get(name) or self.callee.free.get(name)
 
-    def load(self, name: str) -> Item:
+    def load(self, name: str) -> SymbolicValue:
         place = self.find(name)
         if place is None:
             return self._load_global(name)
         failure = syntax.unbound(name, is_local=name in self.names.locals)
-        if isinstance(place, Box):
+        if isinstance(place, CellVariable):
             return self._load_cell(place, name, failure)
         if not may_be_unbound(place):
             return place
@@ -196,16 +200,16 @@ class Activation:
             self.variables[name] = checked
         return checked
 
-    def store(self, name: str, item: Item) -> None:
+    def store(self, name: str, item: SymbolicValue) -> None:
         place = self.find(name)
-        if isinstance(item, Ref) and not is_hidden(name):
+        if isinstance(item, Dynamic) and not is_hidden(name):
             item.name_after(name)
         if place is None:
-            namespace = self.outside.namespace(self.callee.globals)
+            namespace = self.environment.namespace(self.callee.globals)
             self.emit(syntax.set_attribute_kernel(name), Verbatim(namespace), item)
-        elif not isinstance(place, Box):
+        elif not isinstance(place, CellVariable):
             self.variables[name] = item
-        elif isinstance(place.cell, Ref):
+        elif isinstance(place.cell, Dynamic):
             self.emit(syntax.SET_CELL, place.cell, item)
             self.variables[_FILLED, name] = TRUE
         else:
@@ -213,17 +217,17 @@ class Activation:
 
     def branch(
         self,
-        predicate: Item,
-        if_true: Callable[[], Item | None],
-        if_false: Callable[[], Item | None],
-    ) -> Item:
+        predicate: SymbolicValue,
+        if_true: Callable[[], SymbolicValue | None],
+        if_false: Callable[[], SymbolicValue | None],
+    ) -> SymbolicValue:
         """Convert both sides of a decision, join their variables, and give what they give."""
-        if not isinstance(predicate, Ref):
+        if not isinstance(predicate, Dynamic):
             taken = if_true if getattr(predicate, "value", predicate) else if_false
             return NONE if (given := taken()) is None else given
         before, raised = self.variables, []
 
-        def side(convert: Callable[[], Item | None]) -> dict[Any, Item]:
+        def side(convert: Callable[[], SymbolicValue | None]) -> dict[Any, SymbolicValue]:
             self.variables, self.has_raised = dict(before), False
             given = convert()
             raised.append(self.has_raised)
@@ -242,35 +246,37 @@ class Activation:
     def _is_filled(self, name: str) -> bool:
         return self.variables.get((_FILLED, name)) is TRUE and name not in self.names.deleted
 
-    def _load_cell(self, box: Box, name: str, failure: syntax.Failure) -> Item:
+    def _load_cell(self, box: CellVariable, name: str, failure: syntax.Failure) -> SymbolicValue:
         cell = box.cell
-        if isinstance(cell, Ref) and box.is_filled():
+        if isinstance(cell, Dynamic) and box.is_filled():
             return self.emit(syntax.FILLED_CELL_VALUE, cell)
-        if isinstance(cell, Ref):
+        if isinstance(cell, Dynamic):
             return self.emit(syntax.CELL_VALUE, cell, failure)
         origin = Origin(name, lambda _: cell)
         found = self._read(Verbatim(cell), origin, "cell_contents", name)
         return found or self.emit(syntax.UNKNOWN_CELL_VALUE, Verbatim(cell), failure)
 
-    def _load_global(self, name: str) -> Item:
-        namespace = self.outside.namespace(self.callee.globals)
+    def _load_global(self, name: str) -> SymbolicValue:
+        namespace = self.environment.namespace(self.callee.globals)
         origin = Origin(name, lambda _: namespace)
         found = self._read(Verbatim(namespace), origin, name, name)
         is_builtin = self.is_builtin(name) and name not in self.names.rebound
         if found is None and is_builtin and hasattr(builtins, name):
-            self.outside.assume(Origin(name, lambda _: getattr(builtins, name, ABSENT)), Same)
-            return Fixed(getattr(builtins, name))
+            self.environment.assume(Origin(name, lambda _: getattr(builtins, name, ABSENT)), Same)
+            return Static(getattr(builtins, name))
         return found or self.emit(syntax.UNKNOWN_GLOBAL, Verbatim(self.callee.globals), name)
 
-    def _read(self, holder: Verbatim, origin: Origin, attribute: str, name: str) -> Item | None:
+    def _read(
+        self, holder: Verbatim, origin: Origin, attribute: str, name: str
+    ) -> SymbolicValue | None:
         """A name that this very function assigns may come to hold anything."""
         if name in self.names.rebound:
             return None
-        return self.outside.attribute(holder, origin, attribute, name)
+        return self.environment.attribute(holder, origin, attribute, name)
 
 
 @functools.singledispatch
-def expression(node: ast.expr, activation: Activation) -> Item:
+def expression(node: ast.expr, activation: Activation) -> SymbolicValue:
     """Convert an expression. Each kind of syntax registers its own way."""
     raise NotImplementedError
 

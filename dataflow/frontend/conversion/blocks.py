@@ -20,9 +20,9 @@ from dataflow.frontend.conversion.symbolic_values import (
     FALSE,
     NONE,
     TRUE,
-    Ref,
+    Dynamic,
     active_scope,
-    is_fixed,
+    is_static,
 )
 
 _JUMPS = ast.Break, ast.Continue, ast.Return
@@ -47,9 +47,9 @@ def convert_block(statements: Sequence[ast.stmt], activation: Activation) -> Non
             else:
                 statement(node, activation)
             skips = activation.variables[SKIPS]
-            if activation.has_raised or is_fixed(skips, True):
+            if activation.has_raised or is_static(skips, True):
                 return None
-            if isinstance(skips, Ref) and following < len(statements):
+            if isinstance(skips, Dynamic) and following < len(statements):
                 return unless(skips, statements[following:], activation)
     return None
 
@@ -74,7 +74,7 @@ def _called(node: ast.AST, method: str) -> set[str]:
     return {ast.unparse(attribute.value) for attribute in attributes}
 
 
-def unless(flag: Ref, statements: Sequence[ast.stmt], activation: Activation) -> None:
+def unless(flag: Dynamic, statements: Sequence[ast.stmt], activation: Activation) -> None:
     """Convert statements that run only if a flag is down, and with it `SKIPS`."""
 
     def go_on() -> None:

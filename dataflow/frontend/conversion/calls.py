@@ -23,30 +23,30 @@ from dataflow.frontend.conversion import (
 from dataflow.frontend.conversion.activation import Activation, expression
 from dataflow.frontend.conversion.environment import ABSENT
 from dataflow.frontend.conversion.purity import pure_result
-from dataflow.frontend.conversion.symbolic_values import Fixed, Item, Ref
+from dataflow.frontend.conversion.symbolic_values import Dynamic, Static, SymbolicValue
 from dataflow.frontend.tracing.trace import name_of
 from dataflow.ops.base import Kernel, Verbatim
 from dataflow.ops.library import known, syntax, table
 from dataflow.ops.library.custom import custom_op_of
 from dataflow.ops.library.read_only_arguments import EVERY_CONTAINER
 
-Keywords = Mapping[str, Item]
+Keywords = Mapping[str, SymbolicValue]
 
 
 @expression.register
-def _call(node: ast.Call, activation: Activation) -> Item:
+def _call(node: ast.Call, activation: Activation) -> SymbolicValue:
     return _convert_call(node, activation, is_awaited=False)
 
 
 @expression.register
-def _await(node: ast.Await, activation: Activation) -> Item:
+def _await(node: ast.Await, activation: Activation) -> SymbolicValue:
     if isinstance(node.value, ast.Call) and has_plain_arguments(node.value, activation):
         return _convert_call(node.value, activation, is_awaited=True)
     return opaque.run_expression(node, activation)
 
 
 @expression.register
-def _attribute(node: ast.Attribute, activation: Activation) -> Item:
+def _attribute(node: ast.Attribute, activation: Activation) -> SymbolicValue:
     """A property is a call in disguise."""
     holder = activation.evaluate(node.value)
     if (found := expressions.stored(holder, node, activation)) is not None:
@@ -57,7 +57,7 @@ def _attribute(node: ast.Attribute, activation: Activation) -> Item:
     return activation.emit(table.attribute_kernel(node.attr), holder)
 
 
-def _convert_call(node: ast.Call, activation: Activation, *, is_awaited: bool) -> Item:
+def _convert_call(node: ast.Call, activation: Activation, *, is_awaited: bool) -> SymbolicValue:
     needs_module = isinstance(node.func, ast.Name) and node.func.id == "globals"
     if not needs_module and has_plain_arguments(node, activation):
         return _evaluate_call(node, activation, is_awaited=is_awaited)
@@ -73,7 +73,7 @@ def _convert_call(node: ast.Call, activation: Activation, *, is_awaited: bool) -
     return opaque.run_expression(node, activation)
 
 
-def _evaluate_call(node: ast.Call, activation: Activation, *, is_awaited: bool) -> Item:
+def _evaluate_call(node: ast.Call, activation: Activation, *, is_awaited: bool) -> SymbolicValue:
     if not isinstance(node.func, ast.Attribute):
         callee = activation.evaluate(node.func)
         return call(callee, *arguments(node, activation), activation, is_awaited=is_awaited)
@@ -86,8 +86,8 @@ def _evaluate_call(node: ast.Call, activation: Activation, *, is_awaited: bool) 
     if inlining.is_wanted(member, activation) or custom_op_of(member):
         # An attribute of the object itself may come to hide the method.
         actual = activation.emit(syntax.METHOD_FUNCTION, holder, name)
-        activation.outside.expect(actual, member, ast.unparse(node.func))
-        found, first = Fixed(member), [holder]
+        activation.environment.expect(actual, member, ast.unparse(node.func))
+        found, first = Static(member), [holder]
     elif found is None and (
         is_awaited
         or (activation.is_async and not known.is_method(name))
@@ -104,42 +104,44 @@ def _evaluate_call(node: ast.Call, activation: Activation, *, is_awaited: bool) 
     if member is ABSENT:
         member = inspect.getattr_static(getattr(holder, "made_by", None) or object, name, ABSENT)
     return result.left_to_python(
-        inlining.why_not_inlined(Fixed(member) if callable(member) else result, activation)
+        inlining.why_not_inlined(Static(member) if callable(member) else result, activation)
     )
 
 
-def _call_likely_method(node: ast.Call, holder: Item, name: str, at: Activation) -> Item | None:
+def _call_likely_method(
+    node: ast.Call, holder: SymbolicValue, name: str, at: Activation
+) -> SymbolicValue | None:
     """Convert a looping method of an object that the run makes, for if it proves to be that one."""
-    maker = holder.made_by if isinstance(holder, Ref) else None
+    maker = holder.made_by if isinstance(holder, Dynamic) else None
     method = inspect.getattr_static(maker, name, None) if maker else None
     if not (
         at.may_apply(rules.current().methods_of_new_objects) and inlining.is_wanted(method, at)
     ):
         return None
 
-    def convert() -> Item:
+    def convert() -> SymbolicValue:
         bound = at.emit(table.attribute_kernel(name), holder)
         args, kwargs = arguments(node, at)
         return at.branch(
             at.emit(syntax.IS_METHOD, bound, Verbatim(method), holder),
-            lambda: call(Fixed(method), [holder, *args], kwargs, at),
+            lambda: call(Static(method), [holder, *args], kwargs, at),
             lambda: _call_unknown(bound, args, kwargs, at),
         )
 
     return at.attempt(convert)
 
 
-def _with_maker(result: Ref, function: Any) -> Ref:
+def _with_maker(result: Dynamic, function: Any) -> Dynamic:
     return replace(result, made_by=function) if isinstance(function, type) else result
 
 
-def _method_of(holder: Item, function: Any, activation: Activation) -> Fixed:
-    assert isinstance(holder, Ref) and holder.origin
-    kind = type(activation.outside.example(holder.origin))
+def _method_of(holder: SymbolicValue, function: Any, activation: Activation) -> Static:
+    assert isinstance(holder, Dynamic) and holder.origin
+    kind = type(activation.environment.example(holder.origin))
     text = f"the class of {holder.origin.text}"
-    activation.outside.assume(holder.origin, type)
-    activation.outside.expect(activation.emit(syntax.TYPE, holder), kind, text)
-    return Fixed(function)
+    activation.environment.assume(holder.origin, type)
+    activation.environment.expect(activation.emit(syntax.TYPE, holder), kind, text)
+    return Static(function)
 
 
 def has_plain_arguments(node: ast.Call, activation: Activation) -> bool:
@@ -155,15 +157,15 @@ def has_plain_arguments(node: ast.Call, activation: Activation) -> bool:
     return (
         not activation.names.consumed_at_once(node)
         and all(isinstance(item, tuple) for item in starred)
-        and all(isinstance(item, Ref) and item.keywords is not None for item in spread)
+        and all(isinstance(item, Dynamic) and item.keywords is not None for item in spread)
         and len(set(given)) == len(given)
     )
 
 
-def arguments(node: ast.Call, activation: Activation) -> tuple[list[Any], dict[str, Item]]:
+def arguments(node: ast.Call, activation: Activation) -> tuple[list[Any], dict[str, SymbolicValue]]:
     """Those with `*` and `**` are taken apart now if their items are known, and else copied."""
     args: list[Any] = []
-    kwargs: dict[str, Item] = {}
+    kwargs: dict[str, SymbolicValue] = {}
     is_plain, lone = has_plain_arguments(node, activation), None
     for arg in node.args:
         item: Any = activation.evaluate(arg.value if isinstance(arg, ast.Starred) else arg)
@@ -187,15 +189,15 @@ def arguments(node: ast.Call, activation: Activation) -> tuple[list[Any], dict[s
 
 
 def call(
-    callee: Item,
-    args: Sequence[Item],
+    callee: SymbolicValue,
+    args: Sequence[SymbolicValue],
     kwargs: Keywords,
     activation: Activation,
     *,
     is_awaited: bool = False,
-) -> Item:
+) -> SymbolicValue:
     callee, args, kwargs = _unwrapped(callee, args, kwargs, activation)
-    function = callee.value if isinstance(callee, Fixed) else None
+    function = callee.value if isinstance(callee, Static) else None
     emit, is_spread = activation.emit, spreading.is_spread(args, kwargs)
     custom = None if is_spread else custom_op_of(function)
     if custom and (custom.is_async or not is_awaited):
@@ -215,11 +217,13 @@ def call(
     return made.left_to_python(inlining.why_not_inlined(callee, activation))
 
 
-def _call_unknown(callee: Item, args: Sequence[Item], kwargs: Keywords, at: Activation) -> Ref:
-    function = callee.value if isinstance(callee, Fixed) else None
+def _call_unknown(
+    callee: SymbolicValue, args: Sequence[SymbolicValue], kwargs: Keywords, at: Activation
+) -> Dynamic:
+    function = callee.value if isinstance(callee, Static) else None
     if spreading.is_spread(args, kwargs):
         if at.is_async:
-            callee, args = Fixed(syntax.CALL_BESIDE_LOOP.function), [callee, *args]
+            callee, args = Static(syntax.CALL_BESIDE_LOOP.function), [callee, *args]
         return spreading.emit_call(syntax.CALL_SPREAD, callee, args, kwargs, at.builder)
     if at.is_async:
         return at.emit(syntax.CALL_BESIDE_LOOP, callee, *args, **kwargs)
@@ -230,23 +234,23 @@ def _call_unknown(callee: Item, args: Sequence[Item], kwargs: Keywords, at: Acti
 
 
 def _unwrapped(
-    callee: Item, args: Sequence[Item], kwargs: Keywords, activation: Activation
-) -> tuple[Item, Sequence[Item], Keywords]:
+    callee: SymbolicValue, args: Sequence[SymbolicValue], kwargs: Keywords, activation: Activation
+) -> tuple[SymbolicValue, Sequence[SymbolicValue], Keywords]:
     """See through partials, bound methods and callable objects."""
-    constant = activation.outside.constant
-    found = inlining.decorated(callee.value) if isinstance(callee, Fixed) else None
+    constant = activation.environment.constant
+    found = inlining.decorated(callee.value) if isinstance(callee, Static) else None
     if found and type(found.original) is not FunctionType:
         callee = constant(found.original, name_of(found.original))
-    while isinstance(callee, Fixed) and type(callee.value) in (functools.partial, MethodType):
+    while isinstance(callee, Static) and type(callee.value) in (functools.partial, MethodType):
         wrapper = callee.value
         if type(wrapper) is not MethodType:
             if wrapper.keywords and spreading.is_spread((), kwargs):
                 break  # Only the run can tell which of its keywords the call replaces.
             given = {name: constant(x, name) for name, x in wrapper.keywords.items()}
             args = [*(constant(arg, "an argument of a partial") for arg in wrapper.args), *args]
-            callee, kwargs = Fixed(wrapper.func), given | dict(kwargs)
+            callee, kwargs = Static(wrapper.func), given | dict(kwargs)
         elif inlining.is_wanted(wrapper.__func__, activation):
-            callee, args = Fixed(wrapper.__func__), [constant(wrapper.__self__, "self"), *args]
+            callee, args = Static(wrapper.__func__), [constant(wrapper.__self__, "self"), *args]
         else:
             break
     method = expressions.special_method(callee, "__call__", activation)
@@ -255,7 +259,9 @@ def _unwrapped(
     return callee, args, kwargs
 
 
-def _call_known(kernel: Kernel, args: Sequence[Item], kwargs: Keywords, at: Activation) -> Item:
+def _call_known(
+    kernel: Kernel, args: Sequence[SymbolicValue], kwargs: Keywords, at: Activation
+) -> SymbolicValue:
     function = kernel.function
     if isinstance(function, np.ufunc) and len(args) > function.nin + 1:
         kernel = replace(kernel, **table.UNKNOWN)  # Several outputs, given by position.

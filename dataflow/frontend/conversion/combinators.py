@@ -9,25 +9,27 @@ from dataflow.errors import TraceError
 from dataflow.frontend.conversion.activation import Activation, Callee
 from dataflow.frontend.conversion.expressions import truth
 from dataflow.frontend.conversion.sources import compile_definition
-from dataflow.frontend.conversion.symbolic_values import Fixed, Item, Ref
+from dataflow.frontend.conversion.symbolic_values import Dynamic, Static, SymbolicValue
 from dataflow.frontend.tracing import branches, callsite, loops
 from dataflow.frontend.tracing.recording import is_traced
 from dataflow.frontend.tracing.tracer import Tracer
 from dataflow.ops.base import Verbatim
 from dataflow.ops.library import intrinsics, syntax, table
 
-Caller = Callable[[Item, Sequence[Item], Mapping[str, Item], Activation], Item]
+Caller = Callable[
+    [SymbolicValue, Sequence[SymbolicValue], Mapping[str, SymbolicValue], Activation], SymbolicValue
+]
 
 _COMBINATORS: list[Callable[..., Any]] = [branches.cond, loops.while_loop, loops.scan, loops.map]
 
 
 def convert(
     function: Any,
-    args: Sequence[Item],
-    kwargs: Mapping[str, Item],
+    args: Sequence[SymbolicValue],
+    kwargs: Mapping[str, SymbolicValue],
     activation: Activation,
     call: Caller,
-) -> Item | None:
+) -> SymbolicValue | None:
     """The call's result, or `None` if the function is none of these."""
     if not any(function is combinator for combinator in _COMBINATORS):
         return None
@@ -52,16 +54,16 @@ def convert(
 _OPTIONS = ("name", "max_iterations", "parallel_iterations")
 
 
-def from_traced(value: Any) -> Item:
+def from_traced(value: Any) -> SymbolicValue:
     if type(value) is tuple:
         return tuple(map(from_traced, value))
-    return Ref(value._value, value._scope) if is_traced(value) else Fixed(value)
+    return Dynamic(value._value, value._scope) if is_traced(value) else Static(value)
 
 
-def to_traced(item: Item) -> Any:
+def to_traced(item: SymbolicValue) -> Any:
     if isinstance(item, tuple):
         return tuple(map(to_traced, item))
-    return Tracer(item.value, item.scope) if isinstance(item, Ref) else item.value
+    return Tracer(item.value, item.scope) if isinstance(item, Dynamic) else item.value
 
 
 class _Adapter:
@@ -71,18 +73,20 @@ class _Adapter:
         self._activation, self._call = activation, call
         self._builder = activation.builder
 
-    def option(self, key: str, item: Item) -> Any:
-        if isinstance(item, Ref) and item.origin and key != "max_iterations":
-            self._activation.outside.assume(item.origin, repr)
-            return self._activation.outside.example(item.origin)
-        if isinstance(item, Ref) and key != "max_iterations":
+    def option(self, key: str, item: SymbolicValue) -> Any:
+        if isinstance(item, Dynamic) and item.origin and key != "max_iterations":
+            self._activation.environment.assume(item.origin, repr)
+            return self._activation.environment.example(item.origin)
+        if isinstance(item, Dynamic) and key != "max_iterations":
             raise TraceError(
                 f"{self._builder.source}: a loop's {key} is part of the graph, so it cannot be "
                 "computed. Write a literal, or pass it as an argument."
             )
         return to_traced(item)
 
-    def while_loop(self, cond: Item, body: Item, init: Item, options: dict[str, Any]) -> Item:
+    def while_loop(
+        self, cond: SymbolicValue, body: SymbolicValue, init: SymbolicValue, options: dict[str, Any]
+    ) -> SymbolicValue:
         def test(state: Any) -> Any:
             return self._like(None, truth(self._apply(cond, state), self._activation))
 
@@ -93,7 +97,9 @@ class _Adapter:
         _name_after(step, body)
         return from_traced(loops.while_loop(test, step, self._like(init, init), **options))
 
-    def scan(self, step: Item, init: Item, xs: Item, options: dict[str, Any]) -> Item:
+    def scan(
+        self, step: SymbolicValue, init: SymbolicValue, xs: SymbolicValue, options: dict[str, Any]
+    ) -> SymbolicValue:
         def advance(carry: Any, x: Any) -> Any:
             pair = self._apply(step, carry, x)
             carry, y = self._like((init, None), pair, is_strict=False)
@@ -104,19 +110,19 @@ class _Adapter:
             loops.scan(advance, self._like(init, init), self._scanned(xs), **options)
         )
 
-    def map(self, fn: Item, xs: Item, options: dict[str, Any]) -> Item:
+    def map(self, fn: SymbolicValue, xs: SymbolicValue, options: dict[str, Any]) -> SymbolicValue:
         def each(x: Any) -> Any:
             return self._like(None, self._apply(fn, x))
 
         return from_traced(loops.map(each, self._scanned(xs), **options))
 
-    def _apply(self, function: Item, *args: Any) -> Item:
+    def _apply(self, function: SymbolicValue, *args: Any) -> SymbolicValue:
         return self._call(function, [*map(from_traced, args)], {}, self._activation)
 
-    def _scanned(self, xs: Item) -> Any:
+    def _scanned(self, xs: SymbolicValue) -> Any:
         return to_traced(self._builder.emit(syntax.SCANNED, xs))
 
-    def _like(self, outline: Any, item: Item, *, is_strict: bool = True) -> Any:
+    def _like(self, outline: Any, item: SymbolicValue, *, is_strict: bool = True) -> Any:
         """The item as tracers, in tuples just where the outline has them."""
         builder = self._builder
         if not isinstance(outline, tuple):
@@ -130,10 +136,10 @@ class _Adapter:
         return tuple(map(self._like, outline, item))
 
 
-def _name_after(adapter: Callable[..., Any], item: Item) -> None:
+def _name_after(adapter: Callable[..., Any], item: SymbolicValue) -> None:
     """Loop variables take their names from the code of the function that gets them."""
-    if isinstance(item, Fixed):
+    if isinstance(item, Static):
         vars(adapter)["__wrapped__"] = item.value
-    elif isinstance(item, Ref) and isinstance(callee := item.closure, Callee):
+    elif isinstance(item, Dynamic) and isinstance(callee := item.closure, Callee):
         code = compile_definition(callee.definition, list(callee.free), callee.code)
         vars(adapter)["__wrapped__"] = SimpleNamespace(__code__=code)

@@ -6,9 +6,9 @@ from typing import Any
 from dataflow.frontend.conversion import expressions, inlining, opaque, rules
 from dataflow.frontend.conversion.activation import Activation, expression
 from dataflow.frontend.conversion.purity import pure_result
-from dataflow.frontend.conversion.symbolic_values import Item, active_scope
+from dataflow.frontend.conversion.symbolic_values import SymbolicValue, active_scope
 
-Comprehension = ast.ListComp | ast.SetComp | ast.DictComp
+EagerComprehension = ast.ListComp | ast.SetComp | ast.DictComp
 
 _AWKWARD = ast.NamedExpr, ast.Await, ast.Lambda, ast.GeneratorExp
 _TEMPLATES = {
@@ -21,7 +21,7 @@ _TEMPLATES = {
 @expression.register(ast.ListComp)
 @expression.register(ast.SetComp)
 @expression.register(ast.DictComp)
-def _comprehension(node: Comprehension, activation: Activation) -> Item:
+def _comprehension(node: EagerComprehension, activation: Activation) -> SymbolicValue:
     is_list = isinstance(node, ast.ListComp)
     if (
         not (is_list or activation.may_apply(rules.current().dict_and_set_comprehensions))
@@ -38,7 +38,7 @@ def _comprehension(node: Comprehension, activation: Activation) -> Item:
     return opaque.run_expression(node, activation) if converted is None else converted
 
 
-def _as_loop(node: Comprehension, activation: Activation) -> Item:
+def _as_loop(node: EagerComprehension, activation: Activation) -> SymbolicValue:
     (definition,) = opaque.parse(_TEMPLATES[type(node)], node)
     assert isinstance(definition, ast.FunctionDef)
     inner: Any = definition.body[1]

@@ -18,9 +18,15 @@ from dataflow.frontend.conversion import (
 )
 from dataflow.frontend.conversion.activation import Activation, Callee, Conversion
 from dataflow.frontend.conversion.combinators import to_traced
-from dataflow.frontend.conversion.environment import Outside
+from dataflow.frontend.conversion.environment import GuardedEnvironment
 from dataflow.frontend.conversion.forwarding import forward_appends
-from dataflow.frontend.conversion.symbolic_values import Builder, Fixed, Item, Ref, active_scope
+from dataflow.frontend.conversion.symbolic_values import (
+    Builder,
+    Dynamic,
+    Static,
+    SymbolicValue,
+    active_scope,
+)
 from dataflow.frontend.tracing import callsite
 from dataflow.frontend.tracing.constants import Constants
 from dataflow.frontend.tracing.copies import copy_written
@@ -38,7 +44,7 @@ from dataflow.ops.library.custom import is_async_callable
 from dataflow.ops.source import Source, is_library_file
 from dataflow.passes.pruning import prune
 from dataflow.values import nests
-from dataflow.values.abstract_types import Part, may_hold, overlap_groups, sort_of
+from dataflow.values.abstract_types import ValueCategory, abstract_type_of, may_hold, overlap_groups
 from dataflow.values.arrays import is_mutable
 
 _compiling = threading.RLock()
@@ -60,11 +66,11 @@ def convert(root: Root, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Graph
     scope, conversion = Scope(Trace(Constants())), _start(function, source, None, values)
     results: list[Value] = []
 
-    def declare(index: int) -> Item:
-        ref = Ref(scope.add_parameter(labels[index], source), scope)
-        return conversion.outside.argument(ref, index, labels[index])
+    def declare(index: int) -> SymbolicValue:
+        ref = Dynamic(scope.add_parameter(labels[index], source), scope)
+        return conversion.environment.argument(ref, index, labels[index])
 
-    def template(item: Item) -> Any:
+    def template(item: SymbolicValue) -> Any:
         if isinstance(item, tuple):
             return tuple(map(template, item))
         results.append(conversion.builder.lift(item))
@@ -76,7 +82,7 @@ def convert(root: Root, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Graph
         result = template(_enter(root, items[: len(args)], keywords, conversion))
     signature = Signature(name_of(function), source, (), labels, result, in_order=True)
     signature.kinds = [None] * len(values)
-    signature.guards = [*conversion.outside.guards, *_overlap_guard(values)]
+    signature.guards = [*conversion.environment.guards, *_overlap_guard(values)]
     graph = Graph(scope.parameters, needed(scope.nodes, results), results, signature)
     prune(graph)
     inputs = dict(zip(graph.parameters, values, strict=True))
@@ -93,24 +99,26 @@ def convert_into_trace(root: Root, args: Sequence[Any], kwargs: Mapping[str, Any
     conversion = _start(root.function, source, errstate_change(scope), ())
     emit = conversion.builder.emit
 
-    def given(value: Any) -> Item:
+    def given(value: Any) -> SymbolicValue:
         if is_traced(value):
-            return Ref(value._value, value._scope)
+            return Dynamic(value._value, value._scope)
         if type(value) is tuple:
             return tuple(map(given, value))
         if is_mutable(value):
-            item: Item = Ref(lift(value, scope, source), scope)
+            item: SymbolicValue = Dynamic(lift(value, scope, source), scope)
         elif nests.is_nest(value) and any(
             is_traced(x) or is_mutable(x) for x in nests.leaves(value)
         ):
             parts = [given(value[key]) for key in nests.keys(value)]
-            listed = [*zip(map(Fixed, value), parts, strict=True)] if type(value) is dict else parts
+            listed = (
+                [*zip(map(Static, value), parts, strict=True)] if type(value) is dict else parts
+            )
             kernel = known.known_kernel(type(value)) or syntax.CALL
             is_named = isinstance(value, tuple)
             item = emit(kernel, *parts) if is_named else emit(kernel, emit(syntax.DISPLAY, listed))
         else:
-            item = conversion.outside.constant(value, "an argument")
-        if isinstance(item, Ref) and (is_mutable(value) or nests.is_nest(value)):
+            item = conversion.environment.constant(value, "an argument")
+        if isinstance(item, Dynamic) and (is_mutable(value) or nests.is_nest(value)):
             scope.trace.constants.lend(value, item.value, source)
         return item
 
@@ -118,7 +126,7 @@ def convert_into_trace(root: Root, args: Sequence[Any], kwargs: Mapping[str, Any
     with _compiling:
         result = _enter(root, [*map(given, args)], keywords, conversion)
     scope.trace.in_order = True
-    scope.trace.guards += conversion.outside.guards
+    scope.trace.guards += conversion.environment.guards
     return to_traced(result)
 
 
@@ -127,10 +135,12 @@ def _start(
 ) -> Conversion:
     builder = Builder(source, errstate)
     package = packages.package_of(function) if type(function) is FunctionType else ""
-    return Conversion(builder, Outside(builder, values), package)
+    return Conversion(builder, GuardedEnvironment(builder, values), package)
 
 
-def _enter(root: Root, args: list[Item], kwargs: dict[str, Item], conversion: Conversion) -> Item:
+def _enter(
+    root: Root, args: list[SymbolicValue], kwargs: dict[str, SymbolicValue], conversion: Conversion
+) -> SymbolicValue:
     function, builder = root.function, conversion.builder
     caller = builder.source if builder.source.function else None
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
@@ -164,20 +174,29 @@ def _enter(root: Root, args: list[Item], kwargs: dict[str, Item], conversion: Co
 
 
 def _call_from_outside(
-    function: Callable[..., Any], args: list[Item], kwargs: dict[str, Item], conversion: Conversion
-) -> Item:
+    function: Callable[..., Any],
+    args: list[SymbolicValue],
+    kwargs: dict[str, SymbolicValue],
+    conversion: Conversion,
+) -> SymbolicValue:
     """Convert a call of something that has no body to enter. At worst, that is one op."""
     definition: Any = ast.parse("lambda: None", mode="eval").body
     caller = Callee(definition, name_of(function), _enter.__code__, {}, {}, lambda _: None)
-    callee = conversion.outside.constant(function, name_of(function))
+    callee = conversion.environment.constant(function, name_of(function))
     activation = Activation(conversion, caller, None)
     return calls.call(callee, args, kwargs, activation, is_awaited=is_async_callable(function))
 
 
 def _overlap_guard(values: Sequence[Any]) -> list[Guard]:
-    sorts = [*map(sort_of, values)]
-    if sum(may_hold(sort, Part.ARRAY) or Part.GENERATOR in sort for sort in sorts) < 2:
+    abstract_types = [*map(abstract_type_of, values)]
+    if (
+        sum(
+            may_hold(abstract_type, ValueCategory.ARRAY) or ValueCategory.GENERATOR in abstract_type
+            for abstract_type in abstract_types
+        )
+        < 2
+    ):
         return []
-    groups = overlap_groups(list(values), sorts)
+    groups = overlap_groups(list(values), abstract_types)
     subject = "the way that its arguments share memory"
-    return [Guard(subject, Overlaps(sorts, groups))]
+    return [Guard(subject, Overlaps(abstract_types, groups))]

@@ -16,14 +16,25 @@ from typing import Any
 
 import numpy as np
 
-from dataflow.frontend.conversion.symbolic_values import Builder, Fixed, Item, Origin, Ref
-from dataflow.graph.guards import HasSort, IsFixed, is_flag, is_same
+from dataflow.frontend.conversion.symbolic_values import (
+    Builder,
+    Dynamic,
+    Origin,
+    Static,
+    SymbolicValue,
+)
+from dataflow.graph.guards import HasAbstractType, IsFixed, is_flag, is_same
 from dataflow.graph.signature import Guard
 from dataflow.ops.base import Verbatim
 from dataflow.ops.library import known, syntax
 from dataflow.ops.source import is_library_file
 from dataflow.values import nests
-from dataflow.values.abstract_types import Part, Sort, is_immutable, sort_of
+from dataflow.values.abstract_types import (
+    AbstractType,
+    ValueCategory,
+    abstract_type_of,
+    is_immutable,
+)
 
 ABSENT = object()
 
@@ -77,7 +88,7 @@ def stored_attribute(holder: Any, name: str) -> Any:
     return ABSENT if is_descriptor and not is_unbound else found
 
 
-class Outside:
+class GuardedEnvironment:
     def __init__(self, builder: Builder, values: Sequence[Any]) -> None:
         self._builder = builder
         self._values = values
@@ -104,32 +115,32 @@ class Outside:
     def namespace(self, names: dict[str, Any]) -> Namespace:
         return self._namespaces.setdefault(id(names), Namespace(names))
 
-    def argument(self, ref: Ref, index: int, name: str) -> Item:
+    def argument(self, ref: Dynamic, index: int, name: str) -> SymbolicValue:
         """`None`, `True` and `False` are fixed too, so that an option that is off costs nothing."""
         value, text = self._values[index], f"the argument {name}"
         if is_flag(value) or is_code(value):
             self._guards[index] = Guard(text, IsFixed(index, value))
-            return Fixed(value)
-        self._guards[index] = Guard(text, HasSort(index, sort_of(value)))
+            return Static(value)
+        self._guards[index] = Guard(text, HasAbstractType(index, abstract_type_of(value)))
         return replace(ref, origin=Origin(text, operator.itemgetter(index), (index,)))
 
     def has_attributes(self, origin: Origin) -> bool:
         """Whether a value's attributes are worth knowing: those of plain data are plain ops."""
         value = self.example(origin)
-        return Part.OBJECT in sort_of(value) or (
+        return ValueCategory.OBJECT in abstract_type_of(value) or (
             isinstance(value, tuple) and type(value) is not tuple
         )
 
-    def constant(self, value: Any, text: str) -> Item:
+    def constant(self, value: Any, text: str) -> SymbolicValue:
         """An object that a function keeps, such as a default."""
         if is_immutable(value) or is_code(value):
-            return Fixed(value)
+            return Static(value)
         origin = Origin(text, lambda _: value)
-        self.assume(origin, sort_of)
-        kernel = syntax.outside_kernel(None, sort_of(value))
+        self.assume(origin, abstract_type_of)
+        kernel = syntax.outside_kernel(None, abstract_type_of(value))
         return replace(self._builder.emit(kernel, Verbatim(value)), origin=origin)
 
-    def attribute(self, holder: Any, origin: Origin, name: str, text: str) -> Item | None:
+    def attribute(self, holder: Any, origin: Origin, name: str, text: str) -> SymbolicValue | None:
         """Read an attribute of what `origin` gives, unless that would run code.
 
         `holder` is the same value, as an argument for the builder.
@@ -138,20 +149,20 @@ class Outside:
         origin = Origin(text, lambda values: stored_attribute(get(values), name), path)
         value, builder = self.example(origin), self._builder
         if path and value is not ABSENT and not is_code(value):
-            holds = HasField(path[0], path[1:], sort_of(value), is_flag(value))
+            holds = HasField(path[0], path[1:], abstract_type_of(value), is_flag(value))
             self._guards.setdefault(path, Guard(text, holds))
         else:
             self.assume(origin, _as_attribute)
         if value is ABSENT:
             return None
         if not is_code(value):
-            kernel = syntax.outside_kernel(name, sort_of(value), is_flag=is_flag(value))
+            kernel = syntax.outside_kernel(name, abstract_type_of(value), is_flag=is_flag(value))
             return replace(builder.emit(kernel, holder), origin=origin)
         if not isinstance(value, ModuleType):
             self.expect(builder.emit(syntax.outside_kernel(name, frozenset()), holder), value, text)
-        return Fixed(value)
+        return Static(value)
 
-    def expect(self, actual: Ref, expected: Any, text: str) -> None:
+    def expect(self, actual: Dynamic, expected: Any, text: str) -> None:
         """Check in the middle of a run, too, if anything there could have changed it."""
         message = (
             f"{self._builder.source}: {text} was replaced while the function was running, and the "
@@ -167,12 +178,12 @@ class HasField:
 
     index: int
     names: tuple[str, ...]
-    sort: Sort
+    abstract_type: AbstractType
     is_flag: bool
 
     def __call__(self, values: Sequence[Any]) -> bool:
         value = functools.reduce(stored_attribute, self.names, values[self.index])
-        return bool(_as_attribute(value) == (self.sort, self.is_flag))
+        return bool(_as_attribute(value) == (self.abstract_type, self.is_flag))
 
 
 class Same:
@@ -186,4 +197,8 @@ class Same:
 
 
 def _as_attribute(value: Any) -> Any:
-    return Same(value) if value is ABSENT or is_code(value) else (sort_of(value), is_flag(value))
+    return (
+        Same(value)
+        if value is ABSENT or is_code(value)
+        else (abstract_type_of(value), is_flag(value))
+    )

@@ -12,7 +12,7 @@ _MAX_DEPTH = 8
 SYMBOLS = {ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!="}
 _CONNECTIVES = {ast.And: "and", ast.BitAnd: "and", ast.Or: "or", ast.BitOr: "or"}
 
-Path = tuple[tuple[ast.expr, bool], ...]
+BranchPath = tuple[tuple[ast.expr, bool], ...]
 """The tests of the `if` statements around a statement, and the side that it is on."""
 
 
@@ -34,7 +34,9 @@ class Exits:
                 parts.append(None)
         self.logic = joined("and", parts)
 
-    def _paths(self, block: Sequence[ast.stmt], path: Path) -> Iterator[tuple[ast.stmt, Path]]:
+    def _paths(
+        self, block: Sequence[ast.stmt], path: BranchPath
+    ) -> Iterator[tuple[ast.stmt, BranchPath]]:
         for node in block:
             if isinstance(node, ast.If):
                 yield from self._paths(node.body, (*path, (node.test, True)))
@@ -44,7 +46,7 @@ class Exits:
             else:
                 yield node, path
 
-    def _of_path(self, path: Path, depth: int) -> Any:
+    def _of_path(self, path: BranchPath, depth: int) -> Any:
         sides = ((self._logic(test, depth), side) for test, side in path)
         return joined("and", [logic if side else ["not", logic] for logic, side in sides])
 

@@ -15,12 +15,12 @@ from dataflow.frontend.conversion.symbolic_values import (
     FALSE,
     NONE,
     TRUE,
-    Fixed,
-    Item,
+    Dynamic,
     Origin,
-    Ref,
+    Static,
+    SymbolicValue,
     active_scope,
-    is_fixed,
+    is_static,
 )
 from dataflow.ops.base import Kernel, Verbatim
 from dataflow.ops.library import known, syntax, table
@@ -59,25 +59,25 @@ _CONVERSIONS = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
 expression.register(ast.expr, opaque.run_expression)
 
 
-def apply(kernel: Kernel, activation: Activation, *operands: Item) -> Item:
+def apply(kernel: Kernel, activation: Activation, *operands: SymbolicValue) -> SymbolicValue:
     """Arithmetic on literals is done now, as Python's compiler does it."""
-    numbers = [x.value for x in operands if type(x) is Fixed and type(x.value) in (int, float)]
+    numbers = [x.value for x in operands if type(x) is Static and type(x.value) in (int, float)]
     grows = kernel.name.endswith(("pow", "lshift")) and numbers and abs(numbers[-1]) > 64
     if len(numbers) == len(operands) and not grows and all(abs(x) < 1e100 for x in numbers):
         try:
-            return Fixed(kernel.function(*numbers))
+            return Static(kernel.function(*numbers))
         except (ArithmeticError, TypeError, ValueError):
             pass  # It raises when the graph runs, if this code is reached.
     return activation.emit(kernel, *operands)
 
 
-def truth(item: Item, activation: Activation) -> Item:
-    if isinstance(item, tuple) or (isinstance(item, Fixed) and not isinstance(item.value, type)):
-        return Fixed(bool(getattr(item, "value", item)))
+def truth(item: SymbolicValue, activation: Activation) -> SymbolicValue:
+    if isinstance(item, tuple) or (isinstance(item, Static) and not isinstance(item.value, type)):
+        return Static(bool(getattr(item, "value", item)))
     return activation.emit(syntax.TRUTH, item)
 
 
-def decide(node: ast.expr, activation: Activation) -> Item:
+def decide(node: ast.expr, activation: Activation) -> SymbolicValue:
     """The truth of an expression. No operand's truth is asked for twice."""
     with activation.at(node):
         if active_scope().depth < MAX_DEPTH and isinstance(node, ast.BoolOp):
@@ -90,36 +90,40 @@ def decide(node: ast.expr, activation: Activation) -> Item:
         return truth(activation.evaluate(node), activation)
 
 
-def _short_circuit(first: Item, op: ast.boolop, second: ast.expr, activation: Activation) -> Item:
+def _short_circuit(
+    first: SymbolicValue, op: ast.boolop, second: ast.expr, activation: Activation
+) -> SymbolicValue:
     if isinstance(op, ast.And):
         return activation.branch(first, lambda: decide(second, activation), lambda: FALSE)
     return activation.branch(first, lambda: TRUE, lambda: decide(second, activation))
 
 
-def _negate(outcome: Item, activation: Activation) -> Item:
+def _negate(outcome: SymbolicValue, activation: Activation) -> SymbolicValue:
     return (
-        Fixed(not outcome.value) if type(outcome) is Fixed else activation.emit(syntax.NOT, outcome)
+        Static(not outcome.value)
+        if type(outcome) is Static
+        else activation.emit(syntax.NOT, outcome)
     )
 
 
 @expression.register
-def _constant(node: ast.Constant, activation: Activation) -> Item:
-    return Fixed(node.value)
+def _constant(node: ast.Constant, activation: Activation) -> SymbolicValue:
+    return Static(node.value)
 
 
 @expression.register
-def _name(node: ast.Name, activation: Activation) -> Item:
+def _name(node: ast.Name, activation: Activation) -> SymbolicValue:
     return activation.load(node.id)
 
 
 @expression.register
-def _named_expression(node: ast.NamedExpr, activation: Activation) -> Item:
+def _named_expression(node: ast.NamedExpr, activation: Activation) -> SymbolicValue:
     activation.store(node.target.id, item := activation.evaluate(node.value))
     return item
 
 
 @expression.register
-def _binary(node: ast.BinOp, activation: Activation) -> Item:
+def _binary(node: ast.BinOp, activation: Activation) -> SymbolicValue:
     spine = [node]  # A long sum leans to the left, and must not use up the stack.
     while isinstance(spine[-1].left, ast.BinOp):
         spine.append(spine[-1].left)
@@ -132,7 +136,7 @@ def _binary(node: ast.BinOp, activation: Activation) -> Item:
 
 
 @expression.register
-def _unary(node: ast.UnaryOp, activation: Activation) -> Item:
+def _unary(node: ast.UnaryOp, activation: Activation) -> SymbolicValue:
     if isinstance(node.op, ast.Not):
         return decide(node, activation)
     kernel = table.OPERATORS[OPERATORS[type(node.op)]]
@@ -140,11 +144,11 @@ def _unary(node: ast.UnaryOp, activation: Activation) -> Item:
 
 
 @expression.register
-def _boolean(node: ast.BoolOp, activation: Activation) -> Item:
+def _boolean(node: ast.BoolOp, activation: Activation) -> SymbolicValue:
     if active_scope().depth + len(node.values) > MAX_DEPTH:
         return opaque.run_expression(node, activation)
 
-    def from_operand(index: int) -> Item:
+    def from_operand(index: int) -> SymbolicValue:
         item = activation.evaluate(node.values[index])
         if index + 1 == len(node.values):
             return item
@@ -156,7 +160,7 @@ def _boolean(node: ast.BoolOp, activation: Activation) -> Item:
 
 
 @expression.register
-def _conditional(node: ast.IfExp, activation: Activation) -> Item:
+def _conditional(node: ast.IfExp, activation: Activation) -> SymbolicValue:
     if active_scope().depth >= MAX_DEPTH:
         return opaque.run_expression(node, activation)
     return activation.branch(
@@ -167,11 +171,11 @@ def _conditional(node: ast.IfExp, activation: Activation) -> Item:
 
 
 @expression.register
-def _comparison(node: ast.Compare, activation: Activation) -> Item:
+def _comparison(node: ast.Compare, activation: Activation) -> SymbolicValue:
     if active_scope().depth + len(node.ops) > MAX_DEPTH:
         return opaque.run_expression(node, activation)
 
-    def from_link(index: int, left: Item) -> Item:
+    def from_link(index: int, left: SymbolicValue) -> SymbolicValue:
         right = activation.evaluate(node.comparators[index])
         for position, item in ((index, left), (index + 1, right)):
             if variable := activation.noted.get((node, position)):
@@ -185,14 +189,16 @@ def _comparison(node: ast.Compare, activation: Activation) -> Item:
     return from_link(0, activation.evaluate(node.left))
 
 
-def _compare(op: ast.cmpop, left: Item, right: Item, activation: Activation) -> Item:
+def _compare(
+    op: ast.cmpop, left: SymbolicValue, right: SymbolicValue, activation: Activation
+) -> SymbolicValue:
     if type(op) not in _TESTS:
         return apply(table.OPERATORS[OPERATORS[type(op)]], activation, left, right)
     kernel = _TESTS[type(op)]
-    if kernel.inert and is_fixed(right, None) and isinstance(left, Ref) and left.is_argument:
-        return Fixed(kernel is syntax.IS_NOT)  # An argument that is `None` is fixed.
-    if kernel.inert and not isinstance(left, Ref) and not isinstance(right, Ref):
-        return Fixed(kernel.function(getattr(left, "value", left), getattr(right, "value", right)))
+    if kernel.inert and is_static(right, None) and isinstance(left, Dynamic) and left.is_argument:
+        return Static(kernel is syntax.IS_NOT)  # An argument that is `None` is fixed.
+    if kernel.inert and not isinstance(left, Dynamic) and not isinstance(right, Dynamic):
+        return Static(kernel.function(getattr(left, "value", left), getattr(right, "value", right)))
     return activation.emit(kernel, left, right)
 
 
@@ -203,7 +209,7 @@ def _has_stars(nodes: Sequence[ast.expr | None]) -> bool:
 @expression.register(ast.Tuple)
 @expression.register(ast.List)
 @expression.register(ast.Set)
-def _display(node: ast.Tuple | ast.List | ast.Set, activation: Activation) -> Item:
+def _display(node: ast.Tuple | ast.List | ast.Set, activation: Activation) -> SymbolicValue:
     if _has_stars(node.elts) or (isinstance(node, ast.Set) and _are_literals(node.elts)):
         return opaque.run_expression(node, activation)  # A literal set has an order of its own.
     items = [activation.evaluate(part) for part in node.elts]
@@ -218,37 +224,37 @@ def _are_literals(nodes: list[ast.expr]) -> bool:
 
 
 @expression.register
-def _dictionary(node: ast.Dict, activation: Activation) -> Item:
+def _dictionary(node: ast.Dict, activation: Activation) -> SymbolicValue:
     if _has_stars(node.keys):
         return opaque.run_expression(node, activation)
     pairs = zip(filter(None, node.keys), node.values, strict=True)
     return dictionary([tuple(map(activation.evaluate, pair)) for pair in pairs], activation)
 
 
-def dictionary(pairs: list[Any], activation: Activation) -> Ref:
+def dictionary(pairs: list[Any], activation: Activation) -> Dynamic:
     return builtin(dict, activation, activation.emit(syntax.DISPLAY, pairs))
 
 
-def builtin(function: Any, activation: Activation, *args: Item) -> Ref:
+def builtin(function: Any, activation: Activation, *args: SymbolicValue) -> Dynamic:
     kernel = known.known_kernel(function)
     assert kernel is not None
     return activation.emit(kernel, *args)
 
 
 @expression.register
-def _text(node: ast.JoinedStr, activation: Activation) -> Item:
+def _text(node: ast.JoinedStr, activation: Activation) -> SymbolicValue:
     """Made of known calls, so that a graph with an f-string can be saved."""
     parts = tuple(activation.evaluate(part) for part in node.values)
     if len(parts) < 2:
-        return parts[0] if parts else Fixed("")
+        return parts[0] if parts else Static("")
     join = table.method_kernel("join", maybe_random=False)
-    return activation.emit(join, activation.builder.ref(Fixed("")), parts)
+    return activation.emit(join, activation.builder.ref(Static("")), parts)
 
 
 @expression.register
-def _field(node: ast.FormattedValue, activation: Activation) -> Item:
+def _field(node: ast.FormattedValue, activation: Activation) -> SymbolicValue:
     item = activation.evaluate(node.value)
-    spec = activation.evaluate(node.format_spec) if node.format_spec else Fixed("")
+    spec = activation.evaluate(node.format_spec) if node.format_spec else Static("")
     if node.conversion in _CONVERSIONS:
         item = builtin(_CONVERSIONS[node.conversion], activation, item)
     return builtin(format, activation, item, spec)
@@ -265,54 +271,56 @@ def subscript(node: ast.expr, activation: Activation) -> Any:
 
 
 @expression.register
-def _item(node: ast.Subscript, activation: Activation) -> Item:
+def _item(node: ast.Subscript, activation: Activation) -> SymbolicValue:
     if isinstance(node.slice, ast.Tuple) and _has_stars(node.slice.elts):
         return opaque.run_expression(node, activation)
     holder, key = activation.evaluate(node.value), subscript(node.slice, activation)
-    if isinstance(holder, tuple) and type(key) is Fixed and type(key.value) is int:
+    if isinstance(holder, tuple) and type(key) is Static and type(key.value) is int:
         if -len(holder) <= key.value < len(holder):
-            item: Item = holder[key.value]
+            item: SymbolicValue = holder[key.value]
             return item
-    elif type(holder) is Fixed and any(holder.value is x for x in (np.r_, np.c_, np.mgrid)):
+    elif type(holder) is Static and any(holder.value is x for x in (np.r_, np.c_, np.mgrid)):
         return activation.emit(syntax.INDEX_TRICK, Verbatim(holder.value), key)
     return activation.emit(table.OPERATORS["getitem"], holder, key)
 
 
-def attribute(holder: Item, node: ast.Attribute, activation: Activation) -> Item:
+def attribute(holder: SymbolicValue, node: ast.Attribute, activation: Activation) -> SymbolicValue:
     found = stored(holder, node, activation)
     return activation.emit(table.attribute_kernel(node.attr), holder) if found is None else found
 
 
-def stored(holder: Item, node: ast.Attribute, activation: Activation) -> Item | None:
+def stored(
+    holder: SymbolicValue, node: ast.Attribute, activation: Activation
+) -> SymbolicValue | None:
     """An attribute of a module, a class or an object from outside, unless code computes it."""
-    name, text, outside = node.attr, ast.unparse(node), activation.outside
-    if isinstance(holder, Ref) and holder.origin:
-        is_known = outside.has_attributes(holder.origin)
-        return outside.attribute(holder, holder.origin, name, text) if is_known else None
-    if not isinstance(holder, Fixed) or is_immutable(value := holder.value):
+    name, text, environment = node.attr, ast.unparse(node), activation.environment
+    if isinstance(holder, Dynamic) and holder.origin:
+        is_known = environment.has_attributes(holder.origin)
+        return environment.attribute(holder, holder.origin, name, text) if is_known else None
+    if not isinstance(holder, Static) or is_immutable(value := holder.value):
         return None
     if is_library_module(value) or isinstance(value, np.ufunc):
         origin = Origin(text, lambda _: getattr(value, name, ABSENT))
-        found = outside.example(origin)
+        found = environment.example(origin)
         is_numpys = isinstance(value, ModuleType) and value.__name__ in ("math", "numpy")
         if found is not ABSENT and (callable(found) or is_code(found) or is_numpys):
-            outside.assume(origin, Same)
-            return Fixed(found)
-    return outside.attribute(Verbatim(value), Origin(text, lambda _: value), name, text)
+            environment.assume(origin, Same)
+            return Static(found)
+    return environment.attribute(Verbatim(value), Origin(text, lambda _: value), name, text)
 
 
-def special_method(holder: Item, name: str, activation: Activation) -> Any:
+def special_method(holder: SymbolicValue, name: str, activation: Activation) -> Any:
     """What the class of an object from outside defines under this name, or else `ABSENT`."""
     if not (
-        isinstance(holder, Ref)
+        isinstance(holder, Dynamic)
         and holder.origin
-        and activation.outside.has_attributes(holder.origin)
+        and activation.environment.has_attributes(holder.origin)
     ):
         return ABSENT
-    outside, get = activation.outside, holder.origin.get
-    if isinstance(type(outside.example(holder.origin)).__getattribute__, FunctionType):
+    environment, get = activation.environment, holder.origin.get
+    if isinstance(type(environment.example(holder.origin)).__getattribute__, FunctionType):
         return ABSENT
     text = f"{holder.origin.text}.{name}"
     origin = Origin(text, lambda values: inspect.getattr_static(type(get(values)), name, ABSENT))
-    outside.assume(origin, Same)
-    return outside.example(origin)
+    environment.assume(origin, Same)
+    return environment.example(origin)

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from types import FunctionType, MethodType
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from dataflow.frontend.conversion import rules
 from dataflow.frontend.conversion.convert import Root, convert, convert_into_trace
@@ -18,8 +18,7 @@ from dataflow.frontend.tracing.scope import current_scope
 from dataflow.graph.guards import Completion
 from dataflow.graph.nodes import Graph
 from dataflow.ops.library.custom import is_async_callable
-
-Function = TypeVar("Function", bound=Callable[..., Any])
+from dataflow.ops.stopping import Function
 
 MAX_GRAPHS = 32
 

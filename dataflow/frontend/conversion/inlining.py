@@ -20,19 +20,19 @@ from dataflow.frontend.conversion import (
 from dataflow.frontend.conversion.activation import (
     RESULT,
     Activation,
-    Box,
     Callee,
+    CellVariable,
     Conversion,
     expression,
 )
-from dataflow.frontend.conversion.environment import Outside, Same, is_library_module
+from dataflow.frontend.conversion.environment import GuardedEnvironment, Same, is_library_module
 from dataflow.frontend.conversion.sources import Definition, find_definition
 from dataflow.frontend.conversion.symbolic_values import (
     NONE,
-    Fixed,
-    Item,
+    Dynamic,
     Origin,
-    Ref,
+    Static,
+    SymbolicValue,
     active_scope,
 )
 from dataflow.graph.nodes import While
@@ -104,10 +104,10 @@ def _computes(loop: While) -> bool:
     return loop.loop.kind == "while" or any(kind.startswith(_ARITHMETIC) for kind in kinds)
 
 
-def why_not_inlined(item: Item, activation: Activation) -> str:
+def why_not_inlined(item: SymbolicValue, activation: Activation) -> str:
     """Why a call of this is one op."""
-    function = item.value if isinstance(item, Fixed) else item
-    if isinstance(function, Ref | tuple):
+    function = item.value if isinstance(item, Static) else item
+    if isinstance(function, Dynamic | tuple):
         closure = getattr(function, "closure", None)
         return (
             closure and _hindrance(closure, activation)
@@ -121,7 +121,7 @@ def why_not_inlined(item: Item, activation: Activation) -> str:
     if (definition := find_definition(function)) is None:
         return f"the source of {name} cannot be read, or has changed since it was imported"
     return (
-        _hindrance(_callee(function, definition, activation.outside), activation)
+        _hindrance(_callee(function, definition, activation.environment), activation)
         or f"the call does not fit {name}"
     )
 
@@ -153,13 +153,15 @@ def obstacle(definition: Definition) -> tuple[int, str] | None:
 
 def callee_of(function: FunctionType, conversion: Conversion) -> Callee | None:
     """`None` if its source cannot be found."""
-    outside, name = conversion.outside, function.__name__
-    outside.assume(Origin(f"the code of {name}", lambda _: function), _code_and_defaults)
+    environment, name = conversion.environment, function.__name__
+    environment.assume(Origin(f"the code of {name}", lambda _: function), _code_and_defaults)
     definition = find_definition(function)
-    return _callee(function, definition, outside) if definition else None
+    return _callee(function, definition, environment) if definition else None
 
 
-def _callee(function: FunctionType, definition: Definition, outside: Outside) -> Callee:
+def _callee(
+    function: FunctionType, definition: Definition, environment: GuardedEnvironment
+) -> Callee:
     code, name = function.__code__, function.__name__
     positional = reversed(code.co_varnames[: code.co_argcount])
     defaults = dict(zip(positional, reversed(function.__defaults__ or ()), strict=False))
@@ -169,8 +171,8 @@ def _callee(function: FunctionType, definition: Definition, outside: Outside) ->
         name if name.isidentifier() else "loop",
         code,
         function.__globals__,
-        dict(zip(code.co_freevars, map(Box, function.__closure__ or ()), strict=True)),
-        lambda key: outside.constant(defaults[key], key) if key in defaults else None,
+        dict(zip(code.co_freevars, map(CellVariable, function.__closure__ or ()), strict=True)),
+        lambda key: environment.constant(defaults[key], key) if key in defaults else None,
         frozenset(defaults),
         function.__qualname__,
     )
@@ -183,16 +185,16 @@ def _code_and_defaults(function: FunctionType) -> list[Same]:
 
 
 def inline(
-    item: Item,
-    args: Sequence[Item],
-    kwargs: Mapping[str, Item],
+    item: SymbolicValue,
+    args: Sequence[SymbolicValue],
+    kwargs: Mapping[str, SymbolicValue],
     caller: Activation,
     is_awaited: bool,
-) -> Item | None:
+) -> SymbolicValue | None:
     """The call's result, or `None` if it must be one op."""
     conversion = caller.conversion
 
-    def convert(callee: Callee | None) -> Item | None:
+    def convert(callee: Callee | None) -> SymbolicValue | None:
         if (
             callee is None
             or isinstance(callee.definition, ast.AsyncFunctionDef) != is_awaited
@@ -201,8 +203,8 @@ def inline(
             return None
         return enter(callee, args, kwargs, conversion, conversion.builder.source)
 
-    if not (isinstance(item, Fixed) and is_wanted(item.value, caller)):
-        return convert(item.closure if isinstance(item, Ref) else None)
+    if not (isinstance(item, Static) and is_wanted(item.value, caller)):
+        return convert(item.closure if isinstance(item, Dynamic) else None)
     function = undecorated(item.value)
     if type(function) is not FunctionType:
         return None
@@ -213,11 +215,11 @@ def inline(
 
 def enter(
     callee: Callee,
-    args: Sequence[Item],
-    kwargs: Mapping[str, Item],
+    args: Sequence[SymbolicValue],
+    kwargs: Mapping[str, SymbolicValue],
     conversion: Conversion,
     caller: Source | None,
-) -> Item | None:
+) -> SymbolicValue | None:
     """Convert the callee's body. `None` if the arguments do not fit it."""
     given: dict[str, Any] | None
     if spreading.is_spread(args, kwargs):
@@ -234,7 +236,7 @@ def enter(
 
 
 def _bind(
-    callee: Callee, args: Sequence[Item], kwargs: Mapping[str, Item]
+    callee: Callee, args: Sequence[SymbolicValue], kwargs: Mapping[str, SymbolicValue]
 ) -> dict[str, Any] | None:
     signature = _signature(callee.definition)
     try:
@@ -265,15 +267,15 @@ def _signature(definition: Definition) -> inspect.Signature:
     )
 
 
-def _keywords(name: str, items: dict[str, Item], activation: Activation) -> Ref:
-    made = expressions.dictionary([(Fixed(key), item) for key, item in items.items()], activation)
+def _keywords(name: str, items: dict[str, SymbolicValue], activation: Activation) -> Dynamic:
+    made = expressions.dictionary([(Static(key), item) for key, item in items.items()], activation)
     nodes = list(ast.walk(activation.callee.definition))
     spread = {id(node.value) for node in nodes if isinstance(node, ast.keyword) and not node.arg}
     uses = (node for node in nodes if isinstance(node, ast.Name) and node.id == name)
     return replace(made, keywords=items) if all(id(use) in spread for use in uses) else made
 
 
-def define(node: Definition, activation: Activation) -> Ref:
+def define(node: Definition, activation: Activation) -> Dynamic:
     """A nested function that has no decorators, and only simple defaults."""
     given = node.args
     positional = [*given.posonlyargs, *given.args][::-1]
@@ -305,5 +307,5 @@ def nested(node: Definition, name: str, activation: Activation) -> Callee:
 
 
 @expression.register
-def _lambda(node: ast.Lambda, activation: Activation) -> Item:
+def _lambda(node: ast.Lambda, activation: Activation) -> SymbolicValue:
     return define(node, activation) if is_simple(node) else opaque.run_expression(node, activation)

@@ -24,9 +24,9 @@ from dataflow.frontend.conversion.symbolic_values import (
     NONE,
     TRUE,
     UNBOUND,
-    Fixed,
-    Item,
-    Ref,
+    Dynamic,
+    Static,
+    SymbolicValue,
     active_scope,
     may_be_unbound,
 )
@@ -46,8 +46,8 @@ def _while(node: ast.While, activation: Activation) -> None:
     if names.bound_names([node.test]):
         return blocks.convert_block(_with_test_inside(node), activation)
 
-    def test(stops: Item) -> Item:
-        if _is_endless(node) and isinstance(stops, Ref):
+    def test(stops: SymbolicValue) -> SymbolicValue:
+        if _is_endless(node) and isinstance(stops, Dynamic):
             return activation.emit(syntax.NOT, stops)
         return activation.branch(stops, lambda: FALSE, lambda: decide(node.test, activation))
 
@@ -65,8 +65,8 @@ def _for(node: ast.For, activation: Activation) -> None:
     items = activation.evaluate(node.iter)
     cursor = activation.emit(syntax.CURSOR, items)
 
-    def test(stops: Item) -> Item:
-        return activation.emit(syntax.ADVANCE, cursor, *[stops] * isinstance(stops, Ref))
+    def test(stops: SymbolicValue) -> SymbolicValue:
+        return activation.emit(syntax.ADVANCE, cursor, *[stops] * isinstance(stops, Dynamic))
 
     def start() -> None:
         assign(node.target, activation.emit(syntax.CURRENT, cursor), activation)
@@ -140,7 +140,10 @@ class _Frame:
         self._in_test = {*map(id, ast.walk(node.test))} if isinstance(node, ast.While) else set()
 
     def convert(
-        self, test: Callable[[Item], Item], start: Callable[[], None], counted: Ref | None
+        self,
+        test: Callable[[SymbolicValue], SymbolicValue],
+        start: Callable[[], None],
+        counted: Dynamic | None,
     ) -> None:
         activation, builder, outer = self._activation, self._activation.builder, active_scope()
         before, source = activation.variables, builder.source
@@ -149,7 +152,7 @@ class _Frame:
         loop = Loop(name, source, kind, is_plain=True, is_speculative=is_speculative)
         carried, tested = self._note_operands()
         # A frame needs at least one variable. If the loop has none, pruning keeps the first.
-        initial: dict[str, Item] = {".iterates": NONE}
+        initial: dict[str, SymbolicValue] = {".iterates": NONE}
         initial |= {key: before.get(key, UNBOUND) for key in self._assigned}
         initial |= {key: before[key] for key in self._changed() if key not in initial}
         initial |= dict.fromkeys(carried, NONE)
@@ -165,7 +168,7 @@ class _Frame:
         def open_body(scope: Scope) -> None:
             scope.frame_names = frame_names
             activation.variables = before | {
-                key: Ref(scope.add_parameter(key.lstrip("."), source), scope, key in doubtful)
+                key: Dynamic(scope.add_parameter(key.lstrip("."), source), scope, key in doubtful)
                 for key in initial
             }
 
@@ -186,7 +189,9 @@ class _Frame:
         shown = [None if is_hidden(key) else key for key in initial]
         inputs = [*map(builder.lift, initial.values()), *invariants]
         node = outer.add(While(graphs, loop, shown), inputs, source, name)
-        last = {key: Ref(Value(node, i), outer, key in doubtful) for i, key in enumerate(initial)}
+        last = {
+            key: Dynamic(Value(node, i), outer, key in doubtful) for i, key in enumerate(initial)
+        }
         activation.has_raised = False
         activation.variables = before | {key: last[key] for key in self._assigned}
         self._leave(last)
@@ -198,10 +203,10 @@ class _Frame:
             is_grown = isinstance(node, ast.Attribute) and node.attr in ("append", "pop")
             name = getattr(vars(node).get("value"), "id", None) if is_set or is_grown else None
             item = self._activation.variables.get(name)
-            if name and isinstance(item, Ref) and (item.is_argument or not item.origin):
+            if name and isinstance(item, Dynamic) and (item.is_argument or not item.origin):
                 yield name
 
-    def _leave(self, last: dict[str, Ref]) -> None:
+    def _leave(self, last: dict[str, Dynamic]) -> None:
         """Go on after the loop: with its `else`, or by returning."""
         activation = self._activation
         if self._returns:
@@ -232,9 +237,9 @@ class _Frame:
             return isinstance(operand, ast.Constant)
         place = self._activation.find(operand.id)
         is_current = is_in_test or operand.id not in self._assigned
-        return is_current and isinstance(place, Fixed | Ref)
+        return is_current and isinstance(place, Static | Dynamic)
 
-    def _notes(self, counted: Ref | None) -> Iterator[Ref]:
+    def _notes(self, counted: Dynamic | None) -> Iterator[Dynamic]:
         activation = self._activation
         if counted and isinstance(self._node, ast.For):
             text = Verbatim(("iteration", f"len({_text(self._node.iter)})", ()))
@@ -246,12 +251,12 @@ class _Frame:
             sides = (self._side(node, link + i, operand) for i, operand in enumerate(operands))
             yield activation.emit(syntax.NOTES[SYMBOLS[type(node.ops[link])]], text, *sides)
 
-    def _side(self, node: ast.Compare, position: int, operand: ast.expr) -> Item:
+    def _side(self, node: ast.Compare, position: int, operand: ast.expr) -> SymbolicValue:
         activation = self._activation
         if key := activation.noted.get((node, position)):
             return activation.variables[key]
         place = activation.find(operand.id) if isinstance(operand, ast.Name) else None
-        return place if isinstance(place, Fixed | Ref) else activation.evaluate(operand)
+        return place if isinstance(place, Static | Dynamic) else activation.evaluate(operand)
 
 
 def _text(node: ast.expr) -> str:

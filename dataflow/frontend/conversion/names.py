@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataflow.frontend.conversion.sources import Definition
 
 Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
-Loop = ast.For | ast.AsyncFor | ast.While
+LoopSyntax = ast.For | ast.AsyncFor | ast.While
 
 _EAGER = frozenset(["all", "any", "dict", "list", "max", "min", "set", "sorted", "sum", "tuple"])
 _NAMED = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.ExceptHandler)
@@ -91,7 +91,7 @@ def can_leave(nodes: Iterable[ast.AST], kinds: tuple[type, ...]) -> bool:
     for node in nodes:
         if isinstance(node, kinds):
             return True
-        if isinstance(node, Loop):
+        if isinstance(node, LoopSyntax):
             inside = (ast.Return,) if ast.Return in kinds else ()
             if can_leave(node.body, inside) or can_leave(node.orelse, kinds):
                 return True
@@ -146,7 +146,7 @@ class Names:
         for name, node in _bindings(body):
             end = ends.get(id(node)) or _end(node)
             latest[name] = max(end, latest.get(name, end))
-        loops = [node for node in nodes if isinstance(node, Loop)]
+        loops = [node for node in nodes if isinstance(node, LoopSyntax)]
         boxed = set()
         for closure in closures:
             around = (_start(loop) for loop in loops if _end(loop) >= _end(closure))

@@ -14,13 +14,13 @@ from dataflow.frontend.conversion.activation import (
     SKIPS,
     STOPS,
     Activation,
-    Box,
+    CellVariable,
 )
 from dataflow.frontend.conversion.environment import is_code
 from dataflow.frontend.conversion.purity import pure_result
 from dataflow.frontend.conversion.sources import clone, compile_definition
-from dataflow.frontend.conversion.symbolic_values import NONE, TRUE, Fixed, Ref, may_be_unbound
-from dataflow.ops.base import Kernel, Result, Verbatim
+from dataflow.frontend.conversion.symbolic_values import NONE, TRUE, Dynamic, Static, may_be_unbound
+from dataflow.ops.base import Kernel, ResultKind, Verbatim
 from dataflow.ops.library import syntax, table
 
 
@@ -65,7 +65,7 @@ def _why(node: ast.expr | ast.stmt) -> str:
     return f"{_SYNTAX.get(type(node), f'this {kind}')} is left to Python"
 
 
-def run_expression(node: ast.expr, activation: Activation) -> Ref:
+def run_expression(node: ast.expr, activation: Activation) -> Dynamic:
     returning: list[ast.stmt] = [ast.copy_location(ast.Return(node), node)]
     result = pure_result(node, activation)
     if result is None:
@@ -74,17 +74,19 @@ def run_expression(node: ast.expr, activation: Activation) -> Ref:
     items = [activation.load(name) for name in used]
     function = _compiled(returning, node, used, {}, activation)
     kernel = Kernel(f"python.{_label(node)}", function, result=result)
-    given = (Verbatim(x.value) if type(x) is Fixed else x for x in items)
+    given = (Verbatim(x.value) if type(x) is Static else x for x in items)
     return activation.emit(kernel, *given).left_to_python(_why(node))
 
 
-def make_function(node: ast.Lambda | ast.FunctionDef | ast.AsyncFunctionDef, at: Activation) -> Ref:
+def make_function(
+    node: ast.Lambda | ast.FunctionDef | ast.AsyncFunctionDef, at: Activation
+) -> Dynamic:
     """The function object itself, for code that cannot inline it."""
     if isinstance(node, ast.Lambda):
         body: list[ast.stmt] = [ast.copy_location(ast.Return(node), node)]
     else:
         body = [node, *parse("return _df", node, node.name)]
-    return _run(body, node, at, {"result": Result.CLOSURE, "inert": True}, keeps_names=False)
+    return _run(body, node, at, {"result": ResultKind.CLOSURE, "inert": True}, keeps_names=False)
 
 
 def run_statements(statements: Sequence[ast.stmt], activation: Activation, why: str = "") -> None:
@@ -95,7 +97,7 @@ def run_statements(statements: Sequence[ast.stmt], activation: Activation, why: 
     ending = _run([loop, broke], first, activation, table.UNKNOWN, own=statements)
     ending.left_to_python(why or _why(first))
 
-    def leave(test: Ref, *flags: str) -> None:
+    def leave(test: Dynamic, *flags: str) -> None:
         def set_flags() -> None:
             activation.variables.update(dict.fromkeys(flags, TRUE))
             if RETURNED in flags:
@@ -104,9 +106,9 @@ def run_statements(statements: Sequence[ast.stmt], activation: Activation, why: 
         activation.branch(test, set_flags, lambda: NONE)
 
     if names.can_leave(statements, (ast.Continue,)):
-        leave(activation.emit(syntax.IS, ending, Fixed(Ending.CONTINUED)), SKIPS)
+        leave(activation.emit(syntax.IS, ending, Static(Ending.CONTINUED)), SKIPS)
     if names.can_leave(statements, (ast.Break,)):
-        leave(activation.emit(syntax.IS, ending, Fixed(Ending.BROKE)), SKIPS, STOPS)
+        leave(activation.emit(syntax.IS, ending, Static(Ending.BROKE)), SKIPS, STOPS)
     if names.can_leave(statements, (ast.Return,)):
         kind = activation.emit(syntax.TYPE, ending)
         leave(activation.emit(syntax.IS_NOT, kind, Verbatim(Ending)), SKIPS, STOPS, RETURNED)
@@ -120,14 +122,14 @@ def _run(
     *,
     own: Sequence[ast.stmt] | None = None,
     keeps_names: bool = True,
-) -> Ref:
+) -> Dynamic:
     """Emit the call, and take back the variables that it binds. `own` is the user's part."""
     bound = names.bound_names(own or body) if keeps_names else []
     used = set(bound).union(*map(names.used_names, own or body))
     used -= set() if keeps_names else {getattr(node, "name", "")}
     places = {name: place for name in sorted(used) if (place := activation.find(name)) is not None}
-    boxes = {name: place.cell for name, place in places.items() if isinstance(place, Box)}
-    given = {name: place for name, place in places.items() if not isinstance(place, Box)}
+    boxes = {name: place.cell for name, place in places.items() if isinstance(place, CellVariable)}
+    given = {name: place for name, place in places.items() if not isinstance(place, CellVariable)}
     kept = [name for name in bound if name in given]
 
     if kept:
@@ -145,7 +147,7 @@ def _run(
     parameters = [*given, *["_df_kept"] * bool(kept)]
     is_async = awaits(body) or (keeps_names and _uses_asyncio(own or body, activation))
     function = _compiled(body, node, parameters, boxes, activation, is_async=is_async)
-    cells = [cell for cell in boxes.values() if isinstance(cell, Ref)]
+    cells = [cell for cell in boxes.values() if isinstance(cell, Dynamic)]
     saved = [activation.emit(syntax.DISPLAY, [syntax.UNBOUND] * len(kept))] if kept else []
     label = _label(node) if keeps_names else "function"
     kernel = Kernel(f"python.{label}", function, is_async=is_async, **traits)
@@ -161,7 +163,7 @@ def _compiled(
     body: list[ast.stmt],
     node: ast.expr | ast.stmt,
     parameters: list[str],
-    boxes: dict[str, Ref | CellType],
+    boxes: dict[str, Dynamic | CellType],
     activation: Activation,
     *,
     is_async: bool = False,
@@ -177,7 +179,7 @@ def _compiled(
     code = compile_definition(definition, [*boxes, *_OURS], callee.code).replace(
         co_name=callee.name
     )
-    fixed = _OURS | {name: cell for name, cell in boxes.items() if not isinstance(cell, Ref)}
+    fixed = _OURS | {name: cell for name, cell in boxes.items() if not isinstance(cell, Dynamic)}
     made, module = [name for name in boxes if name not in fixed], callee.globals
 
     def with_cells(*cells: CellType) -> FunctionType:
@@ -221,7 +223,7 @@ def _uses_asyncio(body: Sequence[ast.stmt], activation: Activation) -> bool:
     """Such code works only on the event loop's own thread, even if it awaits nothing."""
     used = set().union(*map(names.used_names, body)) if activation.is_async else set()
     places = {name: activation.find(name) for name in used}
-    values = [place.value for place in places.values() if isinstance(place, Fixed)]
+    values = [place.value for place in places.values() if isinstance(place, Static)]
     values += [activation.callee.globals.get(name) for name in used if places[name] is None]
     return any(map(syntax.is_of_asyncio, filter(is_code, values)))
 

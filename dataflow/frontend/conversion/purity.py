@@ -3,18 +3,18 @@
 import ast
 
 from dataflow.frontend.conversion import names
-from dataflow.frontend.conversion.activation import Activation, Box
+from dataflow.frontend.conversion.activation import Activation, CellVariable
 from dataflow.frontend.conversion.environment import ABSENT, is_library_module
-from dataflow.frontend.conversion.symbolic_values import Ref, may_be_unbound
-from dataflow.ops.base import Call, Kernel, Result, Slot
+from dataflow.frontend.conversion.symbolic_values import Dynamic, may_be_unbound
+from dataflow.ops.base import Call, Kernel, ResultKind, Slot
 from dataflow.ops.library import known
-from dataflow.values.abstract_types import Part
+from dataflow.values.abstract_types import ValueCategory
 
 _NEVER_PURE = (ast.Await, ast.Yield, ast.YieldFrom, ast.NamedExpr)
 _DISPLAYS = (ast.List, ast.Tuple, ast.Set, ast.Dict)
 
 
-def pure_result(node: ast.expr, activation: Activation) -> Result | None:
+def pure_result(node: ast.expr, activation: Activation) -> ResultKind | None:
     """What the expression's value is made of, or `None` if it may have an effect."""
     parts = list(ast.walk(node))
     calls = [part for part in parts if isinstance(part, ast.Call)]
@@ -29,7 +29,7 @@ def pure_result(node: ast.expr, activation: Activation) -> Result | None:
     )
     if not is_pure:
         return None
-    return Result.COMPUTED if _is_computed(node, inner, activation) else Result.ANYTHING
+    return ResultKind.COMPUTED if _is_computed(node, inner, activation) else ResultKind.ANYTHING
 
 
 def _is_bound(name: ast.Name) -> bool:
@@ -39,9 +39,9 @@ def _is_bound(name: ast.Name) -> bool:
 def _is_at_hand(name: str, place: ast.expr, activation: Activation) -> bool:
     """Whether reading the name ahead of the expression is the same as reading it inside."""
     found = activation.find(name)
-    if isinstance(found, Box) and isinstance(found.cell, Ref):
+    if isinstance(found, CellVariable) and isinstance(found.cell, Dynamic):
         return found.is_filled()
-    if found is not None and not isinstance(found, Box) and may_be_unbound(found):
+    if found is not None and not isinstance(found, CellVariable) and may_be_unbound(found):
         return False
     value = activation.peek(ast.copy_location(ast.Name(name, ast.Load()), place))
     if value is ABSENT:
@@ -56,7 +56,7 @@ def _kernels(call: ast.Call, inner: set[str], activation: Activation) -> list[Ke
     if function is not ABSENT:
         kernels = [known.known_kernel(function)]
     elif isinstance(call.func, ast.Attribute) and not _is_fixed(call.func, is_inner, activation):
-        kernels = [*known.method_kernels(call.func.attr, {None, *Part})]
+        kernels = [*known.method_kernels(call.func.attr, {None, *ValueCategory})]
     else:
         return []
     if any(keyword.arg is None for keyword in call.keywords):
@@ -96,5 +96,5 @@ def _is_computed(node: ast.expr, inner: set[str], activation: Activation) -> boo
             if isinstance(function, ast.Attribute):
                 is_inner = not inner.isdisjoint(names.used_names(function))
                 given += [] if _is_fixed(function, is_inner, activation) else [function.value]
-            return kinds <= {Result.FRESH, Result.IMMUTABLE} or all(map(check, given))
+            return kinds <= {ResultKind.FRESH, ResultKind.IMMUTABLE} or all(map(check, given))
     return False

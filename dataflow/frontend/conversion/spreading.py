@@ -10,7 +10,7 @@ from typing import Any
 from dataflow.frontend.conversion import names
 from dataflow.frontend.conversion.activation import Callee
 from dataflow.frontend.conversion.sources import Definition, clone, compile_definition
-from dataflow.frontend.conversion.symbolic_values import NONE, Builder, Item, Ref
+from dataflow.frontend.conversion.symbolic_values import NONE, Builder, Dynamic, SymbolicValue
 from dataflow.ops.base import Kernel, Verbatim
 from dataflow.ops.library import syntax
 
@@ -22,16 +22,20 @@ MAPPING = "**"
 class Starred:
     """Among a call's arguments: a tuple of any number of them."""
 
-    items: Ref
+    items: Dynamic
 
 
-def is_spread(args: Sequence[Any], kwargs: Mapping[str, Item]) -> bool:
+def is_spread(args: Sequence[Any], kwargs: Mapping[str, SymbolicValue]) -> bool:
     return Starred in map(type, args) or any(name.startswith(MAPPING) for name in kwargs)
 
 
 def emit_call(
-    kernel: Kernel, callee: Any, args: Sequence[Any], kwargs: Mapping[str, Item], builder: Builder
-) -> Ref:
+    kernel: Kernel,
+    callee: Any,
+    args: Sequence[Any],
+    kwargs: Mapping[str, SymbolicValue],
+    builder: Builder,
+) -> Dynamic:
     """One op for the call. A lone argument travels in a tuple, so that all are containers alike."""
     positional = [arg.items if type(arg) is Starred else (arg,) for arg in args]
     labels = tuple(None if name.startswith(MAPPING) else name for name in kwargs)
@@ -42,8 +46,8 @@ def emit_call(
 
 
 def bind(
-    callee: Callee, args: Sequence[Any], kwargs: Mapping[str, Item], builder: Builder
-) -> dict[str, Item]:
+    callee: Callee, args: Sequence[Any], kwargs: Mapping[str, SymbolicValue], builder: Builder
+) -> dict[str, SymbolicValue]:
     """The value of each parameter. Those that the call's text decides keep what is known of them.
 
     For the others, the run calls a function with the same parameters, which gives them back. So
@@ -52,7 +56,7 @@ def bind(
     given = callee.definition.args
     leading = itertools.takewhile(lambda arg: type(arg) is not Starred, args)
     positional = (parameter.arg for parameter in [*given.posonlyargs, *given.args])
-    known: dict[str, Item] = dict(zip(positional, leading, strict=False))
+    known: dict[str, SymbolicValue] = dict(zip(positional, leading, strict=False))
     args = [*[NONE] * len(known), *args[len(known) :]]
     by_name = {parameter.arg for parameter in [*given.args, *given.kwonlyargs]}
     known |= {name: item for name, item in kwargs.items() if name in by_name}

@@ -10,7 +10,7 @@ from dataflow.frontend.conversion import blocks, calls, inlining, names, opaque
 from dataflow.frontend.conversion.activation import Activation, statement
 from dataflow.frontend.conversion.environment import is_code, is_library_module
 from dataflow.frontend.conversion.expressions import OPERATORS, apply, attribute, decide, subscript
-from dataflow.frontend.conversion.symbolic_values import NONE, UNBOUND, Fixed, Item
+from dataflow.frontend.conversion.symbolic_values import NONE, UNBOUND, Static, SymbolicValue
 from dataflow.ops.base import Verbatim
 from dataflow.ops.library import intrinsics, syntax, table
 
@@ -38,7 +38,7 @@ def is_plain_target(target: ast.expr) -> bool:
     return not any(isinstance(part, ast.Starred) for part in ast.walk(target))
 
 
-def assign(target: ast.expr, item: Item, activation: Activation) -> None:
+def assign(target: ast.expr, item: SymbolicValue, activation: Activation) -> None:
     if isinstance(target, ast.Name):
         activation.store(target.id, item)
     elif isinstance(target, ast.Subscript):
@@ -73,9 +73,9 @@ def _assignment(node: ast.Assign | ast.AnnAssign, activation: Activation) -> Non
 def _augmented(node: ast.AugAssign, activation: Activation) -> None:
     target, name = node.target, OPERATORS[type(node.op)]
 
-    def updated(old: Item) -> Item:
+    def updated(old: SymbolicValue) -> SymbolicValue:
         operand = activation.evaluate(node.value)
-        if isinstance(old, Fixed):  # It is immutable.
+        if isinstance(old, Static):  # It is immutable.
             return apply(table.OPERATORS[name], activation, old, operand)
         return activation.emit(table.OPERATORS[f"i{name}"], old, operand)
 
@@ -118,7 +118,7 @@ def _raise(node: ast.Raise, activation: Activation) -> None:
         and calls.has_plain_arguments(error, activation)
     ):
         args, kwargs = calls.arguments(error, activation)
-        made = [Verbatim(kind), tuple(args), [(Fixed(key), x) for key, x in kwargs.items()]]
+        made = [Verbatim(kind), tuple(args), [(Static(key), x) for key, x in kwargs.items()]]
     else:
         made = [activation.evaluate(error), NONE, NONE]
     activation.emit(syntax.RAISE, *made, activation.evaluate(node.cause) if node.cause else UNBOUND)
@@ -181,7 +181,7 @@ def _import(node: ast.Import | ast.ImportFrom, activation: Activation) -> None:
     if len(bound) != len(found) or not all(map(is_code, found)):
         return _other(node, activation)
     for name, value in zip(bound, found, strict=True):
-        activation.store(name, Fixed(value))
+        activation.store(name, Static(value))
     return None
 
 

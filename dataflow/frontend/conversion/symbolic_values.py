@@ -22,14 +22,14 @@ class Origin(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Fixed:
+class Static:
     """The same object in every run: a literal, a module or a function."""
 
     value: Any
 
 
 @dataclass(frozen=True, eq=False)
-class Ref:
+class Dynamic:
     """A value of the graph, and what else is known about it."""
 
     value: Value
@@ -38,9 +38,9 @@ class Ref:
     origin: Origin | None = None
     closure: Any = None
     """For a function that converted code defines: what it takes to inline it."""
-    counted: "Item | None" = None
+    counted: "SymbolicValue | None" = None
     """For `enumerate(xs)` and the like: `xs`."""
-    keywords: "Mapping[str, Item] | None" = None
+    keywords: "Mapping[str, SymbolicValue] | None" = None
     """For a `**kwargs` that is only passed on: its items."""
     made_by: type | None = None
     """The class that was called to make it. Only the run can confirm that it is of that class."""
@@ -49,7 +49,7 @@ class Ref:
     def is_argument(self) -> bool:
         return self.origin is not None and isinstance(self.value.node.op, Parameter)
 
-    def left_to_python(self, why: str) -> "Ref":
+    def left_to_python(self, why: str) -> "Dynamic":
         """Record why the op that gives it was not converted."""
         assert isinstance(self.value.node.op, Call)
         self.value.node.op.why_opaque = why
@@ -62,20 +62,20 @@ class Ref:
             node.source = node.source.assigned_to(variable)
 
 
-Item = Fixed | Ref | tuple[Any, ...]
+SymbolicValue = Static | Dynamic | tuple[Any, ...]
 """A tuple is kept as its items until an op needs it whole."""
 
-NONE, TRUE, FALSE, UNBOUND = Fixed(None), Fixed(True), Fixed(False), Fixed(syntax.UNBOUND)
-UNREACHED = Fixed(None)
+NONE, TRUE, FALSE, UNBOUND = Static(None), Static(True), Static(False), Static(syntax.UNBOUND)
+UNREACHED = Static(None)
 """What a variable holds on a path that has raised."""
 
 
-def is_fixed(item: Any, value: Any) -> bool:
-    return isinstance(item, Fixed) and item.value is value
+def is_static(item: Any, value: Any) -> bool:
+    return isinstance(item, Static) and item.value is value
 
 
-def may_be_unbound(item: Item) -> bool:
-    return item.may_be_unbound if isinstance(item, Ref) else is_fixed(item, syntax.UNBOUND)
+def may_be_unbound(item: SymbolicValue) -> bool:
+    return item.may_be_unbound if isinstance(item, Dynamic) else is_static(item, syntax.UNBOUND)
 
 
 def active_scope() -> Scope:
@@ -92,14 +92,14 @@ class Builder:
         self.errstate = errstate
         self.size = 0
 
-    def emit(self, kernel: Kernel, /, *args: Any, **kwargs: Any) -> Ref:
+    def emit(self, kernel: Kernel, /, *args: Any, **kwargs: Any) -> Dynamic:
         """Arguments are items, or lists and slices of them. Anything else is passed as it is."""
         inputs: list[Value] = []
 
         def template(item: Any) -> Any:
-            if isinstance(item, Fixed) and known.is_harmless(item.value):
+            if isinstance(item, Static) and known.is_harmless(item.value):
                 return item.value
-            if isinstance(item, Fixed | Ref):
+            if isinstance(item, Static | Dynamic):
                 inputs.append(self.lift(item))
                 return Slot(len(inputs) - 1)
             before = len(inputs)
@@ -117,26 +117,26 @@ class Builder:
         is_required = kernel.name != "python.function"
         call = Call(kernel, arguments, keywords, self.errstate, in_order=is_required)
         self.size += 1
-        return Ref(Value(active_scope().add(call, inputs, self.source)), active_scope())
+        return Dynamic(Value(active_scope().add(call, inputs, self.source)), active_scope())
 
-    def lift(self, item: Item) -> Value:
+    def lift(self, item: SymbolicValue) -> Value:
         scope = active_scope()
-        if isinstance(item, Fixed):
+        if isinstance(item, Static):
             return Value(scope.add(Constant(item.value), (), self.source, "constant"))
         if isinstance(item, tuple):
             item = self.emit(syntax.DISPLAY, item)
         return scope.capture(item.value, item.scope)
 
-    def ref(self, item: Item) -> Ref:
-        return item if isinstance(item, Ref) else Ref(self.lift(item), active_scope())
+    def ref(self, item: SymbolicValue) -> Dynamic:
+        return item if isinstance(item, Dynamic) else Dynamic(self.lift(item), active_scope())
 
     def branch(
         self,
-        predicate: Ref,
-        if_true: Callable[[], Mapping[Any, Item]],
-        if_false: Callable[[], Mapping[Any, Item]],
-        absent: Callable[[Mapping[Any, Item]], Item],
-    ) -> dict[Any, Item]:
+        predicate: Dynamic,
+        if_true: Callable[[], Mapping[Any, SymbolicValue]],
+        if_false: Callable[[], Mapping[Any, SymbolicValue]],
+        absent: Callable[[Mapping[Any, SymbolicValue]], SymbolicValue],
+    ) -> dict[Any, SymbolicValue]:
         """Convert both sides, and join what they give. `absent` fills in for a side's gaps."""
         outer, source = active_scope(), self.source
         scopes = Scope(outer.trace, outer), Scope(outer.trace, outer)
@@ -148,7 +148,7 @@ class Builder:
         node = outer.add(Constant(None), (), source, "cond")  # Its op needs the joined results.
         results: tuple[list[Value], list[Value]] = [], []
 
-        def join(*pair: Item) -> Item:
+        def join(*pair: SymbolicValue) -> SymbolicValue:
             live = [item for item in pair if item is not UNREACHED]
             if _is_same(live[0], live[-1]) and _is_visible(live[0], outer):
                 return live[0]
@@ -159,7 +159,7 @@ class Builder:
             for item, scope, values in zip(pair, scopes, results, strict=True):
                 with scope.activate():
                     values.append(self.lift(item))
-            return Ref(Value(node, len(results[0]) - 1), outer, any(map(may_be_unbound, pair)))
+            return Dynamic(Value(node, len(results[0]) - 1), outer, any(map(may_be_unbound, pair)))
 
         pairs = {
             k: (false.get(k, absent(false)), true.get(k, absent(true))) for k in {**true, **false}
@@ -178,11 +178,11 @@ def _is_constant(built: Any) -> bool:
     return type(built) not in (list, Verbatim)
 
 
-def _is_same(first: Item, second: Item) -> bool:
-    return first is second or (isinstance(first, Fixed) and is_fixed(second, first.value))
+def _is_same(first: SymbolicValue, second: SymbolicValue) -> bool:
+    return first is second or (isinstance(first, Static) and is_static(second, first.value))
 
 
-def _is_visible(item: Item, scope: Scope) -> bool:
+def _is_visible(item: SymbolicValue, scope: Scope) -> bool:
     if isinstance(item, tuple):
         return all(_is_visible(part, scope) for part in item)
-    return isinstance(item, Fixed) or item.scope.encloses(scope)
+    return isinstance(item, Static) or item.scope.encloses(scope)

@@ -8,9 +8,9 @@ from typing import Any
 
 from dataflow.errors import TraceError
 from dataflow.frontend.tracing.callsite import user_source
-from dataflow.frontend.tracing.constants import Constants, Sighting
+from dataflow.frontend.tracing.constants import Constants, ConstantUse
 from dataflow.frontend.tracing.objects import objects_within
-from dataflow.frontend.tracing.scope import MAX_DEPTH, Entry, Scope
+from dataflow.frontend.tracing.scope import MAX_DEPTH, LogEntry, Scope
 from dataflow.frontend.tracing.tracer import trace_data
 from dataflow.ops.base import Call, Constant, Slot, fill, slots
 from dataflow.ops.source import Source
@@ -85,11 +85,13 @@ def refusing_draws(source: Source, *functions: Callable[..., Any]) -> Iterator[N
         )
 
 
-def owners_seen(log: list[Entry]) -> set[int]:
-    return {id(owner(item.value)) for _, item in log if isinstance(item, Sighting)}
+def owners_seen(log: list[LogEntry]) -> set[int]:
+    return {id(owner(item.value)) for _, item in log if isinstance(item, ConstantUse)}
 
 
-def first_difference(first: list[Entry], second: list[Entry], known: Constants) -> Source | None:
+def first_difference(
+    first: list[LogEntry], second: list[LogEntry], known: Constants
+) -> Source | None:
     """The first line at which two passes over the same code baked in different things."""
     for one, other in itertools.zip_longest(first, second):
         if one is None or other is None:
@@ -102,7 +104,7 @@ def first_difference(first: list[Entry], second: list[Entry], known: Constants) 
 def _same(first: Any, second: Any, known: Constants) -> bool:
     if type(first) is not type(second):
         return False
-    if isinstance(first, Sighting):
+    if isinstance(first, ConstantUse):
         overwritten = id(owner(second.value)) in known.overwritten
         return overwritten or first.fingerprint == second.fingerprint
     if isinstance(first, Constant):

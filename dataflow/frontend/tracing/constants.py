@@ -17,7 +17,7 @@ SNAPSHOT_LIMIT = 4 << 20
 
 
 @dataclass(eq=False)
-class Sighting:
+class ConstantUse:
     """A mutable constant as it was at one use."""
 
     value: Any
@@ -26,20 +26,20 @@ class Sighting:
 
 
 @dataclass(eq=False)
-class Kept:
+class ConstantSnapshot:
     """A mutable constant of the graph, and a snapshot of it if it is small."""
 
     op: Constant
-    sighting: Sighting
+    use: ConstantUse
     snapshot: Any
 
     def is_current(self) -> bool:
-        value = self.sighting.value
+        value = self.use.value
         if is_dense(self.snapshot) and type(value) is np.ndarray:
             return bool(
                 value.shape == self.snapshot.shape and value.tobytes() == self.snapshot.tobytes()
             )
-        return fingerprint(value) == self.sighting.fingerprint
+        return fingerprint(value) == self.use.fingerprint
 
 
 class Constants:
@@ -50,7 +50,7 @@ class Constants:
     """
 
     def __init__(self, lasting: set[int] | None = None, spoiled: Container[int] = ()) -> None:
-        self._kept: list[Kept] = []
+        self._kept: list[ConstantSnapshot] = []
         self._lasting = lasting
         self._scribbled: dict[int, str] = {}
         self.overwritten: dict[int, Source] = {}
@@ -65,16 +65,16 @@ class Constants:
             self.note_write(concrete, source, is_certain=False)
         self.loans.append((concrete, value, source))
 
-    def keep(self, sighting: Sighting) -> Kept:
-        value, snapshot = sighting.value, None
+    def keep(self, use: ConstantUse) -> ConstantSnapshot:
+        value, snapshot = use.value, None
         if size_in_bytes(value) <= SNAPSHOT_LIMIT and not is_generator(value):
             snapshot = value.copy(order="K") if is_dense(value) else value.copy()
-        self._kept.append(Kept(Constant(value), sighting, snapshot))
+        self._kept.append(ConstantSnapshot(Constant(value), use, snapshot))
         return self._kept[-1]
 
     @property
     def owners(self) -> dict[int, Any]:
-        found = (owner(kept.sighting.value) for kept in self._kept)
+        found = (owner(kept.use.value) for kept in self._kept)
         return {id(value): value for value in found}
 
     def note_write(self, target: Any, source: Source, *, is_certain: bool) -> None:
@@ -114,8 +114,8 @@ class Constants:
         for kept in self._kept:
             if kept.is_current():
                 continue
-            if kept.snapshot is None or id(owner(kept.sighting.value)) in self.overwritten:
-                raise _changed(kept.sighting.source, kept.sighting.value)
+            if kept.snapshot is None or id(owner(kept.use.value)) in self.overwritten:
+                raise _changed(kept.use.source, kept.use.value)
             kept.op.value = kept.snapshot
 
     def _check_scribbles(self, memory: Any) -> None:

@@ -12,24 +12,24 @@ from dataflow.frontend.tracing.scope import current_scope
 from dataflow.frontend.tracing.tracer import record
 from dataflow.ops.library.custom import CustomOp
 
-Function = Callable[..., Any]
+AnyCallable = Callable[..., Any]
 
 
 @overload
-def op(function: Function, /) -> Function: ...
+def op(function: AnyCallable, /) -> AnyCallable: ...
 @overload
 def op(
     *, pure: bool = False, ordered: bool = False, retries: int = 0, timeout: float | None = None
-) -> Callable[[Function], Function]: ...
+) -> Callable[[AnyCallable], AnyCallable]: ...
 def op(
-    function: Function | None = None,
+    function: AnyCallable | None = None,
     /,
     *,
     pure: bool = False,
     ordered: bool = False,
     retries: int = 0,
     timeout: float | None = None,
-) -> Function:
+) -> AnyCallable:
     """Make a function one op, which is never run while tracing.
 
     Unless it is `pure`, it runs once per frame and iteration, even if nothing uses its result.
@@ -44,7 +44,7 @@ def op(
     if timeout is not None and not timeout > 0:
         raise ValueError(f"timeout must be a positive number of seconds, not {timeout!r}.")
 
-    def decorate(function: Function) -> Function:
+    def decorate(function: AnyCallable) -> AnyCallable:
         if not callable(function):
             raise TypeError(f"@df.op takes a function and keyword options, not {function!r}.")
         custom = CustomOp(function, pure, ordered, retries, timeout)

@@ -20,20 +20,20 @@ from dataflow.ops.library import intrinsics, table
 from dataflow.values import nests
 from dataflow.values.arrays import is_mutable
 
-State = TypeVar("State")
+Carry = TypeVar("Carry")
 
 MAX_PARALLEL_ITERATIONS = 100_000
 
 
 def while_loop(
-    cond: Callable[[State], Any],
-    body: Callable[[State], State],
-    init: State,
+    cond: Callable[[Carry], Any],
+    body: Callable[[Carry], Carry],
+    init: Carry,
     *,
     name: str | None = None,
     max_iterations: Any = None,
     parallel_iterations: int = PARALLEL_ITERATIONS,
-) -> State:
+) -> Carry:
     """Repeat `state = body(state)` while `cond(state)` holds, and return the last state.
 
     The state is any nest of tuples, lists, dicts and named tuples. Its shapes may change between
@@ -59,18 +59,18 @@ def while_loop(
     def step(state: Any, *count: Any) -> Any:
         return body(state), *(trips + 1 for trips in count)
 
-    result: State = _trace_loop(scope, loop, test, step, init, (body, cond), [0] * capped)[0]
+    result: Carry = _trace_loop(scope, loop, test, step, init, (body, cond), [0] * capped)[0]
     return result
 
 
 def scan(
-    step: Callable[[State, Any], tuple[State, Any]],
-    init: State,
+    step: Callable[[Carry, Any], tuple[Carry, Any]],
+    init: Carry,
     xs: Any,
     *,
     name: str | None = None,
     parallel_iterations: int = PARALLEL_ITERATIONS,
-) -> tuple[State, Any]:
+) -> tuple[Carry, Any]:
     """Run `carry, y = step(carry, x)` for each `x` in `xs`; return the carry and the stacked `y`s.
 
     `xs` is an array, or a nest of arrays of one length, taken along the first axis. A range, or a

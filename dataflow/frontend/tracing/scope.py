@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dataflow.errors import TraceError
-from dataflow.frontend.tracing.constants import Constants, Kept, Sighting
+from dataflow.frontend.tracing.constants import Constants, ConstantSnapshot, ConstantUse
 from dataflow.frontend.tracing.examples import Examples
 from dataflow.frontend.tracing.objects import SharedObjects
 from dataflow.graph.nodes import Graph, Node, Value
@@ -23,7 +23,7 @@ from dataflow.values.digest import fingerprint
 
 MAX_DEPTH = 64
 
-Entry = tuple[Source, Call | Constant | Sighting]
+LogEntry = tuple[Source, Call | Constant | ConstantUse]
 """Something that the traced code baked into the graph, and the line that did."""
 
 
@@ -66,11 +66,11 @@ class Scope:
         self.frame_names: Counter[str] = parent.frame_names if parent else Counter()
         self.lasting: set[int] = set()
         """The owners of arrays that were made outside this body, by `id`."""
-        self.log: list[Entry] = []
+        self.log: list[LogEntry] = []
         self.parameters: list[Node] = []
         self.captures: dict[Value, Node] = {}
         self.nodes: list[Node] = []
-        self._constants: dict[int, tuple[Node, Kept | None]] = {}
+        self._constants: dict[int, tuple[Node, ConstantSnapshot | None]] = {}
 
     @contextlib.contextmanager
     def activate(self) -> Iterator[None]:
@@ -111,8 +111,8 @@ class Scope:
             op = Constant(value)
             self.log.append((source, op))
             return Value(self.add(op, (), source, "constant"))
-        sighting = Sighting(value, fingerprint(value), source)
-        self.log.append((source, sighting))
+        use = ConstantUse(value, fingerprint(value), source)
+        self.log.append((source, use))
         # An array belongs to the scope whose code creates it. If it is written, that decides
         # whether each iteration gets a copy of its own.
         home = self
@@ -120,7 +120,7 @@ class Scope:
             home = home.parent
         node, kept = home._constants.get(id(value), (None, None))
         if node is None or (kept and not kept.is_current()):
-            kept = None if self.is_rehearsal else self.trace.constants.keep(sighting)
+            kept = None if self.is_rehearsal else self.trace.constants.keep(use)
             node = home.add(kept.op if kept else Constant(value), (), source, "constant")
             home._constants[id(value)] = node, kept
         return self.capture(Value(node), home)

@@ -18,7 +18,7 @@ from dataflow.scheduler.codegen.variants import loop_function
 from dataflow.scheduler.plan import Plan
 from dataflow.scheduler.snapshots import Snapshot
 from dataflow.scheduler.threads import blas
-from dataflow.storage.checkpoints.external_state import Surroundings
+from dataflow.storage.checkpoints.external_state import ExternalState
 from dataflow.storage.checkpoints.folder import FORMAT, Folder
 from dataflow.storage.checkpoints.objects import contents, is_iterator
 from dataflow.storage.codec import Decoder, Encoder, Unsavable
@@ -36,7 +36,7 @@ class Checkpointer:
         self._emit = emit
         self._last_good: Path | None = None
         self._threads: int | None = None
-        self._found: Surroundings | None = None
+        self._found: ExternalState | None = None
         self._identity = ""
         self._rules = rules.ALL
         self._has_damaged = self._has_been_unsavable = False
@@ -55,7 +55,7 @@ class Checkpointer:
     def begin(self, plan: Plan, arguments: list[Any]) -> Snapshot | None:
         self._plan, self._arguments = plan, arguments
         if any(node.op.is_effect for node in plan.positions):
-            self._surroundings()  # They must be seen before the run changes them.
+            self._external_state()  # They must be seen before the run changes them.
         try:
             for path in self._folder.files():
                 if snapshot := self._try(path):
@@ -66,11 +66,11 @@ class Checkpointer:
         return None
 
     def save(self, snapshot: Snapshot) -> bool:
-        started, surroundings = time.perf_counter(), self._surroundings()
-        encoder, changes = Encoder(surroundings.known, is_running=True), surroundings.changed()
-        labels = snapshot.labels + [partial(surroundings.labels.get, x, x) for x in changes]
+        started, external_state = time.perf_counter(), self._external_state()
+        encoder, changes = Encoder(external_state.known, is_running=True), external_state.changed()
+        labels = snapshot.labels + [partial(external_state.labels.get, x, x) for x in changes]
         references: list[Any] = []
-        values = [*snapshot.values, *(surroundings.known[name] for name in changes)]
+        values = [*snapshot.values, *(external_state.known[name] for name in changes)]
         for value, label in zip(values, labels, strict=True):
             try:
                 is_change = len(references) >= len(snapshot.values)
@@ -88,7 +88,7 @@ class Checkpointer:
             "function": self._plan.signature.name,
             "graph": self._graph_digest(),
             "rules": self._rules.names,
-            "inputs": surroundings.digests,
+            "inputs": external_state.digests,
             "blas_threads": self._threads,
             "layout": snapshot.layout,
             "state": references[: len(snapshot.values)],
@@ -108,7 +108,7 @@ class Checkpointer:
         """A run that is done has no use for its checkpoints, and the next must not find them."""
         if self._threads is not None:
             blas.unpin()
-        surroundings, self._found, self._arguments = self._found, None, []
+        external_state, self._found, self._arguments = self._found, None, []
         if self._last_good is None and not self._has_damaged:
             return
         _left_changed.pop(self._folder.path, None)
@@ -117,8 +117,8 @@ class Checkpointer:
                 self._folder.clear()
             except OSError as error:
                 self._warn(str(disk_error(self._folder, "remove", error)))
-        elif surroundings and (changed := surroundings.changed()):
-            objects = {name: surroundings.known[name] for name in changed}
+        elif external_state and (changed := external_state.changed()):
+            objects = {name: external_state.known[name] for name in changed}
             # An iterator cannot be wound back.
             _left_changed[self._folder.path] = {
                 name: value for name, value in objects.items() if not is_iterator(value)
@@ -137,17 +137,17 @@ class Checkpointer:
                 f"{message} The run goes on, without checkpoints for as long as it holds that."
             )
 
-    def _surroundings(self) -> Surroundings:
-        self._found = self._found or Surroundings(self._plan, self._arguments)
+    def _external_state(self) -> ExternalState:
+        self._found = self._found or ExternalState(self._plan, self._arguments)
         return self._found
 
     def _try(self, path: Path) -> Snapshot | None:
-        surroundings = self._surroundings()
+        external_state = self._external_state()
         try:
             document, arrays = self._folder.read(path)
             self._check(document, path)
             with reading_file(str(path), FORMAT.name):
-                decoder = Decoder(document["values"], arrays, surroundings.known, is_running=True)
+                decoder = Decoder(document["values"], arrays, external_state.known, is_running=True)
         except TooNewError as error:
             raise CheckpointError(str(error), "newer") from None
         except FormatError as error:
@@ -156,7 +156,7 @@ class Checkpointer:
             return None
         self._pin(document["blas_threads"], path)
         changes = {name: decoder.get(part) for name, part in document["changes"].items()}
-        surroundings.put_back(changes, document["inputs"])
+        external_state.put_back(changes, document["inputs"])
         snapshot = Snapshot(document["layout"], [*map(decoder.get, document["state"])])
         self._last_good = path
         self._report(events.CHECKPOINT_RESUMED, "info", snapshot, {})
@@ -164,7 +164,7 @@ class Checkpointer:
 
     def _check(self, document: dict[str, Any], path: Path) -> None:
         """Refuse the checkpoint of another call."""
-        surroundings, name = self._surroundings(), self._plan.signature.name
+        external_state, name = self._external_state(), self._plan.signature.name
         ours = _left_changed.get(self._folder.path, {})
         if document["graph"] != self._graph_digest():
             is_namesake = document["function"] == name
@@ -174,12 +174,12 @@ class Checkpointer:
             differing = (
                 key
                 for key, expected in document["inputs"].items()
-                if surroundings.digests.get(key) != expected
-                and not surroundings.is_among(key, ours)
+                if external_state.digests.get(key) != expected
+                and not external_state.is_among(key, ours)
             )
             if (key := next(differing, None)) is None:
                 return
-            problem = f"for other inputs: {surroundings.labels.get(key, key)} of {name} differs"
+            problem = f"for other inputs: {external_state.labels.get(key, key)} of {name} differs"
         raise CheckpointError(
             f"{path} is a checkpoint {problem}. Make the same call to resume it. To start anew, "
             "give another folder or empty this one.",
@@ -231,7 +231,7 @@ def disk_error(folder: Folder, action: str, error: OSError) -> CheckpointError:
 
 
 def _outline(op: Any) -> Any:
-    """Where a call's inputs go among its arguments. The other arguments are surroundings."""
+    """Where a call's inputs go among its arguments. The others count as external state."""
     if not isinstance(op, Call):
         return None
     template = op.args, dict(op.kwargs)

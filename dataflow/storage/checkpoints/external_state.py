@@ -15,7 +15,7 @@ import numpy as np
 
 from dataflow.frontend.conversion.opaque import Ending
 from dataflow.graph.nodes import Node
-from dataflow.ops.base import Call, Constant, Result, Slot, Verbatim
+from dataflow.ops.base import Call, Constant, ResultKind, Slot, Verbatim
 from dataflow.ops.library import syntax
 from dataflow.ops.library.custom import users_function
 from dataflow.scheduler.plan import Plan
@@ -39,7 +39,7 @@ from dataflow.values.abstract_types import is_immutable
 _MAX_DEPTH = 8
 
 
-class Surroundings:
+class ExternalState:
     def __init__(self, plan: Plan, arguments: Sequence[Any]) -> None:
         markers = [*syntax.Missing, *Ending]
         self.known: dict[str, Any] = MARKERS | {str(marker): marker for marker in markers}
@@ -112,7 +112,7 @@ class Surroundings:
         kernel = op.kernel
         literals = [x for x in nests.leaves((op.args, dict(op.kwargs))) if type(x) is not Slot]
         literals = [x.value if type(x) is Verbatim else x for x in literals]
-        is_named = kernel.attribute and (kernel.result is Result.OUTSIDE or len(op.args) == 2)
+        is_named = kernel.attribute and (kernel.result is ResultKind.OUTSIDE or len(op.args) == 2)
         if is_named and type(op.args[0]) is Verbatim and type(literals[0]) is not CellType:
             self._add_place(literals.pop(0), str(kernel.attribute))
         elif kernel is syntax.UNKNOWN_GLOBAL:

@@ -4,12 +4,12 @@ from typing import Any
 
 from dataflow.frontend.conversion.environment import HasField
 from dataflow.frontend.importers.ports import NamedInputs, Port
-from dataflow.graph.guards import Completion, HasSort, IsFixed, Overlaps
-from dataflow.graph.signature import FACTS, Guard, Kind, Signature
+from dataflow.graph.guards import Completion, HasAbstractType, IsFixed, Overlaps
+from dataflow.graph.signature import FACTS, ArrayKind, Guard, Signature
 from dataflow.ops.source import Source
 from dataflow.storage.codec import Decoder, Encoder
 from dataflow.storage.graphs.templates import read_template, write_template
-from dataflow.values.abstract_types import Part, Sort
+from dataflow.values.abstract_types import AbstractType, ValueCategory
 
 
 def write_signature(signature: Signature, values: Encoder) -> dict[str, Any]:
@@ -67,44 +67,54 @@ def read_source(saved: list[Any]) -> Source:
     return Source(str(file), int(line))
 
 
-def write_kind(kind: Kind | None, values: Encoder) -> Any:
+def write_kind(kind: ArrayKind | None, values: Encoder) -> Any:
     return kind and values.add(tuple(kind))
 
 
-def read_kind(saved: Any, values: Decoder) -> Kind | None:
-    return None if saved is None else Kind(*values.get(saved))
+def read_kind(saved: Any, values: Decoder) -> ArrayKind | None:
+    return None if saved is None else ArrayKind(*values.get(saved))
 
 
 def _guard(guard: Guard, values: Encoder) -> list[Any] | None:
     """Those about globals are left out: a file has the values that they had when it was saved."""
     match guard.holds:
-        case HasSort(index, sort):
-            return ["sort", index, _write_sort(sort)]
-        case HasField(index, names, sort, is_flag):
-            return ["field", index, names, _write_sort(sort), is_flag]
+        case HasAbstractType(index, abstract_type):
+            return ["sort", index, _write_abstract_type(abstract_type)]
+        case HasField(index, names, abstract_type, is_flag):
+            return ["field", index, names, _write_abstract_type(abstract_type), is_flag]
         case IsFixed(index, value):
             return ["fixed", index, values.add(value)]
-        case Overlaps(sorts, groups):
-            return ["overlaps", [*map(_write_sort, sorts)], groups]
+        case Overlaps(abstract_types, groups):
+            return ["overlaps", [*map(_write_abstract_type, abstract_types)], groups]
     return None
 
 
 def _read_guard(saved: list[Any], values: Decoder) -> Any:
     match saved:
-        case ["sort", int(index), sort]:
-            return HasSort(index, _read_sort(sort))
-        case ["field", int(index), list(names), sort, bool(is_flag)]:
-            return HasField(index, tuple(map(str, names)), _read_sort(sort), is_flag)
+        case ["sort", int(index), abstract_type]:
+            return HasAbstractType(index, _read_abstract_type(abstract_type))
+        case ["field", int(index), list(names), abstract_type, bool(is_flag)]:
+            return HasField(
+                index, tuple(map(str, names)), _read_abstract_type(abstract_type), is_flag
+            )
         case ["fixed", int(index), part]:
             return IsFixed(index, values.get(part))
-        case ["overlaps", sorts, list(groups)]:
-            return Overlaps([*map(_read_sort, sorts)], groups)
+        case ["overlaps", abstract_types, list(groups)]:
+            return Overlaps([*map(_read_abstract_type, abstract_types)], groups)
     raise ValueError(f"{saved!r:.60} is no guard")
 
 
-def _write_sort(sort: Sort) -> list[Any]:
-    return sorted((x.name if isinstance(x, Part) else _write_sort(x) for x in sort), key=str)
+def _write_abstract_type(abstract_type: AbstractType) -> list[Any]:
+    return sorted(
+        (
+            x.name if isinstance(x, ValueCategory) else _write_abstract_type(x)
+            for x in abstract_type
+        ),
+        key=str,
+    )
 
 
-def _read_sort(saved: list[Any]) -> Sort:
-    return frozenset(Part[part] if type(part) is str else _read_sort(part) for part in saved)
+def _read_abstract_type(saved: list[Any]) -> AbstractType:
+    return frozenset(
+        ValueCategory[part] if type(part) is str else _read_abstract_type(part) for part in saved
+    )

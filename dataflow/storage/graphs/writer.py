@@ -8,9 +8,9 @@ from typing import Any, NoReturn
 
 from dataflow.errors import FormatError
 from dataflow.frontend.conversion.environment import HasField
-from dataflow.graph.guards import HasSort, IsFixed, Overlaps
+from dataflow.graph.guards import HasAbstractType, IsFixed, Overlaps
 from dataflow.graph.nodes import Cond, Graph, Node, While
-from dataflow.ops.base import Call, Constant, Kernel, Result
+from dataflow.ops.base import Call, Constant, Kernel, ResultKind
 from dataflow.ops.control import Enter, Loop, Merge
 from dataflow.ops.library.custom import users_function
 from dataflow.ops.library.loadable import INDEX_TRICKS
@@ -22,7 +22,7 @@ from dataflow.storage.graphs.kernels import library_kernel, traits_of
 from dataflow.storage.graphs.reader import FORMAT, problem_with
 from dataflow.storage.graphs.signatures import write_kind, write_signature
 from dataflow.storage.graphs.templates import LITERALS, write_template
-from dataflow.values.abstract_types import Part, may_hold
+from dataflow.values.abstract_types import ValueCategory, may_hold
 
 
 def save(graph: Graph, path: str | os.PathLike[str]) -> None:
@@ -115,7 +115,7 @@ class _Writer:
 
     def _call(self, node: Node, call: Call) -> dict[str, Any]:
         kernel = call.kernel
-        if kernel.result is Result.OUTSIDE and not node.inputs:
+        if kernel.result is ResultKind.OUTSIDE and not node.inputs:
             value = call.on_inputs()()
             return {"op": "Constant", "value": self.values.add(value)}
         args = call.args
@@ -152,8 +152,8 @@ class _Writer:
 
 def _is_savable(holds: Callable[[Sequence[Any]], bool]) -> bool:
     """A guard about a global must hold now. One that looks into an argument cannot be kept."""
-    if isinstance(holds, HasSort | HasField):
-        return not may_hold(holds.sort, Part.OBJECT)
+    if isinstance(holds, HasAbstractType | HasField):
+        return not may_hold(holds.abstract_type, ValueCategory.OBJECT)
     try:
         return isinstance(holds, IsFixed | Overlaps) or holds([])
     except IndexError:

@@ -8,7 +8,7 @@ import numpy as np
 from onnx import TensorProto, helper
 
 from dataflow.frontend.importers.onnx.registry import NATIVE, Native, integers, op, own_kernel
-from dataflow.ops.base import Result
+from dataflow.ops.base import ResultKind
 from dataflow.ops.library import table
 
 _OPERATORS = {
@@ -62,10 +62,10 @@ def _align(first: Any, second: Any, axis: int) -> Any:
     return second.reshape(second.shape + (1,) * (first.ndim - axis % first.ndim - second.ndim))
 
 
-ALIGN = own_kernel("Align", _align, Result.VIEW_OF_ANY)
+ALIGN = own_kernel("Align", _align, ResultKind.VIEW_OF_ANY)
 
 
-@op("Cast", result=Result.VIEW_OF_FIRST, accepts=lambda given: given["to"] in _PLAIN_TYPES)
+@op("Cast", result=ResultKind.VIEW_OF_FIRST, accepts=lambda given: given["to"] in _PLAIN_TYPES)
 def cast(x: Any, *, to: int) -> Any:
     return x.astype(_PLAIN_TYPES[to], copy=False)
 
@@ -99,7 +99,7 @@ def _variadic(ufunc: np.ufunc) -> Callable[..., Any]:
 
 
 for _name, _ufunc in (("Max", np.maximum), ("Min", np.minimum), ("Sum", np.add)):
-    op(_name, result=Result.VIEW_OF_FIRST)(_variadic(_ufunc))
+    op(_name, result=ResultKind.VIEW_OF_FIRST)(_variadic(_ufunc))
 
 
 def _reduction(reduce: Callable[..., Any]) -> Callable[..., Any]:

@@ -24,7 +24,7 @@ def constant_of(value: Value | None) -> Any:
     return value.node.op.value if value and isinstance(value.node.op, Constant) else None
 
 
-class Builder:
+class ModelBuilder:
     def __init__(self, source: Source) -> None:
         self.scope = Scope(Trace(Constants()))
         self.source = source

@@ -16,7 +16,7 @@ from dataflow.frontend.importers.onnx import (
     reference,
 )
 from dataflow.frontend.importers.onnx.arithmetic import ALIGN
-from dataflow.frontend.importers.onnx.builder import Builder, constant_of
+from dataflow.frontend.importers.onnx.builder import ModelBuilder, constant_of
 from dataflow.frontend.importers.onnx.legacy import modernized
 from dataflow.frontend.importers.onnx.protos import plain_value
 from dataflow.frontend.importers.onnx.registry import KNOWN_OPSET, NATIVE, Attributes
@@ -28,7 +28,7 @@ _FOLDED = {"Cast", "Concat", "Reshape", "Shape", "Slice", "Squeeze", "Transpose"
 
 
 def native_call(
-    builder: Builder, schema: OpSchema, node: NodeProto, inputs: list[Any]
+    builder: ModelBuilder, schema: OpSchema, node: NodeProto, inputs: list[Any]
 ) -> list[Value] | None:
     """The node's outputs, or `None` if it asks for something that no kernel of ours does."""
     if node.op_type == "Identity" or _is_idle_dropout(node, inputs):
@@ -61,7 +61,7 @@ def native_call(
 
 
 def reference_call(
-    builder: Builder, node: NodeProto, inputs: list[Any], opset: int
+    builder: ModelBuilder, node: NodeProto, inputs: list[Any], opset: int
 ) -> list[Value] | None:
     node, inputs, opset = modernized(builder, node, inputs, opset)
     kernel = reference.kernels().get(node.op_type)
@@ -80,7 +80,7 @@ def reference_call(
     return _unpack(builder, result, node) if len(node.output) > 1 else [result]
 
 
-def _unpack(builder: Builder, result: Value, node: NodeProto) -> list[Value]:
+def _unpack(builder: ModelBuilder, result: Value, node: NodeProto) -> list[Value]:
     return [builder.operator("getitem", result, index) for index in range(len(node.output))]
 
 

@@ -8,10 +8,10 @@ Those decide nothing: each passes on the body's verdict. Before the first trip a
 from collections.abc import Iterator
 from typing import Any
 
-from dataflow.frontend.importers.onnx.builder import Builder, constant_of
+from dataflow.frontend.importers.onnx.builder import ModelBuilder, constant_of
 from dataflow.frontend.importers.onnx.registry import own_kernel
 from dataflow.graph.nodes import Node, Value
-from dataflow.ops.base import Call, Result
+from dataflow.ops.base import Call, ResultKind
 from dataflow.ops.library.table import COMPARISON_SYMBOLS, comparison_symbol
 
 _MAX_VISITS = 32
@@ -25,7 +25,7 @@ def _verdict(verdict: Any, *_: Any) -> Any:
 
 # The analyzer knows a comparison or a connective by the last part of its kernel's name.
 _OUTLINES = {
-    key: own_kernel(f"outline.{name}", _verdict, Result.VIEW_OF_FIRST)
+    key: own_kernel(f"outline.{name}", _verdict, ResultKind.VIEW_OF_FIRST)
     for name, key in [
         *COMPARISON_SYMBOLS.items(),
         *((kind.removeprefix("numpy."), kind) for kind in _CONNECTIVES),
@@ -36,7 +36,7 @@ _OUTLINES = {
 class Comparisons:
     """Make it inside the step, and call `outline` inside the test."""
 
-    def __init__(self, builder: Builder, condition: Value) -> None:
+    def __init__(self, builder: ModelBuilder, condition: Value) -> None:
         self._builder = builder
         self._own = set(builder.scope.nodes)
         self._outer = {Value(node): value for value, node in builder.scope.captures.items()}

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from dataflow.frontend.importers.onnx.registry import integers, op
-from dataflow.ops.base import Result
+from dataflow.ops.base import ResultKind
 
-_ANY = Result.VIEW_OF_ANY
+_ANY = ResultKind.VIEW_OF_ANY
 
 
 def _position(sequence: list[Any], position: Any, last: int) -> int:

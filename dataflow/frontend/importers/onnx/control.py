@@ -8,7 +8,7 @@ import numpy as np
 from onnx import GraphProto, TensorProto, TypeProto, helper
 
 from dataflow.frontend.importers.onnx import plumbing
-from dataflow.frontend.importers.onnx.builder import Builder, constant_of
+from dataflow.frontend.importers.onnx.builder import ModelBuilder, constant_of
 from dataflow.frontend.importers.onnx.comparisons import Comparisons
 from dataflow.frontend.importers.onnx.inference import is_exact, reshaped, shape_of, unwrapped
 from dataflow.frontend.importers.onnx.protos import Refusal
@@ -28,10 +28,10 @@ class Body(NamedTuple):
 
 
 @dataclass
-class Site:
+class ControlNode:
     """One control-flow node of the model."""
 
-    builder: Builder
+    builder: ModelBuilder
     name: str
     inputs: list[Any]
     attributes: Attributes
@@ -53,7 +53,7 @@ class _Gathered(NamedTuple):
 
 
 def _repeat(
-    site: Site,
+    site: ControlNode,
     kind: str,
     names: Sequence[str | None],
     states: Sequence[Value],
@@ -107,7 +107,11 @@ def _repeat(
 
 
 def _stack(
-    builder: Builder, gathered: _Gathered, declared: TypeProto, axis: int = 0, backwards: int = 0
+    builder: ModelBuilder,
+    gathered: _Gathered,
+    declared: TypeProto,
+    axis: int = 0,
+    backwards: int = 0,
 ) -> Value:
     kind = declared if is_exact(declared) else builder.types.of(gathered.item)
 
@@ -129,7 +133,9 @@ def _stack(
     return stacked
 
 
-def _slice(builder: Builder, x: Value, index: Value, axis: int = 0, backwards: int = 0) -> Value:
+def _slice(
+    builder: ModelBuilder, x: Value, index: Value, axis: int = 0, backwards: int = 0
+) -> Value:
     def without_axis(shape: list[Any]) -> list[Any]:
         return [length for i, length in enumerate(shape) if i != axis % len(shape)]
 
@@ -138,7 +144,7 @@ def _slice(builder: Builder, x: Value, index: Value, axis: int = 0, backwards: i
     return value
 
 
-def _scalar(builder: Builder, value: Value, unless: Callable[[Any], Any]) -> Value | None:
+def _scalar(builder: ModelBuilder, value: Value, unless: Callable[[Any], Any]) -> Value | None:
     """A count or a condition with rank 0, or `None` if it is a constant that changes nothing."""
     constant = constant_of(value)
     if value is None or (constant is not None and unless(constant.item())):
@@ -148,13 +154,13 @@ def _scalar(builder: Builder, value: Value, unless: Callable[[Any], Any]) -> Val
     return builder.call(plumbing.SCALAR, value)
 
 
-def _if(site: Site) -> list[Value]:
+def _if(site: ControlNode) -> list[Value]:
     otherwise, then = site.bodies["else_branch"], site.bodies["then_branch"]
     sides = (lambda: otherwise.run(()), lambda: then.run(()))
     return site.builder.branch(site.name, site.inputs[0], sides)
 
 
-def _loop(site: Site) -> list[Value]:
+def _loop(site: ControlNode) -> list[Value]:
     builder, body = site.builder, site.bodies["body"]
     count, condition, *states = site.inputs + [None] * (2 - len(site.inputs))
     counter, flag, *carried = body.graph.input
@@ -177,13 +183,13 @@ def _loop(site: Site) -> list[Value]:
     return last + [_stack(builder, x, y.type) for x, y in zip(gathered, declared, strict=True)]
 
 
-def _scan(site: Site) -> list[Value]:
+def _scan(site: ControlNode) -> list[Value]:
     if site.version < 9:
         return _batched_scan(site)
     return _scan_over(site, site.inputs, site.attributes.get("scan_input_directions"))
 
 
-def _scan_over(site: Site, inputs: list[Value], directions: Any) -> list[Value]:
+def _scan_over(site: ControlNode, inputs: list[Value], directions: Any) -> list[Value]:
     builder, body, attributes = site.builder, site.bodies["body"], site.attributes
     split = len(inputs) - attributes["num_scan_inputs"]
     if not 0 <= split < len(inputs):
@@ -207,7 +213,7 @@ def _scan_over(site: Site, inputs: list[Value], directions: Any) -> list[Value]:
     return last + [_stack(builder, x, y.type, axis, way) for x, y, axis, way in outputs]
 
 
-def _batched_scan(site: Site) -> list[Value]:
+def _batched_scan(site: ControlNode) -> list[Value]:
     """In opset 8, every input has a batch axis, and each row may have a length of its own."""
     builder, (lengths, *inputs) = site.builder, site.inputs
     split = len(inputs) - site.attributes["num_scan_inputs"]
@@ -230,7 +236,7 @@ def _batched_scan(site: Site) -> list[Value]:
     return [_stack(builder, x, TypeProto()) for x in gathered]
 
 
-def _sequence_map(site: Site) -> list[Value]:
+def _sequence_map(site: ControlNode) -> list[Value]:
     builder = site.builder
 
     def step(index: Value, _: list[Value]) -> _Trip:

@@ -12,8 +12,8 @@ from onnx.defs import OpSchema
 
 from dataflow.errors import TooNewError
 from dataflow.frontend.importers.onnx import calls, protos
-from dataflow.frontend.importers.onnx.builder import Builder
-from dataflow.frontend.importers.onnx.control import CONTROL_FLOW, Body, Site
+from dataflow.frontend.importers.onnx.builder import ModelBuilder
+from dataflow.frontend.importers.onnx.control import CONTROL_FLOW, Body, ControlNode
 from dataflow.frontend.importers.onnx.legacy import OBSOLETE
 from dataflow.frontend.importers.onnx.protos import Refusal
 from dataflow.frontend.importers.onnx.tensors import Tensors
@@ -25,11 +25,11 @@ class Bound(NamedTuple):
     """An attribute, and the place where it was written, whose names a body of it may use."""
 
     attribute: AttributeProto
-    place: "Place"
+    place: "NameScope"
 
 
 @dataclass(frozen=True)
-class Place:
+class NameScope:
     """What a node can refer to."""
 
     opsets: dict[str, int]
@@ -39,7 +39,7 @@ class Place:
 
 
 class Importer:
-    def __init__(self, model: ModelProto, builder: Builder, tensors: Tensors) -> None:
+    def __init__(self, model: ModelProto, builder: ModelBuilder, tensors: Tensors) -> None:
         self._builder = builder
         self._tensors = tensors
         self._functions = {(protos.domain_of(f), f.name, f.overload): f for f in model.functions}
@@ -62,7 +62,7 @@ class Importer:
     def graph(
         self,
         graph: GraphProto,
-        outer: Place,
+        outer: NameScope,
         inputs: dict[str, Value],
         wanted: Sequence[str] | None = None,
     ) -> list[Value]:
@@ -79,7 +79,7 @@ class Importer:
         names = [value.name for value in graph.output] if wanted is None else wanted
         return [self._find(place, name) or self._builder.constant(None) for name in names]
 
-    def _nodes(self, nodes: list[NodeProto], place: Place, declared: dict[str, Any]) -> None:
+    def _nodes(self, nodes: list[NodeProto], place: NameScope, declared: dict[str, Any]) -> None:
         protos.check_size(self._count, self._depth)
         self._depth += 1
         for node in nodes:
@@ -92,14 +92,14 @@ class Importer:
             self._bind(place, zip(node.output, outputs, strict=False), declared)
         self._depth -= 1
 
-    def _bind(self, place: Place, pairs: Iterable[Any], declared: dict[str, Any]) -> None:
+    def _bind(self, place: NameScope, pairs: Iterable[Any], declared: dict[str, Any]) -> None:
         for name, value in pairs:
             place.values[name] = value
             self._builder.labels.setdefault(value, name)
             if name in declared:
                 self._builder.types.declare(value, declared[name])
 
-    def _find(self, place: Place, name: str) -> Value | None:
+    def _find(self, place: NameScope, name: str) -> Value | None:
         if name and name not in place.values:
             raise Refusal(f"is damaged: it uses the value {name!r:.80}, which nothing gives.")
         return place.values[name] if name else None
@@ -110,7 +110,7 @@ class Importer:
         is_scalar = not array.ndim and array.dtype.kind in "biuf" and array.dtype.isbuiltin == 1
         return self._builder.constant(array[()] if is_scalar else array, name)
 
-    def _node(self, node: NodeProto, place: Place, inputs: list[Any]) -> list[Value]:
+    def _node(self, node: NodeProto, place: NameScope, inputs: list[Any]) -> list[Value]:
         attributes = {
             a.name: place.attributes[a.ref_attr_name] if a.ref_attr_name else Bound(a, place)
             for a in node.attribute
@@ -137,7 +137,7 @@ class Importer:
         self,
         schema: OpSchema,
         node: NodeProto,
-        place: Place,
+        place: NameScope,
         inputs: list[Any],
         attributes: dict[str, Bound],
     ) -> list[Value] | None:
@@ -153,7 +153,7 @@ class Importer:
             plain = {name: protos.plain_value(a) for name, (a, _) in attributes.items()}
             bodies = {k: self._body(x) for k, x in attributes.items() if x.attribute.HasField("g")}
             name = node.name or ("body" in bodies and bodies["body"].graph.name) or node.op_type
-            site = Site(builder, name, inputs, plain, bodies, schema.since_version)
+            site = ControlNode(builder, name, inputs, plain, bodies, schema.since_version)
             return CONTROL_FLOW[node.op_type](site)
         node = self._resolved(node, inputs, attributes)
         inputs = inputs[: len(node.input)]
@@ -204,9 +204,9 @@ class Importer:
         return FunctionProto.FromString(body) if body else None
 
     def _inline(
-        self, function: FunctionProto, caller: Place, inputs: list[Any], given: dict[str, Bound]
+        self, function: FunctionProto, caller: NameScope, inputs: list[Any], given: dict[str, Bound]
     ) -> list[Value]:
-        place = Place(caller.opsets | self.opsets(function.opset_import))
+        place = NameScope(caller.opsets | self.opsets(function.opset_import))
         place.attributes.update({a.name: Bound(a, place) for a in function.attribute_proto} | given)
         absent = [None] * (len(function.input) - len(inputs))
         place.values.update(zip(function.input, inputs + absent, strict=True))

@@ -17,12 +17,12 @@ from dataflow.graph.nodes import Value
 from dataflow.ops.base import Constant
 
 Dimension = int | str | None
-Shape = list[Dimension] | None
+SymbolicShape = list[Dimension] | None
 
 _MAX_KNOWN_ELEMENTS = 64
 
 
-def shape_of(kind: TypeProto) -> Shape:
+def shape_of(kind: TypeProto) -> SymbolicShape:
     if not kind.tensor_type.HasField("shape"):
         return None
     return [
@@ -31,7 +31,7 @@ def shape_of(kind: TypeProto) -> Shape:
     ]
 
 
-def reshaped(kind: TypeProto, change: Callable[[list[Dimension]], Shape]) -> TypeProto:
+def reshaped(kind: TypeProto, change: Callable[[list[Dimension]], SymbolicShape]) -> TypeProto:
     shape = shape_of(kind)
     changed = None if shape is None else change(shape)
     return helper.make_tensor_type_proto(kind.tensor_type.elem_type, changed)
@@ -138,7 +138,7 @@ class Types:
         return int(length in self.lengths and self.lengths[length][0] != value)
 
 
-def _agreed(shape: list[Dimension], other: Shape) -> Shape:
+def _agreed(shape: list[Dimension], other: SymbolicShape) -> SymbolicShape:
     if other is None or len(other) != len(shape):
         return None
     return [a if a == b else None for a, b in zip(shape, other, strict=True)]

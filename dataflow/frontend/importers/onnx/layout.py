@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from dataflow.frontend.importers.onnx.registry import integers, op
-from dataflow.ops.base import Result
+from dataflow.ops.base import ResultKind
 
-_VIEW = Result.VIEW_OF_FIRST
+_VIEW = ResultKind.VIEW_OF_FIRST
 
 
 @op("Shape")

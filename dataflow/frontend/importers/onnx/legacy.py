@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from onnx import NodeProto, helper
 
-from dataflow.frontend.importers.onnx.builder import Builder, constant_of
+from dataflow.frontend.importers.onnx.builder import ModelBuilder, constant_of
 from dataflow.frontend.importers.onnx.protos import plain_value
 
 OBSOLETE = {(name, 1) for name in ("Cast", "LabelEncoder", "Pad", "Reshape", "Tile", "Upsample")}
@@ -16,7 +16,7 @@ _SUBSUMED_BY = {"Clip": 6, "DequantizeLinear": 19, "Dropout": 7, "QuantizeLinear
 
 
 def modernized(
-    builder: Builder, node: NodeProto, inputs: list[Any], opset: int
+    builder: ModelBuilder, node: NodeProto, inputs: list[Any], opset: int
 ) -> tuple[NodeProto, list[Any], int]:
     """A node that does the same, with its inputs and its opset."""
     if node.op_type == "Upsample" or (node.op_type == "Resize" and opset < 11):

@@ -6,7 +6,7 @@ import numpy as np
 from onnx import helper
 
 from dataflow.frontend.importers.onnx.registry import own_kernel
-from dataflow.ops.base import Result
+from dataflow.ops.base import ResultKind
 
 
 def _output(value: Any) -> Any:
@@ -71,8 +71,8 @@ OUTPUT = own_kernel("Output", _output)
 SCALAR = own_kernel("Scalar", _scalar)
 LENGTH = own_kernel("Length", _length)
 COMMON_LENGTH = own_kernel("CommonLength", _common_length)
-SLICE_AT = own_kernel("SliceAt", _slice_at, Result.VIEW_OF_FIRST)
-ITEM_OR_WHOLE = own_kernel("ItemOrWhole", _item_or_whole, Result.VIEW_OF_FIRST)
-LISTED = own_kernel("Listed", _listed, Result.VIEW_OF_FIRST)
+SLICE_AT = own_kernel("SliceAt", _slice_at, ResultKind.VIEW_OF_FIRST)
+ITEM_OR_WHOLE = own_kernel("ItemOrWhole", _item_or_whole, ResultKind.VIEW_OF_FIRST)
+LISTED = own_kernel("Listed", _listed, ResultKind.VIEW_OF_FIRST)
 STACKED = own_kernel("Stacked", _stacked)
 LENGTHENED = own_kernel("Lengthened", _lengthened)

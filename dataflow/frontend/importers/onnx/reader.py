@@ -9,8 +9,8 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
 from dataflow.errors import FormatError, TooNewError, reading_file
 from dataflow.frontend.importers.onnx import plumbing, reference
-from dataflow.frontend.importers.onnx.builder import Builder
-from dataflow.frontend.importers.onnx.importer import Importer, Place
+from dataflow.frontend.importers.onnx.builder import ModelBuilder
+from dataflow.frontend.importers.onnx.importer import Importer, NameScope
 from dataflow.frontend.importers.onnx.inference import shape_of
 from dataflow.frontend.importers.onnx.protos import Refusal
 from dataflow.frontend.importers.onnx.registry import KERNELS
@@ -75,9 +75,9 @@ def _parse(data: bytes, name: str) -> onnx.ModelProto:
 def _convert(model: onnx.ModelProto, path: Path, wanted: list[str] | None) -> Graph:
     # The brackets keep `linecache` from showing a line of the file. Lines count the nodes.
     source, graph = Source(f"<{path.name}>", 0), model.graph
-    builder, tensors = Builder(source), Tensors(path.parent)
+    builder, tensors = ModelBuilder(source), Tensors(path.parent)
     importer = Importer(model, builder, tensors)
-    place = Place(importer.opsets(model.opset_import))
+    place = NameScope(importer.opsets(model.opset_import))
     names = [value.name for value in graph.output] if wanted is None else wanted
     _check_outputs(graph, wanted or ())
 

@@ -10,7 +10,7 @@ from dataflow.frontend.importers.onnx.arithmetic import relu, sigmoid, widened
 from dataflow.frontend.importers.onnx.registry import NATIVE, Attributes, Native, own_kernel
 from dataflow.ops.stopping import check_stop
 
-Activation = Callable[[Any], Any]
+ActivationFunction = Callable[[Any], Any]
 Cell = Callable[..., tuple[Any, ...]]
 """From one step's projected input and the states, to the next states."""
 
@@ -36,7 +36,7 @@ _ATTRIBUTES = frozenset(
 )
 
 
-def _activations(names: Sequence[str], options: Attributes) -> Iterator[Activation]:
+def _activations(names: Sequence[str], options: Attributes) -> Iterator[ActivationFunction]:
     given = iter(options.get("activation_alpha", ())), iter(options.get("activation_beta", ()))
     for name in names:
         function, defaults = _ACTIVATIONS[name.lower()]
@@ -47,11 +47,13 @@ def _clipped(x: Any, options: Attributes) -> Any:
     return np.clip(x, -options["clip"], options["clip"]) if "clip" in options else x
 
 
-def _rnn(r: Any, bias: Any, _: Any, options: Attributes, f: Activation) -> Cell:
+def _rnn(r: Any, bias: Any, _: Any, options: Attributes, f: ActivationFunction) -> Cell:
     return lambda x, h: (f(_clipped(x + h @ r.T + bias, options)),)
 
 
-def _gru(r: Any, bias: Any, _: Any, options: Attributes, f: Activation, g: Activation) -> Cell:
+def _gru(
+    r: Any, bias: Any, _: Any, options: Attributes, f: ActivationFunction, g: ActivationFunction
+) -> Cell:
     size = r.shape[1]
     gates, rest = slice(2 * size), slice(2 * size, None)
 
@@ -67,7 +69,9 @@ def _gru(r: Any, bias: Any, _: Any, options: Attributes, f: Activation, g: Activ
     return cell
 
 
-def _lstm(r: Any, bias: Any, peepholes: Any, options: Attributes, *functions: Activation) -> Cell:
+def _lstm(
+    r: Any, bias: Any, peepholes: Any, options: Attributes, *functions: ActivationFunction
+) -> Cell:
     f, g, squash = functions
     peep_in, peep_out, peep_forget = (0, 0, 0) if peepholes is None else peepholes.reshape(3, -1)
 

@@ -17,7 +17,7 @@ from onnx.reference.ops import aionnx_preview_training, aionnxml
 
 from dataflow.errors import FormatError
 from dataflow.frontend.importers.onnx.protos import BODY_KINDS, tensors_of
-from dataflow.ops.base import Kernel, Result
+from dataflow.ops.base import Kernel, ResultKind
 
 PREFIX = "onnx.reference."
 
@@ -54,7 +54,7 @@ def kernels() -> dict[str, Kernel]:
             PREFIX + name,
             functools.partial(_run, name),
             pure=not name.startswith(_RANDOM),
-            result=Result.VIEW_OF_ANY,
+            result=ResultKind.VIEW_OF_ANY,
         )
         for name in names - {"StringNormalizer"}
     }

@@ -2,11 +2,11 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
-from dataflow.ops.base import Kernel, Result
+from dataflow.ops.base import Kernel, ResultKind
+from dataflow.ops.stopping import Function
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 Attributes = Mapping[str, Any]
 
 KNOWN_OPSET = 29
@@ -30,14 +30,16 @@ NATIVE: dict[str, Native] = {}
 KERNELS: dict[str, Kernel] = {}
 
 
-def own_kernel(name: str, function: Callable[..., Any], result: Result = Result.FRESH) -> Kernel:
+def own_kernel(
+    name: str, function: Callable[..., Any], result: ResultKind = ResultKind.FRESH
+) -> Kernel:
     kernel = KERNELS[f"onnx.{name}"] = Kernel(f"onnx.{name}", function, result=result)
     return kernel
 
 
 def op(
     *names: str,
-    result: Result = Result.FRESH,
+    result: ResultKind = ResultKind.FRESH,
     accepts: Callable[[Attributes], bool] = lambda _: True,
 ) -> Callable[[Function], Function]:
     """Make a function the kernel of these ops, for the attributes that it `accepts`.

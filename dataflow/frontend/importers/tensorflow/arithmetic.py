@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from dataflow.frontend.importers.tensorflow.registry import Array, op, ufuncs
+from dataflow.frontend.importers.tensorflow.registry import Tensor, op, ufuncs
 
 ufuncs(Add=np.add, AddV2=np.add, Sub=np.subtract, Mul=np.multiply, Pow=np.power, Neg=np.negative)
 ufuncs(Less=np.less, LessEqual=np.less_equal, Greater=np.greater, GreaterEqual=np.greater_equal)
@@ -22,149 +22,149 @@ ufuncs(Sinh=np.sinh, Cosh=np.cosh, Tanh=np.tanh, Asinh=np.arcsinh, Acosh=np.arcc
 ufuncs(Atanh=np.arctanh, Atan2=np.arctan2, IsFinite=np.isfinite)
 
 
-def _is_whole(x: Array) -> bool:
+def _is_whole(x: Tensor) -> bool:
     return x.dtype.kind in "iu"
 
 
-def _divisor(y: Array) -> Array:
+def _divisor(y: Tensor) -> Tensor:
     if _is_whole(y) and not y.all():
         raise ZeroDivisionError("Integer division by zero.")
     return y
 
 
 @op("Div", "RealDiv")
-def divide(x: Array, y: Array) -> Array:
+def divide(x: Tensor, y: Tensor) -> Tensor:
     """Integers round towards zero."""
     return (x - truncated_remainder(x, y)) // y if _is_whole(x) else np.divide(x, y)
 
 
 @op("TruncateDiv")
-def truncated_quotient(x: Array, y: Array) -> Array:
+def truncated_quotient(x: Tensor, y: Tensor) -> Tensor:
     return divide(x, y) if _is_whole(x) else np.trunc(x / y)
 
 
 @op("Mod", "TruncateMod")
-def truncated_remainder(x: Array, y: Array) -> Array:
+def truncated_remainder(x: Tensor, y: Tensor) -> Tensor:
     return np.fmod(x, _divisor(y))
 
 
 @op("FloorDiv")
-def floor_divide(x: Array, y: Array) -> Array:
+def floor_divide(x: Tensor, y: Tensor) -> Tensor:
     """Floats are divided first: 1 / 0.1 rounds up to 10, where NumPy's `//` gives 9."""
     return x // _divisor(y) if _is_whole(x) else np.floor(x / y)
 
 
 @op("FloorMod")
-def floor_remainder(x: Array, y: Array) -> Array:
+def floor_remainder(x: Tensor, y: Tensor) -> Tensor:
     return np.remainder(x, _divisor(y))
 
 
 @op("DivNoNan")
-def divide_or_zero(x: Array, y: Array) -> Array:
+def divide_or_zero(x: Tensor, y: Tensor) -> Tensor:
     return np.where(y == 0, 0, x / y)
 
 
 @op("MulNoNan")
-def multiply_or_zero(x: Array, y: Array) -> Array:
+def multiply_or_zero(x: Tensor, y: Tensor) -> Tensor:
     return np.where(y == 0, 0, x * y)
 
 
 @op("Xdivy")
-def x_over_y(x: Array, y: Array) -> Array:
+def x_over_y(x: Tensor, y: Tensor) -> Tensor:
     return np.where(x == 0, 0, x / y)
 
 
 @op("Xlogy")
-def x_log_y(x: Array, y: Array) -> Array:
+def x_log_y(x: Tensor, y: Tensor) -> Tensor:
     return np.where(x == 0, 0, x * np.log(y))
 
 
 @op("AddN", "AccumulateNV2")
-def add_all(first: Array, *rest: Array) -> Array:
+def add_all(first: Tensor, *rest: Tensor) -> Tensor:
     return functools.reduce(np.add, rest, first)
 
 
 @op("SquaredDifference")
-def squared_difference(x: Array, y: Array) -> Array:
+def squared_difference(x: Tensor, y: Tensor) -> Tensor:
     difference = x - y
     return difference * np.conjugate(difference)
 
 
 @op("Rsqrt")
-def reciprocal_root(x: Array) -> Array:
+def reciprocal_root(x: Tensor) -> Tensor:
     return 1 / np.sqrt(x)
 
 
 @op("Round")
-def round_to_even(x: Array) -> Array:
+def round_to_even(x: Tensor) -> Tensor:
     return x if _is_whole(x) else np.rint(x)
 
 
 @op("ClipByValue")
-def clip(x: Array, low: Array, high: Array) -> Array:
+def clip(x: Tensor, low: Tensor, high: Tensor) -> Tensor:
     return np.maximum(np.minimum(x, high), low)
 
 
 @op("ApproximateEqual")
-def is_near(x: Array, y: Array, *, tolerance: float = 1e-5) -> Array:
+def is_near(x: Tensor, y: Tensor, *, tolerance: float = 1e-5) -> Tensor:
     return np.abs(x - y) < tolerance
 
 
 @op("LeftShift")
-def shift_left(x: Array, y: Array) -> Array:
+def shift_left(x: Tensor, y: Tensor) -> Tensor:
     return x << np.clip(y, 0, 8 * x.itemsize - 1)
 
 
 @op("RightShift")
-def shift_right(x: Array, y: Array) -> Array:
+def shift_right(x: Tensor, y: Tensor) -> Tensor:
     return x >> np.clip(y, 0, 8 * x.itemsize - 1)
 
 
-def _each(function: Callable[[float], float], x: Array) -> Array:
+def _each(function: Callable[[float], float], x: Tensor) -> Tensor:
     return np.vectorize(function, otypes=[np.float64])(x).astype(x.dtype)
 
 
 @op("Erf")
-def erf(x: Array) -> Array:
+def erf(x: Tensor) -> Tensor:
     return _each(math.erf, x)
 
 
 @op("Erfc")
-def erfc(x: Array) -> Array:
+def erfc(x: Tensor) -> Tensor:
     return _each(math.erfc, x)
 
 
 @op("Lgamma")
-def log_gamma(x: Array) -> Array:
+def log_gamma(x: Tensor) -> Tensor:
     is_pole = (x <= 0) & (x == np.floor(x))
     return _each(math.lgamma, np.where(is_pole, np.inf, x))
 
 
 @op("Cast")
-def cast(x: Array, *, DstT: str) -> Array:
+def cast(x: Tensor, *, DstT: str) -> Tensor:
     keeps_imaginary = np.dtype(DstT).kind in "bc"
     return (x if keeps_imaginary else x.real).astype(DstT)
 
 
 @op("Complex")
-def make_complex(real: Array, imaginary: Array) -> Array:
+def make_complex(real: Tensor, imaginary: Tensor) -> Tensor:
     result = np.empty(np.broadcast(real, imaginary).shape, np.result_type(real, np.complex64))
     result.real, result.imag = real, imaginary
     return result
 
 
 @op("Real")
-def real_part(x: Array) -> Array:
+def real_part(x: Tensor) -> Tensor:
     return x.real
 
 
 @op("Imag")
-def imaginary_part(x: Array) -> Array:
+def imaginary_part(x: Tensor) -> Tensor:
     return x.imag
 
 
 @op("Select")
-def select(condition: Array, x: Array, y: Array) -> Array:
+def select(condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
     """A vector picks whole rows, where broadcasting would have it pick columns."""
     if condition.ndim == 1 and x.ndim > 1:
         condition = condition.reshape(-1, *[1] * (x.ndim - 1))
@@ -172,46 +172,46 @@ def select(condition: Array, x: Array, y: Array) -> Array:
 
 
 @op("SelectV2")
-def select_broadcast(condition: Array, x: Array, y: Array) -> Array:
+def select_broadcast(condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
     return np.where(condition, x, y)
 
 
 @op("MatMul")
-def matmul(a: Array, b: Array, *, transpose_a: bool = False, transpose_b: bool = False) -> Array:
+def matmul(a: Tensor, b: Tensor, *, transpose_a: bool = False, transpose_b: bool = False) -> Tensor:
     if (a.ndim, b.ndim) != (2, 2):
         raise ValueError(f"MatMul takes two matrices, and got shapes {a.shape} and {b.shape}.")
     return (a.T if transpose_a else a) @ (b.T if transpose_b else b)
 
 
-def _adjoint(x: Array, is_wanted: bool) -> Array:
+def _adjoint(x: Tensor, is_wanted: bool) -> Tensor:
     return x.mT.conj() if is_wanted else x
 
 
 @op("BatchMatMul", "BatchMatMulV2")
-def batch_matmul(x: Array, y: Array, *, adj_x: bool = False, adj_y: bool = False) -> Array:
+def batch_matmul(x: Tensor, y: Tensor, *, adj_x: bool = False, adj_y: bool = False) -> Tensor:
     return _adjoint(x, adj_x) @ _adjoint(y, adj_y)
 
 
 @op("Einsum")
-def einsum(*operands: Array, equation: str) -> Array:
+def einsum(*operands: Tensor, equation: str) -> Tensor:
     return np.einsum(equation, *operands)
 
 
 @op("MatrixInverse")
-def inverse(x: Array, *, adjoint: bool = False) -> Array:
+def inverse(x: Tensor, *, adjoint: bool = False) -> Tensor:
     return np.linalg.inv(_adjoint(x, adjoint))
 
 
 @op("MatrixSolve")
-def solve(a: Array, b: Array, *, adjoint: bool = False) -> Array:
+def solve(a: Tensor, b: Tensor, *, adjoint: bool = False) -> Tensor:
     return np.linalg.solve(_adjoint(a, adjoint), b)
 
 
 @op("MatrixDeterminant")
-def determinant(x: Array) -> Array:
+def determinant(x: Tensor) -> Tensor:
     return np.linalg.det(x)
 
 
 @op("Cholesky")
-def cholesky(x: Array) -> Array:
+def cholesky(x: Tensor) -> Tensor:
     return np.linalg.cholesky(x)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from dataflow.errors import FormatError
-from dataflow.frontend.importers.tensorflow.registry import Array, Shape
+from dataflow.frontend.importers.tensorflow.registry import Tensor, TensorShape
 
 MAX_FILLED_BYTES = 1 << 28
 """A tensor may list fewer values than its shape holds. This bounds the rest, over a whole graph."""
@@ -29,13 +29,15 @@ _TYPES = {
 """By `DataType`: NumPy's name, and the field of a `TensorProto` that lists such values."""
 
 
-class Unsupported(Exception):
+class UnsupportedFeature(Exception):
     """Its message names a feature, as one item of a list."""
 
 
 def dtype_name(code: int) -> str:
     if code not in _TYPES:
-        raise Unsupported("the dtype bfloat16" if code == 14 else f"the dtype with number {code}")
+        raise UnsupportedFeature(
+            "the dtype bfloat16" if code == 14 else f"the dtype with number {code}"
+        )
     return _TYPES[code][0]
 
 
@@ -58,18 +60,18 @@ def attribute(node: Any, name: str, default: Any = None) -> Any:
     raise ValueError(f"the attribute {name} of {node.name} holds {kind}")
 
 
-def _shape(proto: Any) -> Shape:
+def _shape(proto: Any) -> TensorShape:
     return None if proto.unknown_rank else tuple(dim.size for dim in proto.dim)
 
 
-class Constants:
+class ConstantReader:
     """Reads the constants of one graph."""
 
     def __init__(self, file: str) -> None:
         self._file = file
         self._filled = 0
 
-    def read(self, node: Any) -> Array:
+    def read(self, node: Any) -> Tensor:
         tensor = node.attr["value"].tensor
         if not tensor.dtype or (shape := _shape(tensor.tensor_shape)) is None:
             raise ValueError(f"the constant {node.name} has no value")
@@ -92,7 +94,7 @@ class Constants:
         return array if shape or dtype.hasobject else array[()]
 
 
-def _values(tensor: Any, dtype: Any) -> Array:
+def _values(tensor: Any, dtype: Any) -> Tensor:
     if content := tensor.tensor_content:
         stored = np.uint8 if dtype.kind == "b" else dtype.newbyteorder("<")
         return np.frombuffer(content, stored).astype(dtype)

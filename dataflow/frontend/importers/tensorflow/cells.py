@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from dataflow.frontend.importers.tensorflow.networks import sigmoid
-from dataflow.frontend.importers.tensorflow.registry import Array, integer, op
+from dataflow.frontend.importers.tensorflow.registry import Tensor, integer, op
 
 
 @op("GRUBlockCell", outputs=4)
 def gru_cell(
-    x: Array, h: Array, gate_weights: Array, weights: Array, gate_bias: Array, bias: Array
-) -> tuple[Array, ...]:
+    x: Tensor, h: Tensor, gate_weights: Tensor, weights: Tensor, gate_bias: Tensor, bias: Tensor
+) -> tuple[Tensor, ...]:
     reset, update = np.split(sigmoid(np.hstack([x, h]) @ gate_weights + gate_bias), 2, axis=1)
     candidate = np.tanh(np.hstack([x, h * reset]) @ weights + bias)
     return reset, update, candidate, update * (h - candidate) + candidate
@@ -20,23 +20,23 @@ def gru_cell(
 
 def _lstm_cell(
     order: str,
-    x: Array,
-    state: Array,
-    h: Array,
-    weights: Array,
-    input_peephole: Array,
-    forget_peephole: Array,
-    output_peephole: Array,
-    bias: Array,
+    x: Tensor,
+    state: Tensor,
+    h: Tensor,
+    weights: Tensor,
+    input_peephole: Tensor,
+    forget_peephole: Tensor,
+    output_peephole: Tensor,
+    bias: Tensor,
     *,
     forget_bias: float = 1.0,
     cell_clip: float = 3.0,
     use_peephole: bool = False,
-) -> tuple[Array, ...]:
+) -> tuple[Tensor, ...]:
     """`order` is that of the input, cell, forget and output gates' columns in the weights."""
     gates = dict(zip(order, np.split(np.hstack([x, h]) @ weights + bias, 4, axis=1), strict=True))
 
-    def gate(total: Array, cell: Array, peephole: Array) -> Array:
+    def gate(total: Tensor, cell: Tensor, peephole: Tensor) -> Tensor:
         return sigmoid(total + cell * peephole if use_peephole else total)
 
     admit = gate(gates["i"], state, input_peephole)
@@ -53,8 +53,14 @@ op("LSTMBlockCell", outputs=7)(functools.partial(_lstm_cell, "icfo"))
 
 
 def _lstm(
-    order: str, steps: Array, xs: Array, state: Array, h: Array, *weights: Array, **options: Any
-) -> tuple[Array, ...]:
+    order: str,
+    steps: Tensor,
+    xs: Tensor,
+    state: Tensor,
+    h: Tensor,
+    *weights: Tensor,
+    **options: Any,
+) -> tuple[Tensor, ...]:
     results = np.zeros((7, len(xs), *h.shape), xs.dtype)
     for step in range(integer(steps)):
         results[:, step] = _lstm_cell(order, xs[step], state, h, *weights, **options)
@@ -64,8 +70,8 @@ def _lstm(
 
 @op("BlockLSTM", outputs=7)
 def lstm(
-    *inputs: Array, forget_bias: float = 1.0, cell_clip: float = 3.0, use_peephole: bool = False
-) -> tuple[Array, ...]:
+    *inputs: Tensor, forget_bias: float = 1.0, cell_clip: float = 3.0, use_peephole: bool = False
+) -> tuple[Tensor, ...]:
     return _lstm(
         "icfo", *inputs, forget_bias=forget_bias, cell_clip=cell_clip, use_peephole=use_peephole
     )
@@ -73,6 +79,6 @@ def lstm(
 
 @op("BlockLSTMV2", outputs=7)
 def lstm_v2(
-    *inputs: Array, cell_clip: float = 0.0, use_peephole: bool = False
-) -> tuple[Array, ...]:
+    *inputs: Tensor, cell_clip: float = 0.0, use_peephole: bool = False
+) -> tuple[Tensor, ...]:
     return _lstm("ifco", *inputs, forget_bias=0.0, cell_clip=cell_clip, use_peephole=use_peephole)

@@ -23,12 +23,12 @@ _TENSOR = re.compile(r"(.*):([0-9]{1,9})", re.DOTALL)
 _FLOW_OPS = {"Enter", "Merge", "Switch", "NextIteration", "Exit", "Identity"}
 
 
-class Tensor(NamedTuple):
+class TensorName(NamedTuple):
     node: str
     port: int = 0
 
     @classmethod
-    def named(cls, name: str) -> "Tensor":
+    def named(cls, name: str) -> "TensorName":
         match = _TENSOR.fullmatch(name)
         return cls(match[1], int(match[2])) if match else cls(name)
 
@@ -36,7 +36,7 @@ class Tensor(NamedTuple):
 class NodeDef(NamedTuple):
     name: str
     op: str
-    inputs: list[Tensor]
+    inputs: list[TensorName]
     controls: list[str]
     attr: Any
     position: int
@@ -88,7 +88,7 @@ def parse(data: bytes, file: str) -> Nodes:
 
 
 def _node(proto: Any, position: int) -> NodeDef:
-    inputs = [Tensor.named(name) for name in proto.input if not name.startswith("^")]
+    inputs = [TensorName.named(name) for name in proto.input if not name.startswith("^")]
     controls = [name[1:] for name in proto.input if name.startswith("^")]
     plain = proto.op.removeprefix("Ref")  # Without variables, a reference is a value.
     op = plain if plain in _FLOW_OPS else proto.op

@@ -4,22 +4,22 @@ from typing import Any
 
 import numpy as np
 
-from dataflow.frontend.importers.tensorflow.registry import Array, integer, integers, op
+from dataflow.frontend.importers.tensorflow.registry import Tensor, integer, integers, op
 
 
 @op("StridedSlice", checks_from=1)
 def strided_slice(
-    x: Array,
-    begin: Array,
-    end: Array,
-    strides: Array,
+    x: Tensor,
+    begin: Tensor,
+    end: Tensor,
+    strides: Tensor,
     *,
     begin_mask: int = 0,
     end_mask: int = 0,
     ellipsis_mask: int = 0,
     new_axis_mask: int = 0,
     shrink_axis_mask: int = 0,
-) -> Array:
+) -> Tensor:
     index: list[Any] = []
     bounds = zip(integers(begin), integers(end), integers(strides), strict=True)
     for position, (start, stop, step) in enumerate(bounds):
@@ -37,13 +37,13 @@ def strided_slice(
     return _tensor(x[tuple(index)], x)
 
 
-def _tensor(part: Any, whole: Array) -> Array:
+def _tensor(part: Any, whole: Tensor) -> Tensor:
     """One element of an array of strings is bare `bytes`, which has no shape."""
     return np.asarray(part, object) if whole.dtype.hasobject else part
 
 
 @op("Slice", checks_from=1)
-def slice_by_size(x: Array, begin: Array, size: Array) -> Array:
+def slice_by_size(x: Tensor, begin: Tensor, size: Tensor) -> Tensor:
     index = []
     for start, count, length in zip(integers(begin), integers(size), x.shape, strict=True):
         stop = length if count == -1 else start + count
@@ -53,14 +53,14 @@ def slice_by_size(x: Array, begin: Array, size: Array) -> Array:
     return _tensor(x[tuple(index)], x)
 
 
-def _checked(indices: Array) -> Array:
+def _checked(indices: Tensor) -> Tensor:
     if (indices < 0).any():
         raise IndexError(f"The index {indices.min()} is negative.")
     return indices
 
 
 @op("Gather", "GatherV2", checks_from=1)
-def gather(x: Array, indices: Array, axis: Array = None, *, batch_dims: int = 0) -> Array:
+def gather(x: Tensor, indices: Tensor, axis: Tensor = None, *, batch_dims: int = 0) -> Tensor:
     along = np.lib.array_utils.normalize_axis_index(0 if axis is None else integer(axis), x.ndim)
     if not batch_dims:
         return _tensor(np.take(x, _checked(indices), along), x)
@@ -71,50 +71,50 @@ def gather(x: Array, indices: Array, axis: Array = None, *, batch_dims: int = 0)
     return result
 
 
-def _places(indices: Array) -> tuple[Array, ...]:
+def _places(indices: Tensor) -> tuple[Tensor, ...]:
     return tuple(np.moveaxis(_checked(indices), -1, 0))
 
 
 @op("GatherNd", checks_from=1)
-def gather_places(x: Array, indices: Array) -> Array:
+def gather_places(x: Tensor, indices: Tensor) -> Tensor:
     if not indices.shape[-1]:
         return np.broadcast_to(x, indices.shape[:-1] + x.shape)
     return _tensor(x[_places(indices)], x)
 
 
 @op("ScatterNd", checks_from=0)
-def scatter(indices: Array, updates: Array, shape: Array) -> Array:
+def scatter(indices: Tensor, updates: Tensor, shape: Tensor) -> Tensor:
     return scatter_add(np.zeros(integers(shape), updates.dtype), indices, updates)
 
 
 @op("TensorScatterAdd", checks_from=1)
-def scatter_add(x: Array, indices: Array, updates: Array) -> Array:
+def scatter_add(x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
     result = x.copy()
     np.add.at(result, _places(indices), updates)
     return result
 
 
 @op("TensorScatterSub", checks_from=1)
-def scatter_subtract(x: Array, indices: Array, updates: Array) -> Array:
+def scatter_subtract(x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
     return scatter_add(x, indices, -updates)
 
 
 @op("TensorScatterUpdate", checks_from=1)
-def scatter_update(x: Array, indices: Array, updates: Array) -> Array:
+def scatter_update(x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
     result = x.copy()
     result[_places(indices)] = updates
     return result
 
 
 @op("DynamicPartition", outputs="num_partitions", checks_from=1)
-def partition(x: Array, parts: Array, *, num_partitions: int) -> tuple[Array, ...]:
+def partition(x: Tensor, parts: Tensor, *, num_partitions: int) -> tuple[Tensor, ...]:
     if (_checked(parts) >= num_partitions).any():
         raise IndexError(f"There is no partition {parts.max()} among {num_partitions}.")
     return tuple(x[parts == part] for part in range(num_partitions))
 
 
 @op("DynamicStitch", "ParallelDynamicStitch", checks_from=0)
-def stitch(*inputs: Array) -> Array:
+def stitch(*inputs: Tensor) -> Tensor:
     indices, pieces = inputs[: len(inputs) // 2], inputs[len(inputs) // 2 :]
     length = 1 + max(places.max(initial=-1) for places in indices)
     result = np.zeros((length, *pieces[0].shape[indices[0].ndim :]), pieces[0].dtype)

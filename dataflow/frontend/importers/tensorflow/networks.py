@@ -5,76 +5,76 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from dataflow.frontend.importers.tensorflow.registry import Array, op
+from dataflow.frontend.importers.tensorflow.registry import Tensor, op
 
-Sizes = tuple[int, ...]
+Extents = tuple[int, ...]
 
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 
 
 @op("Sigmoid")
-def sigmoid(x: Array) -> Array:
+def sigmoid(x: Tensor) -> Tensor:
     return 1 / (1 + np.exp(-x))
 
 
 @op("Relu")
-def relu(x: Array) -> Array:
+def relu(x: Tensor) -> Tensor:
     return np.maximum(x, 0)
 
 
 @op("Relu6")
-def relu6(x: Array) -> Array:
+def relu6(x: Tensor) -> Tensor:
     return np.minimum(relu(x), 6)
 
 
 @op("LeakyRelu")
-def leaky_relu(x: Array, *, alpha: float = 0.2) -> Array:
+def leaky_relu(x: Tensor, *, alpha: float = 0.2) -> Tensor:
     return np.where(x > 0, x, x * alpha)
 
 
 @op("Elu")
-def elu(x: Array) -> Array:
+def elu(x: Tensor) -> Tensor:
     return np.where(x < 0, np.expm1(x), x)
 
 
 @op("Selu")
-def selu(x: Array) -> Array:
+def selu(x: Tensor) -> Tensor:
     return _SELU_SCALE * np.where(x < 0, _SELU_ALPHA * np.expm1(x), x)
 
 
 @op("Softplus")
-def softplus(x: Array) -> Array:
+def softplus(x: Tensor) -> Tensor:
     return np.logaddexp(x, 0)
 
 
 @op("Softsign")
-def softsign(x: Array) -> Array:
+def softsign(x: Tensor) -> Tensor:
     return x / (1 + np.abs(x))
 
 
-def _shifted(x: Array) -> Array:
+def _shifted(x: Tensor) -> Tensor:
     return x - x.max(-1, keepdims=True, initial=-np.inf)
 
 
 @op("Softmax")
-def softmax(x: Array) -> Array:
+def softmax(x: Tensor) -> Tensor:
     powers = np.exp(_shifted(x))
     return powers / powers.sum(-1, keepdims=True)
 
 
 @op("LogSoftmax")
-def log_softmax(x: Array) -> Array:
+def log_softmax(x: Tensor) -> Tensor:
     shifted = _shifted(x)
     return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
 
 
 @op("SoftmaxCrossEntropyWithLogits", outputs=2)
-def cross_entropy(logits: Array, labels: Array) -> tuple[Array, Array]:
+def cross_entropy(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     return -(labels * log_softmax(logits)).sum(-1), softmax(logits) - labels
 
 
 @op("SparseSoftmaxCrossEntropyWithLogits", outputs=2)
-def sparse_cross_entropy(logits: Array, labels: Array) -> tuple[Array, Array]:
+def sparse_cross_entropy(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     is_label = labels[:, None] == np.arange(logits.shape[1])
     if not is_label.any(-1).all():
         raise IndexError(f"Labels must be from 0 to {logits.shape[1] - 1}.")
@@ -86,23 +86,23 @@ def _channel_axis(data_format: str) -> int:
 
 
 @op("BiasAdd", "BiasAddV1")
-def add_bias(x: Array, bias: Array, *, data_format: str = "NHWC") -> Array:
+def add_bias(x: Tensor, bias: Tensor, *, data_format: str = "NHWC") -> Tensor:
     return x + (bias.reshape(-1, *[1] * (x.ndim - 2)) if data_format == "NCHW" else bias)
 
 
 @op("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3", outputs=3)
 def batch_norm(
-    x: Array,
-    scale: Array,
-    offset: Array,
-    mean: Array,
-    variance: Array,
+    x: Tensor,
+    scale: Tensor,
+    offset: Tensor,
+    mean: Tensor,
+    variance: Tensor,
     *,
     epsilon: float = 1e-4,
     exponential_avg_factor: float = 1.0,
     data_format: str = "NHWC",
     is_training: bool = True,
-) -> tuple[Array, Array, Array]:
+) -> tuple[Tensor, Tensor, Tensor]:
     """The op's further outputs serve only its gradient."""
     values = np.moveaxis(x, _channel_axis(data_format), -1).astype(scale.dtype, copy=False)
     running = [mean, variance]
@@ -116,20 +116,20 @@ def batch_norm(
     return np.moveaxis(result, -1, _channel_axis(data_format)).astype(x.dtype), *running
 
 
-def _spatial(sizes: Sizes, data_format: str, each: int = 1) -> Sizes:
+def _spatial(sizes: Extents, data_format: str, each: int = 1) -> Extents:
     return sizes[2 * each :] if _channel_axis(data_format) == 1 else sizes[each:-each]
 
 
 def _windows(
-    x: Array,
-    window: Sizes,
-    strides: Sizes,
+    x: Tensor,
+    window: Extents,
+    strides: Extents,
     padding: str,
     data_format: str,
-    explicit: Sizes = (),
-    dilations: Sizes = (),
+    explicit: Extents = (),
+    dilations: Extents = (),
     fill: Any = 0,
-) -> Array:
+) -> Tensor:
     """A view of the padded input, with the axes (batch, *position, channel, *window)."""
     x = np.moveaxis(x, _channel_axis(data_format), -1)
     steps, gaps = _spatial(strides, data_format), _spatial(dilations or (1,) * x.ndim, data_format)
@@ -148,15 +148,15 @@ def _windows(
 
 @op("Conv2D", "Conv3D")
 def convolve(
-    x: Array,
-    filters: Array,
+    x: Tensor,
+    filters: Tensor,
     *,
-    strides: Sizes,
+    strides: Extents,
     padding: str,
-    explicit_paddings: Sizes = (),
+    explicit_paddings: Extents = (),
     data_format: str = "NHWC",
-    dilations: Sizes = (),
-) -> Array:
+    dilations: Extents = (),
+) -> Tensor:
     window, rank = filters.shape[:-2], x.ndim - 1
     views = _windows(x, window, strides, padding, data_format, explicit_paddings, dilations)
     groups = views.shape[rank] // filters.shape[-2]
@@ -168,22 +168,22 @@ def convolve(
 
 @op("DepthwiseConv2dNative")
 def convolve_each_channel(
-    x: Array,
-    filters: Array,
+    x: Tensor,
+    filters: Tensor,
     *,
-    strides: Sizes,
+    strides: Extents,
     padding: str,
-    explicit_paddings: Sizes = (),
+    explicit_paddings: Extents = (),
     data_format: str = "NHWC",
-    dilations: Sizes = (),
-) -> Array:
+    dilations: Extents = (),
+) -> Tensor:
     window = filters.shape[:2]
     views = _windows(x, window, strides, padding, data_format, explicit_paddings, dilations)
     result = np.einsum("nhwcij,ijcm->nhwcm", views, filters)
     return np.moveaxis(result.reshape(*result.shape[:3], -1), -1, _channel_axis(data_format))
 
 
-def _pooled_window(ksize: Sizes, data_format: str) -> tuple[Sizes, Sizes]:
+def _pooled_window(ksize: Extents, data_format: str) -> tuple[Extents, Extents]:
     """The window, and its axes in the result of `_windows`."""
     if ksize[0] != 1 or ksize[_channel_axis(data_format)] != 1:
         raise ValueError("Pooling across the batch or the channels is not supported.")
@@ -192,14 +192,14 @@ def _pooled_window(ksize: Sizes, data_format: str) -> tuple[Sizes, Sizes]:
 
 @op("MaxPool", "MaxPool3D")
 def max_pool(
-    x: Array,
+    x: Tensor,
     *,
-    ksize: Sizes,
-    strides: Sizes,
+    ksize: Extents,
+    strides: Extents,
     padding: str,
-    explicit_paddings: Sizes = (),
+    explicit_paddings: Extents = (),
     data_format: str = "NHWC",
-) -> Array:
+) -> Tensor:
     window, axes = _pooled_window(ksize, data_format)
     lowest = -np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min
     views = _windows(x, window, strides, padding, data_format, explicit_paddings, fill=lowest)
@@ -208,8 +208,8 @@ def max_pool(
 
 @op("AvgPool", "AvgPool3D")
 def average_pool(
-    x: Array, *, ksize: Sizes, strides: Sizes, padding: str, data_format: str = "NHWC"
-) -> Array:
+    x: Tensor, *, ksize: Extents, strides: Extents, padding: str, data_format: str = "NHWC"
+) -> Tensor:
     """The padding does not count."""
     window, axes = _pooled_window(ksize, data_format)
     totals, counts = (

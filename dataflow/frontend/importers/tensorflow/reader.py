@@ -8,8 +8,8 @@ from dataflow.analysis.frame_structure import Structure
 from dataflow.errors import FormatError, GraphError, reading_file
 from dataflow.frontend.importers import ports
 from dataflow.frontend.importers.tensorflow import endings, graphdef, kernels, tensor_arrays, wiring
-from dataflow.frontend.importers.tensorflow.attributes import Unsupported, attribute
-from dataflow.frontend.importers.tensorflow.graphdef import NodeDef, Nodes, Tensor
+from dataflow.frontend.importers.tensorflow.attributes import UnsupportedFeature, attribute
+from dataflow.frontend.importers.tensorflow.graphdef import NodeDef, Nodes, TensorName
 from dataflow.graph.nodes import Graph
 from dataflow.ops.base import Kernel
 from dataflow.ops.source import Source
@@ -42,7 +42,7 @@ def read(path: Path, outputs: Sequence[str] | None) -> Graph:
         try:
             _check_flows(nodes, needed, tensors)
             return _build(nodes, needed, dict(zip(names, tensors, strict=True)), path)
-        except Unsupported as error:
+        except UnsupportedFeature as error:
             raise FormatError(f"{file} needs {error}, which is not supported.") from None
         except GraphError as error:
             raise FormatError(f"{file} cannot be run for these outputs. {error}") from None
@@ -62,8 +62,8 @@ def _default_outputs(nodes: Nodes) -> list[str]:
     ]
 
 
-def _find(name: str, nodes: Nodes, file: str) -> Tensor:
-    tensor = Tensor.named(str(name))
+def _find(name: str, nodes: Nodes, file: str) -> TensorName:
+    tensor = TensorName.named(str(name))
     if tensor.node not in nodes:
         close = difflib.get_close_matches(tensor.node, list(nodes)[-2000:])
         hint = f"Did you mean {' or '.join(close)}? " if close else ""
@@ -94,17 +94,19 @@ def _check_nesting(needed: list[NodeDef], file: str) -> None:
             )
 
 
-def _check_flows(nodes: Nodes, needed: list[NodeDef], outputs: list[Tensor]) -> None:
+def _check_flows(nodes: Nodes, needed: list[NodeDef], outputs: list[TensorName]) -> None:
     """A read sees only the writes that its flow comes from, so none may be waited for otherwise."""
     readers = [node.name for node in needed if node.op in tensor_arrays.READERS]
     roots = readers + [tensor.node for tensor in outputs]
     seen = graphdef.ancestors(nodes, roots, lambda node: (x.node for x in node.inputs))
     for node in needed if readers else ():
         if node.op in tensor_arrays.WRITERS and node.name not in seen:
-            raise Unsupported(f"a TensorArray write whose flow is dropped ({node.name})")
+            raise UnsupportedFeature(f"a TensorArray write whose flow is dropped ({node.name})")
 
 
-def _build(nodes: Nodes, needed: list[NodeDef], outputs: dict[str, Tensor], path: Path) -> Graph:
+def _build(
+    nodes: Nodes, needed: list[NodeDef], outputs: dict[str, TensorName], path: Path
+) -> Graph:
     wires = wiring.Wiring(nodes, path.name)
     for node in needed:
         wires.add(node)

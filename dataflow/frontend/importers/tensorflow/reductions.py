@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from dataflow.frontend.importers.tensorflow.arithmetic import divide
-from dataflow.frontend.importers.tensorflow.registry import Array, integer, integers, op
+from dataflow.frontend.importers.tensorflow.registry import Tensor, integer, integers, op
 
 
-def _axes(x: Array, axes: Array) -> tuple[int, ...]:
+def _axes(x: Tensor, axes: Tensor) -> tuple[int, ...]:
     """An axis may be listed twice."""
     return tuple({np.lib.array_utils.normalize_axis_index(a, x.ndim) for a in integers(axes)})
 
@@ -23,14 +23,14 @@ def _neutral(ufunc: np.ufunc, dtype: Any) -> Any:
     return np.iinfo(dtype).min if ufunc is np.maximum else np.iinfo(dtype).max
 
 
-def _reduce(ufunc: np.ufunc, x: Array, axes: Array, *, keep_dims: bool = False) -> Array:
+def _reduce(ufunc: np.ufunc, x: Tensor, axes: Tensor, *, keep_dims: bool = False) -> Tensor:
     start = _neutral(ufunc, x.dtype)
     return ufunc.reduce(x, _axes(x, axes), x.dtype.type, keepdims=keep_dims, initial=start)
 
 
 def _scan(
-    ufunc: np.ufunc, x: Array, axis: Array, *, exclusive: bool = False, reverse: bool = False
-) -> Array:
+    ufunc: np.ufunc, x: Tensor, axis: Tensor, *, exclusive: bool = False, reverse: bool = False
+) -> Tensor:
     order = slice(None, None, -1 if reverse else 1)
     totals = ufunc.accumulate(np.moveaxis(x, integer(axis), 0)[order], dtype=x.dtype.type)
     if exclusive:
@@ -38,7 +38,7 @@ def _scan(
     return np.moveaxis(totals[order], 0, integer(axis))
 
 
-def _unsorted_segments(ufunc: np.ufunc, x: Array, ids: Array, count: Array) -> Array:
+def _unsorted_segments(ufunc: np.ufunc, x: Tensor, ids: Tensor, count: Tensor) -> Tensor:
     """Negative ids are dropped. An empty segment's extreme is finite."""
     start = np.nan_to_num(x.dtype.type(_neutral(ufunc, x.dtype)))
     result = np.full((integer(count), *x.shape[ids.ndim :]), start)
@@ -46,7 +46,7 @@ def _unsorted_segments(ufunc: np.ufunc, x: Array, ids: Array, count: Array) -> A
     return result
 
 
-def _segments(ufunc: np.ufunc, x: Array, ids: Array) -> Array:
+def _segments(ufunc: np.ufunc, x: Tensor, ids: Tensor) -> Tensor:
     """An empty segment's extreme is zero."""
     result = np.full((ids.max(initial=-1) + 1, *x.shape[1:]), ufunc.identity or 0, x.dtype)
     present, starts = np.unique(ids, return_index=True)
@@ -66,13 +66,13 @@ op("Cumprod")(functools.partial(_scan, np.multiply))
 
 
 @op("SegmentMean")
-def segment_mean(x: Array, ids: Array) -> Array:
+def segment_mean(x: Tensor, ids: Tensor) -> Tensor:
     counts = np.maximum(np.bincount(ids), 1).reshape(-1, *[1] * (x.ndim - 1))
     return (_segments(np.add, x, ids) / counts).astype(x.dtype)
 
 
 @op("Mean")
-def mean(x: Array, axes: Array, *, keep_dims: bool = False) -> Array:
+def mean(x: Tensor, axes: Tensor, *, keep_dims: bool = False) -> Tensor:
     # Narrow types are summed in wide ones, where neither the total nor the count overflows.
     wide = np.promote_types(x.dtype, {"i": "i8", "u": "u8"}.get(x.dtype.kind, "f4"))
     total = _reduce(np.add, x.astype(wide, copy=False), axes, keep_dims=keep_dims)
@@ -81,27 +81,27 @@ def mean(x: Array, axes: Array, *, keep_dims: bool = False) -> Array:
 
 
 @op("EuclideanNorm")
-def norm(x: Array, axes: Array, *, keep_dims: bool = False) -> Array:
+def norm(x: Tensor, axes: Tensor, *, keep_dims: bool = False) -> Tensor:
     return np.sqrt(_reduce(np.add, x * x.conj(), axes, keep_dims=keep_dims)).astype(x.dtype)
 
 
 @op("L2Loss")
-def half_sum_of_squares(x: Array) -> Array:
+def half_sum_of_squares(x: Tensor) -> Tensor:
     return np.sum(x * x) / 2
 
 
 @op("ArgMax")
-def argmax(x: Array, axis: Array, *, output_type: str = "int64") -> Array:
+def argmax(x: Tensor, axis: Tensor, *, output_type: str = "int64") -> Tensor:
     return np.argmax(x, integer(axis)).astype(output_type)
 
 
 @op("ArgMin")
-def argmin(x: Array, axis: Array, *, output_type: str = "int64") -> Array:
+def argmin(x: Tensor, axis: Tensor, *, output_type: str = "int64") -> Tensor:
     return np.argmin(x, integer(axis)).astype(output_type)
 
 
 @op("TopKV2", outputs=2)
-def top_k(x: Array, k: Array, *, index_type: str = "int32") -> tuple[Array, Array]:
+def top_k(x: Tensor, k: Tensor, *, index_type: str = "int32") -> tuple[Tensor, Tensor]:
     if not 0 <= integer(k) <= x.shape[-1]:
         raise ValueError(f"Cannot take the top {k} of {x.shape[-1]} values.")
     # Sorting the reverse puts the lower index first among ties. Negating would overflow.
@@ -111,18 +111,18 @@ def top_k(x: Array, k: Array, *, index_type: str = "int32") -> tuple[Array, Arra
 
 
 @op("Unique", outputs=2)
-def unique(x: Array, *, out_idx: str = "int32") -> tuple[Array, Array]:
+def unique(x: Tensor, *, out_idx: str = "int32") -> tuple[Tensor, Tensor]:
     """The values come in the order of their first occurrences."""
     _, firsts, inverse = np.unique(x, return_index=True, return_inverse=True, equal_nan=False)
     return x[np.sort(firsts)], np.argsort(np.argsort(firsts))[inverse].astype(out_idx)
 
 
 @op("ListDiff", outputs=2)
-def difference(x: Array, y: Array, *, out_idx: str = "int32") -> tuple[Array, Array]:
+def difference(x: Tensor, y: Tensor, *, out_idx: str = "int32") -> tuple[Tensor, Tensor]:
     kept = np.flatnonzero(np.isin(x, y, invert=True))
     return x[kept], kept.astype(out_idx)
 
 
 @op("Where")
-def where(x: Array) -> Array:
+def where(x: Tensor) -> Tensor:
     return np.argwhere(x).astype(np.int64)

@@ -10,18 +10,18 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from dataflow.ops.base import Kernel, Result
+from dataflow.ops.base import Kernel, ResultKind
 from dataflow.ops.library import table
 
-Array = Any
+Tensor = Any
 """An array, or a NumPy scalar for a tensor of rank 0."""
-Shape = tuple[int, ...] | None
+TensorShape = tuple[int, ...] | None
 """`None` is an unknown rank, and -1 an unknown length."""
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-class Definition(NamedTuple):
+class OpImport(NamedTuple):
     kernel: Kernel
     signature: inspect.Signature
     outputs: int | str = 1
@@ -30,7 +30,7 @@ class Definition(NamedTuple):
     """From this position on, its inputs' values decide whether it raises."""
 
 
-DEFINITIONS: dict[str, Definition] = {}
+DEFINITIONS: dict[str, OpImport] = {}
 
 
 def op(
@@ -38,9 +38,9 @@ def op(
 ) -> Callable[[_Function], _Function]:
     def register(function: _Function) -> _Function:
         for name in names:
-            kernel = Kernel(f"tensorflow.{name}", function, result=Result.ANYTHING)
+            kernel = Kernel(f"tensorflow.{name}", function, result=ResultKind.ANYTHING)
             signature = inspect.signature(function)
-            DEFINITIONS[name] = Definition(kernel, signature, outputs, checks_from)
+            DEFINITIONS[name] = OpImport(kernel, signature, outputs, checks_from)
         return function
 
     return register
@@ -51,12 +51,12 @@ def ufuncs(**by_name: np.ufunc) -> None:
     for name, ufunc in by_name.items():
         inputs = [inspect.Parameter(x, inspect.Parameter.POSITIONAL_ONLY) for x in "xy"]
         signature = inspect.Signature(inputs[: ufunc.nin])
-        DEFINITIONS[name] = Definition(table.ufunc_kernel(ufunc, "__call__"), signature)
+        DEFINITIONS[name] = OpImport(table.ufunc_kernel(ufunc, "__call__"), signature)
 
 
-def integers(values: Array) -> tuple[int, ...]:
+def integers(values: Tensor) -> tuple[int, ...]:
     return tuple(np.ravel(values).tolist())
 
 
-def integer(value: Array) -> int:
+def integer(value: Tensor) -> int:
     return int(value.item())

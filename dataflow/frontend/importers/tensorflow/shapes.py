@@ -7,48 +7,48 @@ from typing import Any
 
 import numpy as np
 
-from dataflow.frontend.importers.tensorflow.registry import Array, integer, integers, op
+from dataflow.frontend.importers.tensorflow.registry import Tensor, integer, integers, op
 
-Pieces = tuple[Array, ...]
+Pieces = tuple[Tensor, ...]
 
 
 @op("Shape")
-def shape_of(x: Array, *, out_type: str = "int32") -> Array:
+def shape_of(x: Tensor, *, out_type: str = "int32") -> Tensor:
     return np.array(x.shape, out_type)
 
 
 @op("ShapeN", outputs="N")
-def shapes_of(*xs: Array, out_type: str = "int32") -> Pieces:
+def shapes_of(*xs: Tensor, out_type: str = "int32") -> Pieces:
     return tuple(np.array(x.shape, out_type) for x in xs)
 
 
 @op("Size")
-def size_of(x: Array, *, out_type: str = "int32") -> Array:
+def size_of(x: Tensor, *, out_type: str = "int32") -> Tensor:
     return np.dtype(out_type).type(x.size)
 
 
 @op("Rank")
-def rank_of(x: Array) -> Array:
+def rank_of(x: Tensor) -> Tensor:
     return np.int32(x.ndim)
 
 
 @op("Fill")
-def fill(shape: Array, value: Array) -> Array:
+def fill(shape: Tensor, value: Tensor) -> Tensor:
     return np.full(integers(shape), value)
 
 
 @op("ZerosLike")
-def zeros_like(x: Array) -> Array:
+def zeros_like(x: Tensor) -> Tensor:
     return np.zeros_like(x)
 
 
 @op("OnesLike")
-def ones_like(x: Array) -> Array:
+def ones_like(x: Tensor) -> Tensor:
     return np.ones_like(x)
 
 
 @op("Range")
-def arange(start: Array, limit: Array, delta: Array) -> Array:
+def arange(start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
     if delta == 0 or (start > limit if delta > 0 else start < limit):
         raise ValueError(f"Range cannot go from {start} to {limit} in steps of {delta}.")
     if start.dtype.kind != "f":
@@ -57,7 +57,7 @@ def arange(start: Array, limit: Array, delta: Array) -> Array:
 
 
 @op("LinSpace")
-def linspace(start: Array, stop: Array, count: Array) -> Array:
+def linspace(start: Tensor, stop: Tensor, count: Tensor) -> Tensor:
     if integer(count) < 1:
         raise ValueError(f"LinSpace needs a positive count, and got {count}.")
     if integer(count) == 1:
@@ -67,13 +67,13 @@ def linspace(start: Array, stop: Array, count: Array) -> Array:
 
 
 @op("OneHot")
-def one_hot(indices: Array, depth: Array, on: Array, off: Array, *, axis: int = -1) -> Array:
+def one_hot(indices: Tensor, depth: Tensor, on: Tensor, off: Tensor, *, axis: int = -1) -> Tensor:
     is_hot = np.expand_dims(indices, -1) == np.arange(integer(depth))
     return np.where(np.moveaxis(is_hot, -1, axis), on, off)
 
 
 @op("Reshape")
-def reshape(x: Array, shape: Array) -> Array:
+def reshape(x: Tensor, shape: Tensor) -> Tensor:
     lengths = integers(shape)
     if 0 in lengths and -1 in lengths:  # NumPy finds this ambiguous. TensorFlow skips the zeros.
         rest = math.prod(filter(None, x.shape)) // math.prod(n for n in lengths if n > 0)
@@ -82,49 +82,49 @@ def reshape(x: Array, shape: Array) -> Array:
 
 
 @op("ExpandDims")
-def expand_dims(x: Array, axis: Array) -> Array:
+def expand_dims(x: Tensor, axis: Tensor) -> Tensor:
     return np.expand_dims(x, integer(axis))
 
 
 @op("Squeeze")
-def squeeze(x: Array, *, squeeze_dims: tuple[int, ...] = ()) -> Array:
+def squeeze(x: Tensor, *, squeeze_dims: tuple[int, ...] = ()) -> Tensor:
     return np.squeeze(x, squeeze_dims or None)
 
 
 @op("Transpose")
-def transpose(x: Array, order: Array) -> Array:
+def transpose(x: Tensor, order: Tensor) -> Tensor:
     return np.transpose(x, integers(order))
 
 
 @op("InvertPermutation")
-def invert_permutation(order: Array) -> Array:
+def invert_permutation(order: Tensor) -> Tensor:
     return np.argsort(order).astype(order.dtype)
 
 
 @op("BroadcastTo")
-def broadcast_to(x: Array, shape: Array) -> Array:
+def broadcast_to(x: Tensor, shape: Tensor) -> Tensor:
     return np.broadcast_to(x, integers(shape))
 
 
 @op("BroadcastArgs")
-def broadcast_shapes(first: Array, second: Array) -> Array:
+def broadcast_shapes(first: Tensor, second: Tensor) -> Tensor:
     return np.array(np.broadcast_shapes(integers(first), integers(second)), first.dtype)
 
 
 @op("Tile")
-def tile(x: Array, multiples: Array) -> Array:
+def tile(x: Tensor, multiples: Tensor) -> Tensor:
     if multiples.size != x.ndim:
         raise ValueError(f"Cannot tile shape {x.shape} by {integers(multiples)}.")
     return np.tile(x, integers(multiples))
 
 
 @op("Pack")
-def pack(*xs: Array, axis: int = 0) -> Array:
+def pack(*xs: Tensor, axis: int = 0) -> Tensor:
     return np.stack(xs, axis)
 
 
 @op("Unpack", outputs="num")
-def unpack(x: Array, *, num: int, axis: int = 0) -> Pieces:
+def unpack(x: Tensor, *, num: int, axis: int = 0) -> Pieces:
     if x.shape[axis] != num:
         raise ValueError(f"Cannot unpack axis {axis} of shape {x.shape} into {num} tensors.")
     rows = np.moveaxis(x, axis, 0)
@@ -132,22 +132,22 @@ def unpack(x: Array, *, num: int, axis: int = 0) -> Pieces:
 
 
 @op("Concat")
-def concat(axis: Array, *xs: Array) -> Array:
+def concat(axis: Tensor, *xs: Tensor) -> Tensor:
     return np.concatenate(xs, integer(axis))
 
 
 @op("ConcatV2")
-def concat_axis_last(first: Array, *rest: Array) -> Array:
+def concat_axis_last(first: Tensor, *rest: Tensor) -> Tensor:
     return concat(rest[-1], first, *rest[:-1])
 
 
 @op("Split", outputs="num_split")
-def split(axis: Array, x: Array, *, num_split: int) -> Pieces:
+def split(axis: Tensor, x: Tensor, *, num_split: int) -> Pieces:
     return tuple(np.split(x, num_split, integer(axis)))
 
 
 @op("SplitV", outputs="num_split")
-def split_by_sizes(x: Array, sizes: Array, axis: Array) -> Pieces:
+def split_by_sizes(x: Tensor, sizes: Tensor, axis: Tensor) -> Pieces:
     length = x.shape[integer(axis)]
     lengths = np.where(sizes == -1, length - sizes[sizes != -1].sum(), sizes)
     if lengths.sum() != length or (lengths < 0).any():
@@ -156,27 +156,27 @@ def split_by_sizes(x: Array, sizes: Array, axis: Array) -> Pieces:
 
 
 @op("Pad", "PadV2")
-def pad(x: Array, paddings: Array, value: Array = 0) -> Array:
+def pad(x: Tensor, paddings: Tensor, value: Tensor = 0) -> Tensor:
     return np.pad(x, paddings, constant_values=value) if x.ndim else x
 
 
 @op("MirrorPad")
-def mirror_pad(x: Array, paddings: Array, *, mode: str) -> Array:
+def mirror_pad(x: Tensor, paddings: Tensor, *, mode: str) -> Tensor:
     return np.pad(x, paddings, "reflect" if mode == "REFLECT" else "symmetric")
 
 
 @op("ReverseV2")
-def reverse(x: Array, axes: Array) -> Array:
+def reverse(x: Tensor, axes: Tensor) -> Tensor:
     return np.flip(x, integers(axes))
 
 
 @op("Reverse")
-def reverse_by_mask(x: Array, mask: Array) -> Array:
+def reverse_by_mask(x: Tensor, mask: Tensor) -> Tensor:
     return reverse(x, np.flatnonzero(mask))
 
 
 @op("ReverseSequence")
-def reverse_sequences(x: Array, lengths: Array, *, seq_dim: int, batch_dim: int = 0) -> Array:
+def reverse_sequences(x: Tensor, lengths: Tensor, *, seq_dim: int, batch_dim: int = 0) -> Tensor:
     rows = np.moveaxis(x, (batch_dim, seq_dim), (0, 1))
     steps, ends = np.arange(rows.shape[1]), lengths[:, None]
     flipped = rows[np.arange(len(rows))[:, None], np.where(steps < ends, ends - 1 - steps, steps)]
@@ -184,39 +184,39 @@ def reverse_sequences(x: Array, lengths: Array, *, seq_dim: int, batch_dim: int 
 
 
 @op("Roll")
-def roll(x: Array, shifts: Array, axes: Array) -> Array:
+def roll(x: Tensor, shifts: Tensor, axes: Tensor) -> Tensor:
     return np.roll(x, integers(shifts), integers(axes))
 
 
 @op("Diag")
-def diagonal_tensor(x: Array) -> Array:
+def diagonal_tensor(x: Tensor) -> Tensor:
     return np.diag(x.ravel()).reshape(x.shape * 2)
 
 
 @op("DiagPart")
-def tensor_diagonal(x: Array) -> Array:
+def tensor_diagonal(x: Tensor) -> Tensor:
     half = x.shape[: x.ndim // 2]
     return np.diagonal(x.reshape(math.prod(half), -1)).reshape(half)
 
 
 @op("MatrixDiag")
-def diagonal_matrices(x: Array) -> Array:
+def diagonal_matrices(x: Tensor) -> Tensor:
     return set_diagonals(np.zeros((*x.shape, x.shape[-1]), x.dtype), x)
 
 
 @op("MatrixDiagPart")
-def matrix_diagonals(x: Array) -> Array:
+def matrix_diagonals(x: Tensor) -> Tensor:
     return np.diagonal(x, axis1=-2, axis2=-1)
 
 
 @op("MatrixSetDiag")
-def set_diagonals(x: Array, diagonals: Array) -> Array:
+def set_diagonals(x: Tensor, diagonals: Tensor) -> Tensor:
     result, places = x.copy(), np.arange(min(x.shape[-2:]))
     result[..., places, places] = diagonals
     return result
 
 
-def _band_places(rows: int, columns: int, k: Array, align: str) -> Iterator[tuple[Any, Any]]:
+def _band_places(rows: int, columns: int, k: Tensor, align: str) -> Iterator[tuple[Any, Any]]:
     """Each diagonal's index in the matrices, and in the packed form, where the highest is first."""
     low, high = integers(k)[0], integers(k)[-1]
     longest = min(rows + min(high, 0), columns - max(low, 0))
@@ -228,7 +228,7 @@ def _band_places(rows: int, columns: int, k: Array, align: str) -> Iterator[tupl
 
 
 @op("MatrixSetDiagV3")
-def set_band(x: Array, diagonals: Array, k: Array, *, align: str = "RIGHT_LEFT") -> Array:
+def set_band(x: Tensor, diagonals: Tensor, k: Tensor, *, align: str = "RIGHT_LEFT") -> Tensor:
     result = x.copy()
     for place, packed in _band_places(x.shape[-2], x.shape[-1], k, align):
         result[place] = diagonals[packed]
@@ -237,8 +237,14 @@ def set_band(x: Array, diagonals: Array, k: Array, *, align: str = "RIGHT_LEFT")
 
 @op("MatrixDiagV3")
 def band_matrices(
-    x: Array, k: Array, rows: Array, columns: Array, padding: Array, *, align: str = "RIGHT_LEFT"
-) -> Array:
+    x: Tensor,
+    k: Tensor,
+    rows: Tensor,
+    columns: Tensor,
+    padding: Tensor,
+    *,
+    align: str = "RIGHT_LEFT",
+) -> Tensor:
     low, high = integers(k)[0], integers(k)[-1]
     least = [x.shape[-1] - min(high, 0), x.shape[-1] + max(low, 0)]
     least = [max(least)] * 2 if rows < 0 and columns < 0 else least
@@ -250,7 +256,7 @@ def band_matrices(
 
 
 @op("MatrixDiagPartV3")
-def packed_band(x: Array, k: Array, padding: Array, *, align: str = "RIGHT_LEFT") -> Array:
+def packed_band(x: Tensor, k: Tensor, padding: Tensor, *, align: str = "RIGHT_LEFT") -> Tensor:
     (*batch, rows, columns), low, high = x.shape, integers(k)[0], integers(k)[-1]
     longest = min(rows + min(high, 0), columns - max(low, 0))
     result = np.full([*batch, *[high - low + 1] * (low < high), longest], padding, x.dtype)
@@ -265,6 +271,6 @@ op("MatrixDiagPartV2")(functools.partial(packed_band, align="LEFT_LEFT"))
 
 
 @op("MatrixBandPart")
-def band(x: Array, below: Array, above: Array) -> Array:
+def band(x: Tensor, below: Tensor, above: Tensor) -> Tensor:
     x = x if below < 0 else np.triu(x, -integer(below))
     return x if above < 0 else np.tril(x, integer(above))

@@ -12,7 +12,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dataflow.frontend.importers.tensorflow.registry import Array, Shape, integer, integers, op
+from dataflow.frontend.importers.tensorflow.registry import (
+    Tensor,
+    TensorShape,
+    integer,
+    integers,
+    op,
+)
 
 WRITERS = {f"TensorArray{name}V3" for name in ("Write", "Scatter", "Split")}
 READERS = {f"TensorArray{name}V3" for name in ("Read", "Gather", "Concat", "Size")}
@@ -25,14 +31,14 @@ _EMPTY = (None,) * _WIDTH
 class TensorArray(NamedTuple):
     dtype: str
     size: int
-    element_shape: Shape
+    element_shape: TensorShape
     can_grow: bool
     has_one_shape: bool
     height: int = 1
     tree: Any = None
 
 
-def _find(array: TensorArray, index: int) -> Array | None:
+def _find(array: TensorArray, index: int) -> Tensor | None:
     found = None if index >> (_BITS * array.height) else array.tree
     for level in reversed(range(array.height)):
         if found is None:
@@ -41,7 +47,7 @@ def _find(array: TensorArray, index: int) -> Array | None:
     return found
 
 
-def _with_leaf(tree: Any, height: int, index: int, leaf: Array) -> Any:
+def _with_leaf(tree: Any, height: int, index: int, leaf: Tensor) -> Any:
     if not height:
         return leaf
     children, place = list(tree or _EMPTY), (index >> (_BITS * (height - 1))) % _WIDTH
@@ -49,7 +55,7 @@ def _with_leaf(tree: Any, height: int, index: int, leaf: Array) -> Any:
     return tuple(children)
 
 
-def _common_shape(first: Shape, second: Shape) -> Shape:
+def _common_shape(first: TensorShape, second: TensorShape) -> TensorShape:
     if first is None or second is None or first == second:
         return second if first is None else first
     pairs = list(zip(first, second, strict=False))
@@ -58,7 +64,7 @@ def _common_shape(first: Shape, second: Shape) -> Shape:
     return tuple(map(max, pairs))
 
 
-def _zeros(array: TensorArray, shape: Shape, *leading: int) -> Array:
+def _zeros(array: TensorArray, shape: TensorShape, *leading: int) -> Tensor:
     if shape is None or -1 in shape:
         raise ValueError(
             "A TensorArray was read where nothing was written, and its element shape is unknown."
@@ -70,14 +76,14 @@ def _outside(array: TensorArray, index: int) -> IndexError:
     return IndexError(f"The index {index} is outside a TensorArray of size {array.size}.")
 
 
-def _get(array: TensorArray, index: int, shape: Shape) -> Array:
+def _get(array: TensorArray, index: int, shape: TensorShape) -> Tensor:
     if not 0 <= index < array.size:
         raise _outside(array, index)
     found = _find(array, index)
     return _zeros(array, shape) if found is None else found
 
 
-def _put(array: TensorArray, index: int, value: Array) -> TensorArray:
+def _put(array: TensorArray, index: int, value: Tensor) -> TensorArray:
     if index < 0 or (index >= array.size and not array.can_grow):
         raise _outside(array, index)
     if _find(array, index) is not None:
@@ -96,7 +102,7 @@ def _put(array: TensorArray, index: int, value: Array) -> TensorArray:
     )
 
 
-def _put_all(array: TensorArray, indices: Iterable[int], values: Iterable[Array]) -> TensorArray:
+def _put_all(array: TensorArray, indices: Iterable[int], values: Iterable[Tensor]) -> TensorArray:
     for index, value in zip(indices, values, strict=True):
         array = _put(array, index, value)
     return array
@@ -104,10 +110,10 @@ def _put_all(array: TensorArray, indices: Iterable[int], values: Iterable[Array]
 
 @op("TensorArrayV3", outputs=2)
 def create(
-    size: Array,
+    size: Tensor,
     *,
     dtype: str,
-    element_shape: Shape = None,
+    element_shape: TensorShape = None,
     dynamic_size: bool = False,
     identical_element_shapes: bool = False,
 ) -> tuple[None, TensorArray]:
@@ -118,22 +124,22 @@ def create(
 
 
 @op("TensorArraySizeV3")
-def size_of(handle: None, array: TensorArray) -> Array:
+def size_of(handle: None, array: TensorArray) -> Tensor:
     return np.int32(array.size)
 
 
 @op("TensorArrayWriteV3", checks_from=1)
-def write(handle: None, index: Array, value: Array, array: TensorArray) -> TensorArray:
+def write(handle: None, index: Tensor, value: Tensor, array: TensorArray) -> TensorArray:
     return _put(array, integer(index), value)
 
 
 @op("TensorArrayScatterV3", checks_from=1)
-def scatter(handle: None, indices: Array, values: Array, array: TensorArray) -> TensorArray:
+def scatter(handle: None, indices: Tensor, values: Tensor, array: TensorArray) -> TensorArray:
     return _put_all(array, integers(indices), (values[row, ...] for row in range(len(values))))
 
 
 @op("TensorArraySplitV3", checks_from=1)
-def split(handle: None, values: Array, lengths: Array, array: TensorArray) -> TensorArray:
+def split(handle: None, values: Tensor, lengths: Tensor, array: TensorArray) -> TensorArray:
     if lengths.sum() != len(values) or not (array.can_grow or array.size == len(lengths)):
         raise ValueError(
             f"Cannot split {len(values)} rows by {lengths} into a TensorArray of size {array.size}."
@@ -142,14 +148,14 @@ def split(handle: None, values: Array, lengths: Array, array: TensorArray) -> Te
 
 
 @op("TensorArrayReadV3", checks_from=1)
-def read(handle: None, index: Array, array: TensorArray) -> Array:
+def read(handle: None, index: Tensor, array: TensorArray) -> Tensor:
     return _get(array, integer(index), array.element_shape)
 
 
 @op("TensorArrayGatherV3", checks_from=1)
 def gather(
-    handle: None, indices: Array, array: TensorArray, *, element_shape: Shape = None
-) -> Array:
+    handle: None, indices: Tensor, array: TensorArray, *, element_shape: TensorShape = None
+) -> Tensor:
     shape = _common_shape(array.element_shape, element_shape)
     elements = [_get(array, index, shape) for index in integers(indices)]
     return np.stack(elements) if elements else _zeros(array, shape, 0)
@@ -157,8 +163,8 @@ def gather(
 
 @op("TensorArrayConcatV3", outputs=2)
 def concat(
-    handle: None, array: TensorArray, *, element_shape_except0: Shape = None
-) -> tuple[Array, Array]:
+    handle: None, array: TensorArray, *, element_shape_except0: TensorShape = None
+) -> tuple[Tensor, Tensor]:
     elements = [_get(array, index, array.element_shape) for index in range(array.size)]
     whole = np.concatenate(elements) if elements else _zeros(array, element_shape_except0, 0)
     return whole, np.array([len(element) for element in elements], np.int64)

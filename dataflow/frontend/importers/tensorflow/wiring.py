@@ -7,8 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dataflow.frontend.importers.tensorflow import kernels
-from dataflow.frontend.importers.tensorflow.attributes import Constants, Unsupported, attribute
-from dataflow.frontend.importers.tensorflow.graphdef import NodeDef, Nodes, Tensor
+from dataflow.frontend.importers.tensorflow.attributes import (
+    ConstantReader,
+    UnsupportedFeature,
+    attribute,
+)
+from dataflow.frontend.importers.tensorflow.graphdef import NodeDef, Nodes, TensorName
 from dataflow.graph.nodes import Node, Value
 from dataflow.ops import control
 from dataflow.ops.base import Call, Constant, Kernel, Op, Parameter, Slot, Token
@@ -63,10 +67,10 @@ class Wiring:
         """The nodes that raise on some values."""
         self._nodes = nodes
         self._file = file
-        self._constants = Constants(file)
+        self._constants = ConstantReader(file)
         self._loops: dict[str, control.Loop] = {}
         self._made: dict[str, Gated] = {}
-        self._further: dict[Tensor, Value] = {}
+        self._further: dict[TensorName, Value] = {}
         self._open_merges: list[NodeDef] = []
 
     def add(self, node: NodeDef) -> None:
@@ -77,7 +81,7 @@ class Wiring:
             merge = self._made[node.name].value.node
             merge.inputs += tuple(self._made[tensor.node].value for tensor in self._back(node))
 
-    def fetch(self, tensor: Tensor) -> Value:
+    def fetch(self, tensor: TensorName) -> Value:
         node, fetch = self._nodes[tensor.node], _call(kernels.FETCH, 1)
         return self._emit(node, fetch, [self._tensor(tensor)], suffix="/fetch")
 
@@ -148,22 +152,22 @@ class Wiring:
         ]
         return self._emit(node, control.Merge(node.name), tokens)
 
-    def _back(self, merge: NodeDef) -> list[Tensor]:
+    def _back(self, merge: NodeDef) -> list[TensorName]:
         return [x for x in merge.inputs if self._nodes[x.node].op == "NextIteration"]
 
     def _value_index(self, node: NodeDef) -> Value:
         if self._back(node):
-            raise Unsupported("the value_index of a loop's Merge")
+            raise UnsupportedFeature("the value_index of a loop's Merge")
         indices = []
         for index, value in enumerate(self._made[node.name].value.node.inputs):
             constant = self._emit(node, Constant(np.int32(index)), suffix=f"/index_{index}")
             indices.append(self._pass(node, constant, (value,), f"/chosen_{index}"))
         return self._emit(node, control.Merge(f"{node.name}:1"), indices, suffix=":1")
 
-    def _tensor(self, tensor: Tensor) -> Gated:
+    def _tensor(self, tensor: TensorName) -> Gated:
         node, made = self._nodes[tensor.node], self._producer(tensor.node)
         if tensor.port >= output_count(node):
-            raise Unsupported(f"output {tensor.port} of {node.op} ({node.name})")
+            raise UnsupportedFeature(f"output {tensor.port} of {node.op} ({node.name})")
         if node.op == "Switch":
             return Gated(Value(made.value.node, tensor.port))
         definition = kernels.DEFINITIONS.get(node.op)
@@ -184,7 +188,7 @@ class Wiring:
         if node.op != "Switch":
             return _tokens(made)
         # The edge is live if the Switch ran, whichever side it took.
-        either = Tensor(name, -1)
+        either = TensorName(name, -1)
         if either not in self._further:
             sides = [Gated(side) for side in made.value.node.outputs]
             self._further[either] = self._emit(node, control.Merge(name), sides, suffix="/ran")
