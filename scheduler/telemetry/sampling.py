@@ -178,11 +178,12 @@ class Sampler:
         with self.run.emitter.lock:
             if self._announced:
                 return
+            description = self.description  # Working it out may be interrupted by a stop.
             self._announced, self.due = True, 0
             self._emit(
                 events.FRAME_ENTERED,
                 "info",
-                **self.description,
+                **description,
                 parent_instance=self._parent[0],
                 parent_iteration=self._parent[1],
                 elapsed=time.perf_counter() - self._started,

@@ -7,6 +7,9 @@ import structlog
 from support import count_to, events_of, named
 
 import dataflow as df
+from dataflow.ops.stopping import Stopped
+from dataflow.scheduler.telemetry.emission import Emitter
+from dataflow.scheduler.telemetry.sampling import RunSampler, Sampler
 
 
 def halve(x):
@@ -138,3 +141,19 @@ async def test_the_log_follows_its_path_through_rotation(tmp_path):
         path.rename(tmp_path / "log.1")
         await session.run(abs, 1)
     assert len(path.read_text().splitlines()) == 2
+
+
+def test_a_loop_that_is_stopped_while_it_is_described_has_no_exit_without_an_entry():
+    class Interrupted(Sampler):
+        @property
+        def description(self):
+            raise Stopped
+
+    emitted = []
+    run = RunSampler(Emitter("run", [emitted.append], lambda event: None), None, detailed=True)
+    sampler = Interrupted(run, "loop", 0, None, 0)
+    run.live[sampler] = None
+    with pytest.raises(Stopped):
+        sampler.announce()
+    run.close_all("cancelled", None)
+    assert emitted == []
