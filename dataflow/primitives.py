@@ -13,7 +13,7 @@ from typing import Any
 from dataflow.errors import TraceError
 from dataflow.frontend.tracing.callsite import user_source
 from dataflow.frontend.tracing.loops import check_options
-from dataflow.frontend.tracing.recording import is_traced, lift
+from dataflow.frontend.tracing.recording import is_traced, lift, value_of
 from dataflow.frontend.tracing.scope import current_scope
 from dataflow.frontend.tracing.tracer import Tracer, record
 from dataflow.ops import control
@@ -47,7 +47,7 @@ def merge(*values: Any) -> Any:
     )
     op = control.Merge()
     (merged,) = _add(op, *tokens)
-    op.variable = merged._value.node.name
+    op.variable = value_of(merged).node.name
     return merged
 
 
@@ -64,12 +64,12 @@ def loop_cond(pred: Any) -> Any:
 
 def next_iteration(value: Any, merged: Any) -> None:
     """Make `value` the next iteration's value of `merged`, a result of `merge`."""
-    if not (is_traced(merged) and isinstance(merged._value.node.op, control.Merge)):
+    if not (is_traced(merged) and isinstance(value_of(merged).node.op, control.Merge)):
         raise TraceError(
             f"{user_source()}: next_iteration leads back to the result of a merge, "
             f"and got {merged!r}. Call it as next_iteration(new_value, merged)."
         )
-    merged._value.node.inputs += (_add(control.NextIteration(), value)[0]._value,)
+    value_of(merged).node.inputs += (value_of(_add(control.NextIteration(), value)[0]),)
 
 
 def exit(value: Any) -> Any:

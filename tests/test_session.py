@@ -154,7 +154,7 @@ async def test_a_timeout_carries_a_report(fuse):
     async with df.Session(fuse=fuse) as session:
         run = session.start(endless, timeout=1000)
         await first_event(run, "loop.iteration")
-        run._time_out(1000)
+        run._execution.time_out(1000)
         with pytest.raises(TimeoutError, match="timeout of 1000 s, with endless at") as caught:
             await run
     assert (caught.value.report.frame, caught.value.report.cause) == ("endless", "timeout")

@@ -30,14 +30,15 @@ from dataflow.cli.common import (
 )
 from dataflow.cli.listing import forecast_text, progress_text
 from dataflow.events import CHECKPOINT_RESUMED, Event
-from dataflow.runtime.run import Run
+from dataflow.runtime.execution import Execution
 from dataflow.runtime.session import Session
 from dataflow.targets import TargetError, load_target
 from dataflow.termination.watch import Watch
 from dataflow.views.monitor import plain
-from dataflow.worker import JobQueue, export
+from dataflow.worker import export
 from dataflow.worker.attempt import describe
 from dataflow.worker.calls import LoadedTarget, save_soon
+from dataflow.worker.database_thread import DatabaseThread
 from dataflow.worker.journal import Speaker, logger
 from dataflow.worker.progress import Progress
 from dataflow.worker.settings import WorkerSettings
@@ -94,7 +95,10 @@ def worker(
 
 
 async def _work(db: Path, settings: WorkerSettings) -> None:
-    async with JobQueue(db) as queue, queue._worker(settings) as worker:
+    from dataflow.worker.runner import Worker  # It brings an HTTP server along.
+
+    async with DatabaseThread(db) as thread:
+        worker = await thread.ask(Worker, thread.call, settings)
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, worker.stop)
         logger.info("Worker %s is serving %s.", worker.id, db)
@@ -168,7 +172,7 @@ async def _run(
     timeout: float | None,
     checkpoint: Path | None,
 ) -> Any:
-    loop, runs = asyncio.get_running_loop(), list[Run]()
+    loop, runs = asyncio.get_running_loop(), list[Execution]()
     signalled = asyncio.Event()
 
     async def stop_when_signalled() -> None:

@@ -7,8 +7,8 @@ from typing import Any
 from anyio.from_thread import start_blocking_portal
 
 from dataflow.ops.stopping import check_stop
-from dataflow.runtime.run import FolderPath, Request, Run, Target
-from dataflow.runtime.session import Session
+from dataflow.runtime.execution import Execution, FolderPath, Request, Target
+from dataflow.runtime.session import Session, start_execution
 
 _POLL = 0.05
 
@@ -29,12 +29,12 @@ def run(
     """
     session = Session(**options)
     request = Request(fn_or_graph, args, kwargs or {}, timeout, checkpoint)
-    started: list[Run] = []
+    started: list[Execution] = []
 
     async def main() -> None:
         async with session:
-            started.append(session._start(request, keep_events=False))
-            await started[0]._wait()
+            started.append(start_execution(session, request))
+            await started[0].wait()
 
     # The event loop gets a thread of its own, as in a notebook this one already has a loop.
     with start_blocking_portal() as portal:
@@ -45,7 +45,7 @@ def run(
             _stop(started, ended)
             raise
         ended.result()
-    return started[0]._outcome()
+    return started[0].finished_result()
 
 
 def _wait_for(ended: futures.Future[None]) -> None:
@@ -54,10 +54,10 @@ def _wait_for(ended: futures.Future[None]) -> None:
         check_stop()
 
 
-def _stop(started: list[Run], ended: futures.Future[None]) -> None:
+def _stop(started: list[Execution], ended: futures.Future[None]) -> None:
     for handle in started:
         handle.cancel()
         try:
             futures.wait([ended])
         except KeyboardInterrupt:
-            handle._abandon()
+            handle.abandon()

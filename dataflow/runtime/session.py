@@ -1,15 +1,25 @@
 """The session: a pool of threads that serves many runs at once."""
 
+import functools
 import os
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, Mapping
 from typing import Any, Self
 
 import anyio
 
-from dataflow.backends.cluster.connection import Connection
-from dataflow.runtime.run import FolderPath, Request, Run, Services, Target
+from dataflow.backends.cluster.connection import Connection, in_pool
+from dataflow.runtime.execution import (
+    Execution,
+    FolderPath,
+    RemoteContext,
+    Request,
+    Services,
+    Target,
+)
+from dataflow.runtime.run import Run
 from dataflow.runtime.streaming import stream
 from dataflow.scheduler.loops.slices import Accelerator
+from dataflow.scheduler.remote_backend import RemoteBackend
 from dataflow.scheduler.telemetry.emission import Log
 from dataflow.scheduler.telemetry.listeners import Listener, Listeners
 from dataflow.scheduler.telemetry.sampling import RunSampler
@@ -64,7 +74,7 @@ class Session:
         self._log_target = log
         self._connection = None if cluster is None else Connection(cluster)
         self._services: Services | None = None
-        self._runs: set[Run] = set()
+        self._runs: set[Execution] = set()
 
     async def __aenter__(self) -> Self:
         if self._services is not None:
@@ -74,7 +84,7 @@ class Session:
         anyio.get_cancelled_exc_class()
         pool = Pool(self._threads)
         try:
-            remote = await self._connection.open(pool) if self._connection else None
+            remote = await _cluster_backend(self._connection, pool) if self._connection else None
         except BaseException:
             pool.close()
             log.close()
@@ -101,7 +111,7 @@ class Session:
         while self._runs:
             try:
                 with anyio.CancelScope(shield=True):
-                    await next(iter(self._runs))._wait_while_stopping()
+                    await next(iter(self._runs)).wait_while_stopping()
             except anyio.get_cancelled_exc_class() as error:
                 interruption = error  # `Task.cancel` passes the shield. The threads must still end.
         try:
@@ -130,7 +140,7 @@ class Session:
         it goes, and the same call resumes it.
         """
         request = Request(fn_or_graph, args, kwargs or {}, timeout, checkpoint)
-        return await self._start(request, keep_events=False)
+        return await start_execution(self, request).result()
 
     def start(
         self,
@@ -143,7 +153,7 @@ class Session:
     ) -> Run:
         """Like `run`, but return a handle at once: await it, cancel it, or read its events."""
         request = Request(fn_or_graph, args, kwargs or {}, timeout, checkpoint)
-        return self._start(request, keep_events=True)
+        return Run(start_execution(self, request, keep_events=True))
 
     def stream(
         self,
@@ -165,27 +175,43 @@ class Session:
         if not isinstance(items, AsyncIterable | Iterable):
             raise TypeError(f"stream takes an iterable of items, not a {type(items).__name__}.")
 
-        def start(item: Any) -> Run:
-            return self._start(
-                Request(fn_or_graph, (item,), kwargs or {}, timeout), keep_events=False
-            )
+        def start(item: Any) -> Execution:
+            return start_execution(self, Request(fn_or_graph, (item,), kwargs or {}, timeout))
 
         return stream(start, items, limit)
 
-    def _start(self, request: Request, *, keep_events: bool, is_glanced_at: bool = False) -> Run:
-        if self._services is None:
-            raise RuntimeError(
-                "This session is not open. Use it inside `async with df.Session() as session:`."
-            )
-        run = Run(
-            self._services,
-            request,
-            keep_events=keep_events,
-            is_glanced_at=is_glanced_at,
-            on_done=self._runs.remove,
+
+def start_execution(
+    session: Session, request: Request, *, keep_events: bool = False, is_glanced_at: bool = False
+) -> Execution:
+    """Start a run for a caller inside the library, which needs more of it than a `Run` shows."""
+    if session._services is None:
+        raise RuntimeError(
+            "This session is not open. Use it inside `async with df.Session() as session:`."
         )
-        self._runs.add(run)
-        return run
+    execution = Execution(
+        session._services,
+        request,
+        keep_events=keep_events,
+        is_glanced_at=is_glanced_at,
+        on_done=session._runs.remove,
+    )
+    session._runs.add(execution)
+    return execution
+
+
+async def _cluster_backend(
+    connection: Connection, pool: Pool
+) -> Callable[[RemoteContext], RemoteBackend]:
+    def load() -> Callable[[RemoteContext], RemoteBackend]:
+        from dataflow.backends.cluster.dispatch import Dispatch
+
+        return functools.partial(Dispatch, connection)
+
+    # Importing Dask takes a second, so that is done off the event loop.
+    backend = await in_pool(pool, load)
+    await connection.open(pool)
+    return backend
 
 
 def _native_backend() -> Callable[[RunSampler], Accelerator]:

@@ -6,15 +6,15 @@ from typing import Any
 
 import anyio
 
-from dataflow.runtime.run import Run
+from dataflow.runtime.execution import Execution
 
 
 async def stream(
-    start: Callable[[Any], Run], items: AsyncIterable[Any] | Iterable[Any], limit: int
+    start: Callable[[Any], Execution], items: AsyncIterable[Any] | Iterable[Any], limit: int
 ) -> AsyncGenerator[Any, None]:
     """A task of its own reads the source, so that a result never waits for the next item."""
     slots = asyncio.Semaphore(limit)
-    started: asyncio.Queue[Run | None] = asyncio.Queue()
+    started: asyncio.Queue[Execution | None] = asyncio.Queue()
 
     async def feed() -> None:
         try:
@@ -29,7 +29,7 @@ async def stream(
     feeder = asyncio.create_task(feed())
     try:
         while run := await started.get():
-            yield await run
+            yield await run.result()
             slots.release()
         await feeder  # An error of the source comes after the results before it.
     finally:
@@ -38,7 +38,7 @@ async def stream(
         for run in runs:
             run.cancel()
         with anyio.CancelScope(shield=True):
-            await asyncio.gather(feeder, *(run._wait() for run in runs), return_exceptions=True)
+            await asyncio.gather(feeder, *(run.wait() for run in runs), return_exceptions=True)
 
 
 async def _each(items: Iterable[Any]) -> AsyncIterator[Any]:

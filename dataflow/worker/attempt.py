@@ -18,7 +18,7 @@ from dataflow.errors import (
     TraceError,
 )
 from dataflow.events import Event
-from dataflow.runtime.run import Run
+from dataflow.runtime.execution import Execution
 from dataflow.runtime.session import Session
 from dataflow.targets import Arguments, TargetError
 from dataflow.worker import journal, leases
@@ -39,7 +39,7 @@ class Attempt:
         self.run_id: str | None = None
         self.is_interrupted = False
         self._log = log
-        self._run: Run | None = None
+        self._run: Execution | None = None
         self._progress = Progress()
         self._note: str | None = None
 
@@ -98,7 +98,7 @@ class Attempt:
             return Setback("failed", columns)
         return Setback("queued", columns, leases.backoff(failures))
 
-    def _follow(self, run: Run) -> None:
+    def _follow(self, run: Execution) -> None:
         self._run, self.run_id, self._progress = run, run.id, Progress()
         self.tell("started")
         if self.is_interrupted:

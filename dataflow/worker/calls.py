@@ -10,18 +10,18 @@ from dataflow.errors import CheckpointError, TraceError
 from dataflow.events import Event
 from dataflow.frontend.conversion.function import function
 from dataflow.graph.nodes import Graph
-from dataflow.runtime.run import FolderPath, Request, Run
-from dataflow.runtime.session import Session
+from dataflow.runtime.execution import Execution, FolderPath, Request
+from dataflow.runtime.session import Session, start_execution
 from dataflow.targets import Arguments, TargetError
 
 SAVE_TIMEOUT = 3.0
 
 
-async def save_soon(run: Run) -> bool:
+async def save_soon(run: Execution) -> bool:
     """Write a checkpoint, if the run's loops get to the end of an iteration in time."""
     with contextlib.suppress(TimeoutError, CheckpointError):
         # Nothing is saved until an observed loop has ended, and it has been long already.
-        async with asyncio.timeout(0 if run._is_in_observed_loop() else SAVE_TIMEOUT):
+        async with asyncio.timeout(0 if run.is_in_observed_loop() else SAVE_TIMEOUT):
             return await run.save()
     return False
 
@@ -42,7 +42,7 @@ class LoadedTarget:
         self,
         session: Session,
         arguments: Arguments,
-        on_start: Callable[[Run], None],
+        on_start: Callable[[Execution], None],
         on_event: Callable[[Event], None],
         timeout: float | None = None,
         checkpoint: FolderPath | None = None,
@@ -53,17 +53,17 @@ class LoadedTarget:
 
         async def follow(target: Any) -> Any:
             request = Request(target, (*args,), kwargs, timeout, checkpoint)
-            run = session._start(request, keep_events=True, is_glanced_at=True)
+            run = start_execution(session, request, keep_events=True, is_glanced_at=True)
             try:
                 on_start(run)
-                async for event in run:
+                async for event in run.events():
                     on_event(event)
             except BaseException:
                 run.cancel()
                 with contextlib.suppress(BaseException):
-                    await run
+                    await run.result()
                 raise
-            return await run
+            return await run.result()
 
         self._check(arguments)
         if self._converted is None:

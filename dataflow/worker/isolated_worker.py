@@ -10,11 +10,11 @@ import threading
 from typing import Any, NoReturn
 
 from dataflow.worker.attempt import Attempt
+from dataflow.worker.database_thread import DatabaseThread
 from dataflow.worker.isolation import COULD_NOT_WRITE
 from dataflow.worker.jobs import QueueError
 from dataflow.worker.journal import Speaker, logger
 from dataflow.worker.leases import Lease
-from dataflow.worker.queue import JobQueue
 from dataflow.worker.runner import Worker
 from dataflow.worker.settings import WorkerSettings
 
@@ -51,14 +51,12 @@ def main() -> None:
 
 
 async def _work(orders: dict[str, Any]) -> None:
-    async with JobQueue(orders["db"], create=False) as queue:
+    async with DatabaseThread(orders["db"], create=False) as thread:
         settings = WorkerSettings.from_fields(orders["settings"])
-        isolated_worker = await queue._ask(
-            IsolatedWorker, queue._on_thread, settings, orders["worker"]
-        )
-        isolated_worker.lease = Lease(**orders["lease"])
-        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, isolated_worker.stop)
-        await isolated_worker.run(on_stuck=_leave)
+        worker = await thread.ask(IsolatedWorker, thread.call, settings, orders["worker"])
+        worker.lease = Lease(**orders["lease"])
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, worker.stop)
+        await worker.run(on_stuck=_leave)
 
 
 def _end_with_parent() -> None:

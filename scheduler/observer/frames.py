@@ -14,7 +14,7 @@ from dataflow.ops.stopping import ENTRY_POINTS
 from dataflow.scheduler.codegen.calls import NODE_AT_LINE
 
 _OUT_OF_BOUNDS = (
-    *(f"dataflow.runtime.{name}." for name in ("blocking", "run", "session")),
+    *(f"dataflow.runtime.{name}." for name in ("blocking", "execution", "run", "session")),
     *("dataflow.scheduler.", "anyio.from_thread.", "bdb.", "coverage."),
 )
 """What these call is their own business: a sampler, a nested run, a debugger's prompt."""

@@ -5,13 +5,10 @@ import contextlib
 import importlib.util
 from collections.abc import Awaitable, Callable
 from concurrent import futures
-from functools import partial
 from typing import Any, TypeVar
 
 import anyio
 
-from dataflow.runtime.run import RemoteContext
-from dataflow.scheduler.remote_backend import RemoteBackend
 from dataflow.scheduler.threads.pool import Pool
 
 T = TypeVar("T")
@@ -67,10 +64,9 @@ class Connection:
         self._cluster = cluster
         self.client: Any = None
 
-    async def open(self, pool: Pool) -> Callable[[RemoteContext], RemoteBackend]:
-        """Connect, and return what makes each run's remote back end."""
+    async def open(self, pool: Pool) -> None:
         try:
-            return await in_pool(pool, self._connect)
+            await in_pool(pool, self._connect)
         except asyncio.CancelledError:
             await self.close(pool)
             raise
@@ -80,11 +76,9 @@ class Connection:
         if client is not None:
             await in_pool(pool, client.close)
 
-    def _connect(self) -> Callable[[RemoteContext], RemoteBackend]:
+    def _connect(self) -> None:
         # Importing Dask takes a second, so that is done here: off the event loop, and on demand.
         import distributed
-
-        from dataflow.backends.cluster.dispatch import Dispatch
 
         given = self._cluster
         address = given if isinstance(given, str) else _address_of(given)
@@ -92,7 +86,6 @@ class Connection:
         self.client = distributed.Client(  # type: ignore[no-untyped-call]
             address, security=security, set_as_default=False, asynchronous=False, name="dataflow"
         )
-        return partial(Dispatch, self)
 
     async def call(self, function: Callable[[], Awaitable[T]]) -> T:
         """Call on the client's own event loop, where its methods are async."""

@@ -19,7 +19,7 @@ from dataflow.backends.cluster.relay import Relay
 from dataflow.backends.cluster.remote_task import RemoteTask
 from dataflow.backends.cluster.worker_task import TaskSettings
 from dataflow.graph.nodes import Graph, Node
-from dataflow.runtime.run import RemoteContext
+from dataflow.runtime.execution import RemoteContext
 from dataflow.scheduler.plan import Plan
 from dataflow.scheduler.remote_backend import RelayedError
 from dataflow.scheduler.snapshots import Snapshot
@@ -74,7 +74,7 @@ class Dispatch:
 
     def ops_in_flight(self) -> list[str]:
         remote = [op for remote_task in self._remote_tasks for op in remote_task.ops]
-        return remote + [op for run in self._hosted for op in run._ops_in_flight()]
+        return remote + [op for run in self._hosted for op in run.ops_in_flight()]
 
     def begin(self, plan: Plan, arguments: list[Any]) -> Snapshot | None:
         checkpoint_sink = self._run.checkpoint_sink

@@ -9,7 +9,7 @@ from typing import Any
 from dataflow import events
 from dataflow.events import Event
 from dataflow.graph.nodes import Graph
-from dataflow.runtime.run import FolderPath, Request, Run, Services
+from dataflow.runtime.execution import Execution, FolderPath, Request, Services
 from dataflow.scheduler.telemetry.emission import Log, Sink
 from dataflow.scheduler.telemetry.listeners import Listeners
 from dataflow.scheduler.telemetry.sampling import LoopStates
@@ -30,7 +30,7 @@ class _Forwarder(Log):
             self._sink(event)
 
 
-class Hosted(Run):
+class Hosted(Execution):
     """A part's own run.
 
     It has its own analyzer, which finds in the same events what the caller's will. So a proof gets
@@ -66,5 +66,5 @@ class Hosted(Run):
         """The variables of the loops that it was stopped in."""
         return self._sampler.last_state
 
-    def _on_end(self, _: Run) -> None:
+    def _on_end(self, _: Execution) -> None:
         self.ended.set_result(None)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from dataflow import events
 from dataflow.events import Event
-from dataflow.runtime.run import FolderPath
+from dataflow.runtime.execution import FolderPath
 from dataflow.storage import archive
 from dataflow.storage.checkpoints.checkpointer import disk_error
 from dataflow.storage.checkpoints.folder import FORMAT, Folder

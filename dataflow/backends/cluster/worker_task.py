@@ -20,7 +20,7 @@ from dataflow.backends.cluster.captures import Unshippable
 from dataflow.backends.cluster.hosting import Hosted
 from dataflow.backends.cluster.payloads import Delivery
 from dataflow.events import Event
-from dataflow.runtime.run import Services
+from dataflow.runtime.execution import Services
 from dataflow.scheduler.telemetry.emission import Log
 from dataflow.scheduler.telemetry.listeners import Listeners
 from dataflow.scheduler.telemetry.sampling import LoopStates
@@ -114,7 +114,7 @@ async def _host(
             saves += (asyncio.create_task(run.save()) for _ in range(channel.count_requests()))
             while saves and saves[0].done():
                 channel.answers.append(saves.popleft().result())
-            channel.send(run._ops_in_flight())
+            channel.send(run.ops_in_flight())
     finally:
         run.cancel()
         await run.ended

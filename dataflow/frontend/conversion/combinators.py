@@ -11,7 +11,7 @@ from dataflow.frontend.conversion.expressions import truth
 from dataflow.frontend.conversion.sources import compile_definition
 from dataflow.frontend.conversion.symbolic_values import Dynamic, Static, SymbolicValue
 from dataflow.frontend.tracing import branches, callsite, loops
-from dataflow.frontend.tracing.recording import is_traced
+from dataflow.frontend.tracing.recording import is_traced, scope_of, value_of
 from dataflow.frontend.tracing.tracer import Tracer
 from dataflow.ops.base import Verbatim
 from dataflow.ops.library import intrinsics, syntax, table
@@ -57,7 +57,7 @@ _OPTIONS = ("name", "max_iterations", "parallel_iterations")
 def from_traced(value: Any) -> SymbolicValue:
     if type(value) is tuple:
         return tuple(map(from_traced, value))
-    return Dynamic(value._value, value._scope) if is_traced(value) else Static(value)
+    return Dynamic(value_of(value), scope_of(value)) if is_traced(value) else Static(value)
 
 
 def to_traced(item: SymbolicValue) -> Any:

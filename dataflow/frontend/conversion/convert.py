@@ -31,7 +31,13 @@ from dataflow.frontend.tracing import callsite
 from dataflow.frontend.tracing.constants import Constants
 from dataflow.frontend.tracing.copies import copy_written
 from dataflow.frontend.tracing.ordering import order_effects
-from dataflow.frontend.tracing.recording import errstate_change, is_traced, lift
+from dataflow.frontend.tracing.recording import (
+    errstate_change,
+    is_traced,
+    lift,
+    scope_of,
+    value_of,
+)
 from dataflow.frontend.tracing.scope import Scope, Trace
 from dataflow.frontend.tracing.trace import name_of
 from dataflow.graph.guards import Overlaps
@@ -101,7 +107,7 @@ def convert_into_trace(root: Root, args: Sequence[Any], kwargs: Mapping[str, Any
 
     def given(value: Any) -> SymbolicValue:
         if is_traced(value):
-            return Dynamic(value._value, value._scope)
+            return Dynamic(value_of(value), scope_of(value))
         if type(value) is tuple:
             return tuple(map(given, value))
         if is_mutable(value):

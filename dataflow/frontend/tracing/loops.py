@@ -10,7 +10,7 @@ import numpy as np
 from dataflow.errors import TraceError
 from dataflow.frontend.tracing import callsite
 from dataflow.frontend.tracing.bodies import refusing_draws, trace_body
-from dataflow.frontend.tracing.recording import is_traced, lift
+from dataflow.frontend.tracing.recording import is_traced, known_of, lift, value_of
 from dataflow.frontend.tracing.scope import Scope, close_bodies, current_scope
 from dataflow.frontend.tracing.tracer import Tracer, as_tracer, record, trace_data, unpack
 from dataflow.graph.nodes import While
@@ -149,7 +149,7 @@ def _scan(
 
 def _may_be_array(value: Any) -> bool:
     if is_traced(value):
-        return not value._known or bool(np.ndim(value))
+        return not known_of(value) or bool(np.ndim(value))
     return is_mutable(value) or nests.is_nest(value)
 
 
@@ -222,7 +222,7 @@ def _trace_loop(
         )
         step_scope, results = trace_body(scope, next_variables, frame_names)
     graphs, invariants = close_bodies(
-        (test_scope, step_scope), ([predicate._value], [result._value for result in results])
+        (test_scope, step_scope), ([value_of(predicate)], [value_of(result) for result in results])
     )
     inputs = [lift(leaf, scope, loop.source) for leaf in nests.leaves(init) if is_traced(leaf)]
     node = scope.add(While(graphs, loop, names), inputs + invariants, loop.source, loop.name)

@@ -59,6 +59,19 @@ def is_traced(value: object) -> bool:
     return issubclass(type(value), Traced)
 
 
+def value_of(tracer: Traced) -> Value:
+    """The graph's value that a tracer stands for. Its own public attributes are all the array's."""
+    return tracer._value
+
+
+def scope_of(tracer: Traced) -> Scope:
+    return tracer._scope
+
+
+def known_of(tracer: Traced) -> Known:
+    return tracer._known
+
+
 def holds_traced(value: Any) -> bool:
     return any(map(is_traced, nests.leaves(value)))
 

@@ -15,6 +15,7 @@ from dataflow.frontend.tracing.recording import (
     check_static,
     escaped,
     is_traced,
+    known_of,
     lift,
     record_call,
 )
@@ -50,7 +51,9 @@ def record(kernel: Kernel, /, *args: Any, **kwargs: Any) -> "Tracer":
 
 def as_tracer(value: Any, scope: Scope) -> "Tracer":
     """A tracer of this scope, for a tracer of an enclosing one or for a constant."""
-    known = value._known if is_traced(value) else Known.SHAPE if is_mutable(value) else Known.VALUE
+    known = (
+        known_of(value) if is_traced(value) else Known.SHAPE if is_mutable(value) else Known.VALUE
+    )
     return Tracer(lift(value, scope, callsite.user_source()), scope, known)
 
 

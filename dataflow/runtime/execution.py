@@ -1,0 +1,266 @@
+"""One run of a function or a graph, from its request to its result."""
+
+import asyncio
+import os
+import sys
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from concurrent import futures
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import anyio
+
+from dataflow.events import Event
+from dataflow.frontend.conversion import rules
+from dataflow.frontend.conversion.function import graph_for
+from dataflow.frontend.tracing.trace import name_of
+from dataflow.graph.nodes import Graph
+from dataflow.graph.signature import checked_keywords
+from dataflow.runtime.supervisor import Supervisor
+from dataflow.scheduler.executor import Executor
+from dataflow.scheduler.loops.slices import Accelerator
+from dataflow.scheduler.plan import Plan, prepare
+from dataflow.scheduler.remote_backend import RelayedError, RemoteBackend
+from dataflow.scheduler.telemetry.emission import Emitter, Log, Sink
+from dataflow.scheduler.telemetry.event_buffer import EventBuffer
+from dataflow.scheduler.telemetry.listeners import Listeners, RunInfo
+from dataflow.scheduler.telemetry.sampling import LoopStates, RunSampler
+from dataflow.scheduler.threads.pool import Pool
+from dataflow.storage.checkpoints.checkpointer import Checkpointer
+from dataflow.termination.watch import Watch
+
+Target = Callable[..., Any] | Graph
+FolderPath = str | os.PathLike[str]
+
+_STATE_POLL = 0.005
+
+
+@dataclass(frozen=True)
+class Services:
+    """What a session lends to each of its runs."""
+
+    pool: Pool
+    fuse: bool
+    optimize: bool
+    watch: Watch
+    log: Log
+    listeners: Listeners
+    remote: "Callable[[RemoteContext], RemoteBackend] | None" = None
+    """Makes what takes a run's work to a cluster."""
+    accelerator: Callable[[RunSampler], Accelerator] | None = None
+    """Makes a run's native back end."""
+    abandon_after: float | None = None
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a caller asks to have run."""
+
+    target: Target
+    args: Sequence[Any]
+    kwargs: Mapping[str, Any] = field(default_factory=dict)
+    timeout: float | None = None
+    checkpoint: FolderPath | None = None
+
+    def __post_init__(self) -> None:
+        if self.timeout is not None and not self.timeout >= 0:
+            raise ValueError(f"timeout must be 0 or more seconds, or None, not {self.timeout!r}.")
+        object.__setattr__(self, "kwargs", checked_keywords(self.kwargs))
+
+
+class RemoteContext(NamedTuple):
+    """What a run lends to its remote back end."""
+
+    services: Services
+    info: RunInfo
+    emitter: Emitter
+    sampler: RunSampler
+    checkpoint: FolderPath | None
+    checkpoint_sink: Checkpointer | None
+    has_timed_out: Callable[[], bool]
+
+
+class Execution:
+    """One run from the inside: it joins the executor, the supervisor and the checkpoints.
+
+    Users hold it through a `Run`, which says what its methods promise.
+    """
+
+    def __init__(
+        self,
+        services: Services,
+        request: Request,
+        *,
+        keep_events: bool,
+        is_glanced_at: bool = False,
+        on_done: Callable[["Execution"], None],
+    ) -> None:
+        target, timeout, checkpoint = request.target, request.timeout, request.checkpoint
+        signature = target.signature if isinstance(target, Graph) else None
+        self._services = services
+        self._on_done = on_done
+        self._loop = asyncio.get_running_loop()
+        self._done = asyncio.Event()
+        self._result: Any = None
+        self._buffer = EventBuffer(self._loop)
+        sinks: list[Sink] = [services.log]
+        if keep_events:
+            sinks.append(self._buffer.add)
+        self._supervisor = supervisor = Supervisor(
+            signature.name if signature else name_of(target),
+            services.watch,
+            sinks,
+            lambda error: self._executor.stop(error),
+            timeout=timeout,
+            is_read=(keep_events and not is_glanced_at) or services.log.is_kept,
+            is_glanced_at=keep_events,
+        )
+        self._info, self._sampler = supervisor.info, supervisor.sampler
+        self._checkpointer = (
+            None if checkpoint is None else Checkpointer(checkpoint, supervisor.emitter.emit)
+        )
+        self._sampler.has_checkpoints = checkpoint is not None
+        self._remote = None
+        if services.remote:
+            lent = self._info, supervisor.emitter, self._sampler, checkpoint, self._checkpointer
+            self._remote = services.remote(RemoteContext(services, *lent, self._has_timed_out))
+        self._executor: Executor = Executor(
+            lambda: self._prepare(request),
+            self._finish,
+            services.pool,
+            self._sampler,
+            services.listeners,
+            self._checkpointer and (self._remote or self._checkpointer),
+            services.accelerator(self._sampler) if services.accelerator else None,
+            services.abandon_after,
+        )
+        self._timer = None
+        if timeout is not None:
+            self._timer = self._loop.call_later(timeout, self.time_out, timeout)
+            # An async op that computes keeps the event loop from its timers.
+            self._sampler.on_deadline = lambda: self.time_out(timeout)
+        self._executor.start()
+
+    @property
+    def id(self) -> str:
+        return self._info.id
+
+    def done(self) -> bool:
+        return self._done.is_set()
+
+    def cancel(self) -> None:
+        self._executor.stop(asyncio.CancelledError())
+
+    async def state(self) -> LoopStates:
+        if self._remote and self._remote.is_elsewhere and not self.done():
+            raise RuntimeError(
+                "This run's loops are on a cluster, where run.state() cannot reach them. Read "
+                "their summaries in its events, or the `state` of its TimeoutError."
+            )
+        is_ready = self._sampler.request_state()
+        self._services.pool.hurry()
+        while not (self.done() or is_ready()):
+            await asyncio.sleep(_STATE_POLL)
+        return self._sampler.state()
+
+    async def save(self) -> bool:
+        safepoint = self._executor.safepoint
+        if safepoint is None:
+            raise ValueError("This run has no checkpoints. Start it with checkpoint=folder.")
+        if self.done():
+            return False
+        outcome: futures.Future[bool] = futures.Future()
+        outcome.set_running_or_notify_cancel()  # A caller that gives up must not cancel it.
+        safepoint.request(outcome.set_result)
+        remote, is_saved = self._remote, await asyncio.wrap_future(outcome)
+        return is_saved and (remote is None or await remote.save_elsewhere())
+
+    def events(self) -> AsyncIterator[Event]:
+        return self._buffer.read()
+
+    async def result(self) -> Any:
+        await self.wait()
+        return self.finished_result()
+
+    async def wait(self) -> None:
+        """Wait for its end, whatever that is. Cancelling the wait cancels the run."""
+        try:
+            await self._done.wait()
+        except anyio.get_cancelled_exc_class():
+            self.cancel()
+            with anyio.CancelScope(shield=True):
+                await self.wait_while_stopping()
+            raise
+
+    async def wait_while_stopping(self) -> None:
+        try:
+            self._loop.call_soon(self._abandon_at_interrupt)
+            await self._done.wait()
+        finally:
+            self._loop.call_soon(self._abandon_at_interrupt)
+
+    def _abandon_at_interrupt(self) -> None:
+        """After a second Ctrl-C, `asyncio.run` ends its tasks while it handles the interrupt."""
+        if isinstance(sys.exception(), KeyboardInterrupt):
+            self.abandon()
+
+    def abandon(self) -> None:
+        """Stop it, and do not wait for a call that cannot be interrupted."""
+        self.cancel()
+        self._executor.abandonment.hurry()
+
+    def finished_result(self) -> Any:
+        if self._info.error is not None:
+            raise self._info.error
+        return self._result
+
+    def _begin(self) -> None:
+        if self._supervisor.begin():
+            self._services.listeners.call("run_started", self._info)
+
+    def _prepare(self, request: Request) -> tuple[Plan, list[Any]]:
+        self._begin()
+        with rules.using(self._checkpointer.read_rules() if self._checkpointer else rules.ALL):
+            graph, values = graph_for(request.target, request.args, request.kwargs)
+        services = self._services
+        plan = prepare(graph, values, fuse=services.fuse, optimize=services.optimize)
+        return self._remote.divide(plan, values) if self._remote else plan, values
+
+    def ops_in_flight(self) -> list[str]:
+        elsewhere = self._remote.ops_in_flight() if self._remote else []
+        nodes = self._executor.in_flight().values()
+        return elsewhere or [f"`{node.text}` ({node.source})" for node in nodes]
+
+    def is_in_observed_loop(self) -> bool:
+        return any(sampler.is_observed for sampler in list(self._sampler.live))
+
+    def _has_timed_out(self) -> bool:
+        stop = self._supervisor.stop
+        return stop is not None and stop.reason == "timeout"
+
+    def time_out(self, seconds: float) -> None:
+        self._supervisor.time_out(seconds, self.ops_in_flight())
+
+    def _finish(self, result: Any, error: BaseException | None) -> None:
+        """Runs on whichever thread was last to work for the run."""
+        try:
+            self._begin()
+            self._result = result
+            error = error.error if isinstance(error, RelayedError) else error
+            self._supervisor.end_loops(error, self._executor.failures.frame)
+            if self._checkpointer:
+                self._checkpointer.end(is_done=error is None)
+            self._supervisor.end()
+            self._services.listeners.call("run_finished", self._info)
+        finally:
+            self._loop.call_soon_threadsafe(self._resolve)
+
+    def _resolve(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._done.set()
+        if self._executor.safepoint:
+            self._executor.safepoint.close()
+        # These refer back to the run, and so to its result.
+        self._remote = self._sampler.on_deadline = None
+        self._on_done(self)
