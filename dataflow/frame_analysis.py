@@ -26,6 +26,8 @@ EventSource = str | os.PathLike[str] | Iterable[events.Event]
 
 @dataclass
 class FrameInfo:
+    """What is known of one frame: its place, its ops, and the values that cross its border."""
+
     name: str
     kind: str
     """`root`, `loop` or `branch`."""
@@ -70,6 +72,8 @@ def analyze_frames(graph: Graph, log: EventSource | None = None) -> "FrameAnalys
 
 
 class FrameAnalysis:
+    """The result of `analyze_frames`: a graph's frames, and how they depend on each other."""
+
     def __init__(self, regions: Regions, seconds: dict[str, float] | None) -> None:
         self._regions = regions
         self._by_name = {region.name: region for region in regions.root.walk()}

@@ -31,6 +31,8 @@ class TargetError(Exception):
 
 
 class Arguments(NamedTuple):
+    """The positional and keyword arguments of a call."""
+
     args: Sequence[Any]
     kwargs: dict[str, Any]
 

@@ -50,6 +50,8 @@ class Token(Op):
 
 @dataclass(eq=False, slots=True)
 class Constant(Op):
+    """A value that is part of the graph."""
+
     value: Any
 
 

@@ -32,6 +32,8 @@ class Loop:
 
 
 class Primitive(Op):
+    """One of the six control-flow ops, which the propagator fires itself."""
+
     __slots__ = ()
 
 

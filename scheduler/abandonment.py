@@ -21,7 +21,10 @@ _MESSAGES = {
 
 
 class Abandonment:
-    """`patience` is in seconds from the stop. With `None`, only `hurry` ends the wait."""
+    """The wait for a stopped run's threads: it warns of what holds them, and may give up.
+
+    `patience` is in seconds from the stop. With `None`, only `hurry` ends the wait.
+    """
 
     def __init__(self, observer: Observer, emitter: Emitter, patience: float | None) -> None:
         self._observer = observer

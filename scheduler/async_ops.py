@@ -23,6 +23,8 @@ _BUSY = 0.001
 
 
 class AsyncOps:
+    """The async ops that one run has in flight on the event loop."""
+
     def __init__(
         self, context: contextvars.Context, stop: Flag, report: Callable[[AsyncOutcome], None]
     ) -> None:

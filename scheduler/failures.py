@@ -19,6 +19,8 @@ ProgramPoint = tuple[int, ...]
 
 
 class Failures:
+    """The errors of a run's ops, of which the earliest in program order is the run's."""
+
     def __init__(self) -> None:
         self.plan: Plan | None = None
         self.first: ProgramPoint | None = None

@@ -15,6 +15,8 @@ _FIRST_PATIENCE = 0.25
 
 
 class Safepoint:
+    """The state of a run's next stop for a checkpoint: when it is due, and who is still busy."""
+
     def __init__(self) -> None:
         self.is_wanted = False
         self.busy: set[int] = set()

@@ -24,6 +24,8 @@ FrameLayout = dict[str, Any]
 
 @dataclass
 class Snapshot:
+    """All that a run holds at a safepoint: a layout in JSON, and the values that it refers to."""
+
     layout: FrameLayout = field(default_factory=dict)
     values: list[Any] = field(default_factory=list)
     labels: list[Callable[[], str]] = field(default_factory=list)
@@ -36,6 +38,8 @@ class Snapshot:
 
 
 class CheckpointSink(Protocol):
+    """What stores a run's snapshots, and finds the one to resume from."""
+
     def begin(self, plan: Plan, arguments: list[Any]) -> Snapshot | None:
         """The state to resume from, if there is one."""
 
@@ -44,6 +48,8 @@ class CheckpointSink(Protocol):
 
 
 class Capture:
+    """The walk over a run's frames that makes a `Snapshot`."""
+
     def __init__(self, ready: Iterable[Firing], loops: dict[FrameState, SlicedLoop]) -> None:
         self._snapshot = Snapshot()
         self._loops = loops

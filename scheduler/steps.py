@@ -48,6 +48,8 @@ class Step:
 
 @dataclass(eq=False, repr=False)
 class FramePlan:
+    """What the scheduler knows of one loop before it runs: its steps, condition and fusion."""
+
     frame: Frame
     condition: Condition | None
     enters: list[Step] = field(default_factory=list)

@@ -30,6 +30,8 @@ def is_elementwise(call: Call) -> bool:
 
 
 class Kinds:
+    """What is proven of each value's type, dtype, rank and layout."""
+
     def __init__(self, graph: Graph) -> None:
         assert graph.signature is not None
         self._arguments = dict(zip(graph.parameters, enumerate(graph.signature.kinds), strict=True))

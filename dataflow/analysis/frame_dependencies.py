@@ -108,6 +108,8 @@ def in_order(needs: Needs) -> tuple[list[Region], list[list[Region]]]:
 
 
 class Schedule(NamedTuple):
+    """The total work of some frames, the length of their critical path, and that path."""
+
     work: float
     """The cost of running a frame's children one after the other, with its own."""
     span: float

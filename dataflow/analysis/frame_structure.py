@@ -61,6 +61,8 @@ def token_inputs(node: Node) -> list[Value]:
 
 
 class Structure:
+    """The tree of a lowered graph's frames, with each node's frame and any faults of wiring."""
+
     def __init__(self, graph: Graph) -> None:
         self.root = Frame()
         self.problems: list[str] = []

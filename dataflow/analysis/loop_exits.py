@@ -18,6 +18,8 @@ MAX_COMPARISONS = 16
 
 @dataclass(eq=False)
 class Condition:
+    """A loop's exit condition: its comparisons, and the variables that it depends on."""
+
     node: Node
     """The loop's LoopCond."""
     comparisons: list[Node]

@@ -23,6 +23,8 @@ NEVER = float("inf")
 
 @dataclass(eq=False, slots=True)
 class AllocationSite:
+    """All the mutable objects that one op creates, or that come from one place outside."""
+
     part: ValueCategory | None
     number: int
     is_outside: bool = False
@@ -38,7 +40,10 @@ Sites = set[AllocationSite]
 
 
 class PointsToGraph:
-    """`time` is the place in the program of the op in hand. All ops of a loop have the same."""
+    """The sites that each value may refer to, and those that each container may hold.
+
+    `time` is the place in the program of the op in hand. All ops of a loop have the same.
+    """
 
     def __init__(self) -> None:
         self.time = 0

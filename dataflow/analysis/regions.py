@@ -22,6 +22,8 @@ ROOT = "<root>"
 
 @dataclass(eq=False, repr=False)
 class Region:
+    """A loop, one side of a branch, or the whole graph, with the nodes directly inside."""
+
     name: str
     kind: str
     """`root`, `loop` or `branch`."""

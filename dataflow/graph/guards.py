@@ -21,6 +21,8 @@ def is_same(first: Any, second: Any) -> bool:
 
 @dataclass(frozen=True)
 class IsFixed:
+    """The guard that an argument is one particular object."""
+
     index: int
     value: Any
 
@@ -30,6 +32,8 @@ class IsFixed:
 
 @dataclass(frozen=True)
 class HasAbstractType:
+    """The guard that an argument has the abstract type that the graph was made for."""
+
     index: int
     abstract_type: AbstractType
 
@@ -42,6 +46,8 @@ class HasAbstractType:
 
 @dataclass(frozen=True)
 class Overlaps:
+    """The guard that the arguments share memory in the way that the graph was made for."""
+
     abstract_types: list[AbstractType]
     groups: list[int]
 

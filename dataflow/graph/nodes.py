@@ -23,6 +23,8 @@ class Value(NamedTuple):
 
 @dataclass(eq=False, slots=True, repr=False)
 class Node:
+    """One op, applied to its inputs."""
+
     op: Op
     inputs: tuple[Value, ...]
     name: str

@@ -64,6 +64,8 @@ class Guard(NamedTuple):
 
 @dataclass(eq=False)
 class Signature:
+    """The mapping from a call's arguments to a graph's parameters, and from its results back."""
+
     name: str
     source: Source
     arguments: tuple[Any, ...]

@@ -32,7 +32,10 @@ def only(*names: str) -> Callable[[Rule], Rule]:
 
 
 class Editor:
-    """It works on a copy. New nodes go just before the node that a rule is looking at."""
+    """A graph while rules rewrite it.
+
+    It works on a copy. New nodes go just before the node that a rule is looking at.
+    """
 
     def __init__(self, original: Graph, fold_limit: int) -> None:
         self.fold_limit = fold_limit

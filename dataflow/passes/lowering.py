@@ -12,6 +12,8 @@ from dataflow.ops.stopping import check_stop
 
 @dataclass(eq=False)
 class Lowered:
+    """A graph of primitives, and its correspondence to the graph that it was lowered from."""
+
     graph: Graph
     """A graph with no nested bodies."""
     origin: dict[Node, Node]

@@ -39,6 +39,8 @@ Debugger = Callable[[str, str, Node, Replacement], None]
 
 
 class Size(NamedTuple):
+    """How large a graph is."""
+
     ops: int
     constants: int
     values: int
@@ -53,6 +55,8 @@ class Size(NamedTuple):
 
 @dataclass(frozen=True)
 class OptimizationReport:
+    """What `optimize` did: the sizes before and after, and how often each rule fired."""
+
     before: Size
     after: Size
     fired: Counter[str]

@@ -24,6 +24,8 @@ _STATUSES = {"error": "failed", "out_of_memory": "failed", "budget": "runaway"}
 
 
 class Stop(NamedTuple):
+    """The decision to end a run, with the error that it ends with."""
+
     error: RunawayLoopError | RunTimeoutError
     reason: str
     frame: str | None
@@ -31,7 +33,9 @@ class Stop(NamedTuple):
 
 
 class Supervisor:
-    """`on_stop` is called, from any thread, with the error that the run must end with.
+    """The owner of a run's events, analyzer and deadline.
+
+    `on_stop` is called, from any thread, with the error that the run must end with.
 
     `is_read` says that someone reads all the events, and `is_glanced_at` that someone follows
     only the run's progress.

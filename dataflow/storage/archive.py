@@ -29,6 +29,8 @@ _MAX_INFLATION = 200
 
 
 class Format(NamedTuple):
+    """A kind of file, and the version of it that this release writes."""
+
     name: str
     version: int
 

@@ -25,6 +25,8 @@ _NOTHING: Mapping[str, Any] = {}
 
 
 class Unsavable(FormatError):
+    """The error for a value of a type that no file can hold."""
+
     def __init__(self, value: Any) -> None:
         self.kind = (value if isinstance(value, type) else type(value)).__name__
         super().__init__(
@@ -62,7 +64,9 @@ def _is_plain_array(value: Any) -> bool:
 
 
 class Encoder:
-    """`known` objects are at hand when the value is read, so only their names are saved.
+    """The writer of values as rows of JSON and a list of arrays.
+
+    `known` objects are at hand when the value is read, so only their names are saved.
 
     `is_running` allows what only a run in progress holds, such as iterators.
     """

@@ -22,6 +22,8 @@ class Finding(NamedTuple):
 
 
 class Analyzer:
+    """The reader of one live run's events, which gives forecasts, suspicions and proofs."""
+
     def __init__(self, watch: Watch, *, forecasts_from: float = 0.0) -> None:
         """A loop gets forecasts once it is so many seconds old."""
         self._forecasts_from = forecasts_from

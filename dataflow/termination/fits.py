@@ -30,6 +30,8 @@ class Point(NamedTuple):
 
 
 class Line(NamedTuple):
+    """A straight line fitted to samples, and how well it fits."""
+
     slope: float
     misfit: float
     """The share of the variance that the line does not explain."""
@@ -41,6 +43,8 @@ class Line(NamedTuple):
 
 
 class Forecast(NamedTuple):
+    """The iteration at which a loop is expected to end, with a range around it."""
+
     end: float
     """The iteration at which the loop is expected to end."""
     earliest: float

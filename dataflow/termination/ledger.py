@@ -131,7 +131,10 @@ class _Run:
 
 
 class Ledger:
-    """It keeps only the loops that are live, and hands each one over when it ends."""
+    """The state of all the loops in a log.
+
+    It keeps only the loops that are live, and hands each one over when it ends.
+    """
 
     def __init__(self, on_end: Callable[[LoopStatus], None]) -> None:
         self._on_end = on_end

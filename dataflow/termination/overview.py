@@ -20,6 +20,8 @@ class _Failure(NamedTuple):
 
 
 class Overview:
+    """The failures that recur across the loops and runs of some logs."""
+
     def __init__(self) -> None:
         self.reasons: Counter[str] = Counter()
         self.troubled = 0

@@ -26,6 +26,8 @@ _EARLY_FACTOR = 10
 
 
 class LoopRecord:
+    """All that the events have said about one entry into a loop."""
+
     def __init__(self, entered: Event, watch: Watch) -> None:
         self.entered = entered
         """Its `frame.entered`, or its first event if the log lacks that."""

@@ -10,6 +10,8 @@ _RECURRENCES = 8
 
 @dataclass(frozen=True)
 class Repeat:
+    """Two iterations at which a loop had the same state."""
+
     first: int
     second: int
     """Two iterations that had the same digest."""

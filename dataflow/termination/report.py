@@ -10,6 +10,8 @@ _WIDTH, _MARGIN = 76, 13
 
 @dataclass(frozen=True, kw_only=True)
 class Report:
+    """What is known about a loop that was stopped or is suspected. `str` gives it as text."""
+
     frame: str | None
     """The loop's name. `None` for a timeout that found no loop running."""
     iteration: int | None

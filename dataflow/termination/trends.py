@@ -25,6 +25,8 @@ _HOUR, _YEAR = 3600, 365 * 86400
 
 
 class Outlook(NamedTuple):
+    """Where a comparison is heading: a forecast, a kind of trouble, or neither."""
+
     forecast: Forecast | None = None
     trouble: str | None = None
     comparison: int | None = None

@@ -6,6 +6,8 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Verdict:
+    """A proof or a suspicion that a loop will not end, with its cause and evidence."""
+
     certainty: str | None
     """`"proven"`, `"suspected"`, or `None` for a remark on a loop that ended."""
     cause: str

@@ -13,6 +13,8 @@ from dataflow.values.arrays import NUMBERS, arrays_in, is_dense, is_generator, i
 
 
 class ValueCategory(enum.Enum):
+    """A kind of mutable value, as far as the order of ops depends on it."""
+
     ARRAY = enum.auto()
     """A dense or sparse array of numbers."""
     CONTAINER = enum.auto()

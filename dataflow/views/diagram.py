@@ -25,6 +25,8 @@ _BRACKETS = {"op": ("[", "]"), "test": ("{", "}")}
 
 
 class NodeShape(NamedTuple):
+    """One op in a picture."""
+
     id: str
     label: str
     role: str
@@ -33,6 +35,8 @@ class NodeShape(NamedTuple):
 
 @dataclass(eq=False)
 class FrameBox:
+    """One loop or branch in a picture, with all that is drawn inside it."""
+
     id: str
     label: str
     kind: str
@@ -41,12 +45,16 @@ class FrameBox:
 
 
 class Arrow(NamedTuple):
+    """One edge in a picture."""
+
     start: str
     end: str
     is_back: bool
 
 
 class Diagram:
+    """The boxes, shapes and arrows of a graph's picture, before any layout."""
+
     def __init__(self, graph: Graph) -> None:
         regions = regions_of(graph)
         self._ids: dict[Node, str] = {}

@@ -24,7 +24,10 @@ _MOVE_DOWN = "\x1bD"
 
 
 class Footer:
-    """`terminal` is a file descriptor."""
+    """A live table at the foot of a terminal.
+
+    `terminal` is a file descriptor.
+    """
 
     def __init__(self, terminal: int) -> None:
         self._terminal = terminal

@@ -21,6 +21,8 @@ MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError
 
 
 class Survey:
+    """A running summary of some logs, for the monitor and the report."""
+
     def __init__(
         self, logs: Sequence[LogFile], on_end: Callable[[LoopStatus], None] = lambda loop: None
     ) -> None:

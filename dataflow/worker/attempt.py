@@ -34,6 +34,8 @@ _HOPELESS = (TargetError, TraceError, FormatError, GraphError)
 
 
 class Attempt:
+    """One attempt at a job, from its claim to its stored outcome."""
+
     def __init__(self, lease: leases.Lease, log: journal.Journal) -> None:
         self.lease = lease
         self.run_id: str | None = None

@@ -33,6 +33,8 @@ def state(file: Path, now: float) -> Literal["alive", "dead", "left"]:
 
 
 class Heartbeat:
+    """A file whose time shows that a worker is alive."""
+
     def __init__(self, file: Path, clock: Callable[[], float]) -> None:
         self._file, self._clock = file, clock
         self._process: subprocess.Popen[bytes] | None = None

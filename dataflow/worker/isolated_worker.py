@@ -20,6 +20,8 @@ from dataflow.worker.settings import WorkerSettings
 
 
 class IsolatedWorker(Worker):
+    """A worker in a child process, for the one job that its parent has claimed."""
+
     lease: Lease | None
 
     async def _claim(self) -> None:

@@ -31,6 +31,8 @@ class Speaker(logging.Handler):
 
 
 class Journal:
+    """A worker's record of what happens to jobs, as events and as log messages."""
+
     def __init__(self, worker: str, log: Any) -> None:
         self.counts: Counter[str] = Counter()
         self._worker = worker

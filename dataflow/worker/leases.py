@@ -50,6 +50,8 @@ def backoff(failures: int) -> float:
 
 @dataclass(kw_only=True, eq=False)
 class Lease:
+    """A worker's claim on one job."""
+
     number: int
     lease: int
     id: str

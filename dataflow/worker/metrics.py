@@ -16,6 +16,8 @@ from dataflow.worker.journal import HAPPENINGS, logger
 
 
 class Vitals(NamedTuple):
+    """What a worker reports of itself at `/health` and `/metrics`."""
+
     problem: str | None
     running: int
     happenings: dict[str, int]

@@ -63,6 +63,7 @@ class JobQueue:
         return await self._thread.ask(store.submit, name, args, retries, timeout, keywords)
 
     async def job(self, job_id: str) -> Job:
+        """The job with this id, as it is now."""
         return await self._thread.ask(store.job, job_id)
 
     async def jobs(self, *statuses: str) -> list[Job]:

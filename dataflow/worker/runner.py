@@ -38,7 +38,10 @@ STALLED = 30.0
 
 
 class Worker:
-    """`on_thread` runs a function on the thread that owns the database's connection."""
+    """The loop that claims jobs and runs them in one session.
+
+    `on_thread` runs a function on the thread that owns the database's connection.
+    """
 
     def __init__(
         self,

@@ -25,6 +25,8 @@ current_loop: ContextVar[asyncio.AbstractEventLoop] = ContextVar("current_loop")
 
 
 class Missing(enum.Enum):
+    """The marker of a variable that has no value."""
+
     UNBOUND = enum.auto()
     """What a variable holds before its first assignment, and after `del`."""
 

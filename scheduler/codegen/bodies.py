@@ -14,6 +14,8 @@ from dataflow.scheduler.codegen.calls import Writer
 
 
 class BodyWriter(Writer):
+    """The writer of a loop's calls and branches as Python source."""
+
     def __init__(self, nodes: Iterable[Node], sites: int) -> None:
         super().__init__(nodes)
         self.sites_written = 0

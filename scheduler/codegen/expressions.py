@@ -25,6 +25,8 @@ def _literal(value: Any) -> str | None:
 
 
 class ExpressionEmitter:
+    """The writer of one call as a Python expression."""
+
     def __init__(self) -> None:
         self.namespace: dict[str, Any] = {}
         self.errstate: Mapping[str, Any] | None = None

@@ -60,6 +60,8 @@ class _Loop:
 
 
 class LoopWriter(BodyWriter):
+    """The writer of a whole loop as one Python function that can pause and resume."""
+
     def __init__(
         self,
         plan: FramePlan,

@@ -9,7 +9,10 @@ WaitingLoop = tuple[FrameState, SlicedLoop]
 
 
 class SliceQueue(list[WaitingLoop]):
-    """They take turns. Those that hold the GIL share one thread, as two would only fight."""
+    """The generated loops of a run that wait for a thread.
+
+    They take turns. Those that hold the GIL share one thread, as two would only fight.
+    """
 
     _holder: SlicedLoop | None = None
 

@@ -112,7 +112,10 @@ def _number(value: Any) -> float | None:
 
 
 class IterationCounter:
-    """`look` is called between bursts, by the clock. `step` is called within them."""
+    """The count of an observed loop's iterations, exact or estimated.
+
+    `look` is called between bursts, by the clock. `step` is called within them.
+    """
 
     def __init__(self, loop: CodeLoop, started: float, declared: Odometer | None) -> None:
         self.count = 0.0

@@ -42,7 +42,10 @@ class Risk(enum.Enum):
 
 
 class Interrupter(Handler):
-    """`since` is when the run was stopped. `is_ruthless` tells whether it has been given up."""
+    """The handler that raises `Stopped` in a thread, at the safest place that it can wait for.
+
+    `since` is when the run was stopped. `is_ruthless` tells whether it has been given up.
+    """
 
     is_stopping = True
 

@@ -23,6 +23,8 @@ _armed: dict[int, "MonitoringProbe"] = {}
 
 
 class MonitoringProbe:
+    """The `InterpreterProbe` that uses `sys.monitoring`."""
+
     def __init__(self) -> None:
         self.handler: Handler | None = None
         self.events: dict[int, tuple[CodeType, int]] = {}

@@ -70,7 +70,10 @@ class Awaiting(NamedTuple):
 
 
 class Observer:
-    """`locate` tells where a thread is. The clock calls `tick`, at least every 50 ms."""
+    """The watcher of the Python code that one run's threads are in.
+
+    `locate` tells where a thread is. The clock calls `tick`, at least every 50 ms.
+    """
 
     def __init__(
         self,

@@ -44,7 +44,10 @@ class Handler:
 
 
 class InterpreterProbe(Protocol):
-    """Create it on the thread that it observes. It may be armed only while that thread lives."""
+    """A way to have one thread's loops and calls reported to a `Handler`.
+
+    Create it on the thread that it observes. It may be armed only while that thread lives.
+    """
 
     @property
     def handler(self) -> Handler | None:

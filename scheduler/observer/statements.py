@@ -97,7 +97,9 @@ def _place(node: ast.AST) -> str:
 
 
 class ObservedExits(Exits):
-    """It also looks inside `try`, and follows a status into the method that sets it.
+    """The comparisons that can end an observed loop.
+
+    It also looks inside `try`, and follows a status into the method that sets it.
 
     In `while solver.status == "running": solver.step()`, the comparison that matters is in `step`.
     """

@@ -74,6 +74,8 @@ def _trampoline() -> int:
 
 
 class TraceProbe:
+    """The `InterpreterProbe` that uses a trace function."""
+
     def __init__(self) -> None:
         self.handler: Handler | None = None
         self._state: int = _own_state()

@@ -24,6 +24,8 @@ _BYTES_PER_SECOND = 2e9
 
 
 class BoundaryState:
+    """A copy of a loop's variables from between two iterations."""
+
     def __init__(self, *, has_deadline: bool) -> None:
         self.values: LoopValues | None = None
         self.is_elusive = False

@@ -45,18 +45,24 @@ def describe_firing(run_id: str, firing: Firing) -> OpInfo:
 
 
 class Listener:
-    """Override any of these. They are called on the pool's threads, several at a time.
+    """The base class for hooks into a session's runs and ops.
+
+    Override any method. They are called on the pool's threads, several at a time.
 
     Overriding `before_op` or `after_op` turns fusion off, so that every op is seen.
     """
 
-    def run_started(self, run: RunInfo) -> None: ...
+    def run_started(self, run: RunInfo) -> None:
+        """Called once for each run, before its first op."""
 
-    def run_finished(self, run: RunInfo) -> None: ...
+    def run_finished(self, run: RunInfo) -> None:
+        """Called once for each run, when `run` has its status and its counts."""
 
-    def before_op(self, op: OpInfo) -> None: ...
+    def before_op(self, op: OpInfo) -> None:
+        """Called as an op is about to run."""
 
-    def after_op(self, op: OpInfo, result: Any) -> None: ...
+    def after_op(self, op: OpInfo, result: Any) -> None:
+        """Called when an op has returned. It is not called for one that raises."""
 
 
 class ControlFlowCounter(Listener):

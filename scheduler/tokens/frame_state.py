@@ -46,7 +46,10 @@ class FrameState:
 
 
 class Iteration:
-    """It retires when nothing is outstanding and its predecessor has retired."""
+    """One iteration of a frame, with the tokens that have arrived in it.
+
+    It retires when nothing is outstanding and its predecessor has retired.
+    """
 
     __slots__ = ("children", "frame", "is_last", "number", "outstanding", "rank", "waiting")
 

@@ -26,6 +26,8 @@ _ABSORB_DEADNESS = ("NextIteration", "Exit")
 
 
 class Driver(Protocol):
+    """What runs the work that the propagator finds ready."""
+
     def ready(self, firing: Firing) -> None:
         """Run this firing's kernel, then call `complete`."""
 
@@ -34,6 +36,8 @@ class Driver(Protocol):
 
 
 class FrameHooks(Protocol):
+    """What the propagator tells of each frame's life."""
+
     def created(self, frame: FrameState) -> None: ...
 
     def started(self, frame: FrameState) -> None: ...
@@ -47,7 +51,10 @@ class FrameHooks(Protocol):
 
 
 class Propagator:
-    """Not thread-safe: its driver makes one call at a time."""
+    """The token machine of one run.
+
+    Not thread-safe: its driver makes one call at a time.
+    """
 
     def __init__(self, plan: Plan, driver: Driver, observer: FrameHooks) -> None:
         self._plan = plan

@@ -18,6 +18,8 @@ AnyArray = NDArray[Any]
 
 
 class MemoryLayout(NamedTuple):
+    """Where an array's elements lie in a block of memory."""
+
     shape: tuple[int, ...]
     dtype: Any
     strides: tuple[int, ...]

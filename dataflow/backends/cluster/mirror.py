@@ -14,6 +14,8 @@ from dataflow.storage.checkpoints.folder import FORMAT, Folder
 
 
 class Mirror:
+    """The caller's copy of the checkpoints that a cluster's worker writes."""
+
     def __init__(self, path: FolderPath) -> None:
         self._folder = Folder(path)
         self._last_good: Path | None = None

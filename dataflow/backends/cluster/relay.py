@@ -14,7 +14,10 @@ _ENVELOPE = ("event", "timestamp", "level", "version", "run_id")
 
 
 class Relay:
-    """`plan` is the whole run's: a part knows nothing of the frames beside it."""
+    """The link that emits a remote part's events as the run's own.
+
+    `plan` is the whole run's: a part knows nothing of the frames beside it.
+    """
 
     def __init__(self, emitter: Emitter, plan: Plan, has_timed_out: Callable[[], bool]) -> None:
         self._emitter = emitter

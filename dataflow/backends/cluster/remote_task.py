@@ -26,7 +26,10 @@ _SILENCE = 4 * events.HEARTBEAT
 
 
 class RemoteTask:
-    """`emit` takes the name, level and fields of an event about the task."""
+    """One task on the cluster, as its caller sees it.
+
+    `emit` takes the name, level and fields of an event about the task.
+    """
 
     def __init__(
         self,

@@ -44,6 +44,8 @@ def versions() -> str:
 
 @dataclass(frozen=True)
 class TaskSettings:
+    """The options of the caller's session that a cluster's worker needs."""
+
     threads: int
     fuse: bool
     watch: Watch

@@ -28,6 +28,8 @@ def fusion_of(plan: FramePlan) -> tuple[Fusion, While]:
 
 
 class NativeBodyWriter:
+    """The writer of a graph's calls, branches and inner loops as source for Numba."""
+
     def __init__(self, code: Code) -> None:
         self.code = code
         self.values: dict[Value, Any] = {}

@@ -61,6 +61,8 @@ class ReturnCode(enum.IntEnum):
 
 @dataclass(frozen=True)
 class Input:
+    """A value that a native function reads from its block, and how to fetch it from Python."""
+
     word: int
     kind: NativeType
     fetch: Fetch

@@ -47,6 +47,8 @@ NativeType = ArrayLayout | type
 
 @dataclass(frozen=True)
 class Scalar:
+    """A number in native code: its type, and the source text that gives it."""
+
     type: type
     text: str
     known: int | None = None

@@ -86,6 +86,8 @@ class Conversion:
 
 
 class Activation:
+    """One call of a function that is being converted, with the symbolic value of each variable."""
+
     def __init__(self, conversion: Conversion, callee: Callee, caller: Source | None) -> None:
         self.conversion, self.callee, self.caller = conversion, callee, caller
         self.builder, self.environment = conversion.builder, conversion.environment

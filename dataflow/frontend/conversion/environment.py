@@ -89,6 +89,8 @@ def stored_attribute(holder: Any, name: str) -> Any:
 
 
 class GuardedEnvironment:
+    """The arguments, globals and closures that a conversion reads, and its guards."""
+
     def __init__(self, builder: Builder, values: Sequence[Any]) -> None:
         self._builder = builder
         self._values = values
@@ -187,7 +189,10 @@ class HasField:
 
 
 class Same:
-    """Equal to another that holds the very same object, or the same method of it."""
+    """A wrapper that compares by identity.
+
+    Equal to another that holds the very same object, or the same method of it.
+    """
 
     def __init__(self, value: Any) -> None:
         self.value = value

@@ -17,7 +17,10 @@ BranchPath = tuple[tuple[ast.expr, bool], ...]
 
 
 class Exits:
-    """`logic` says when the loop goes on, in the form that its `frame.entered` event has."""
+    """The comparisons that can end a loop statement.
+
+    `logic` says when the loop goes on, in the form that its `frame.entered` event has.
+    """
 
     def __init__(self, loop: ast.For | ast.While) -> None:
         self.comparisons: list[tuple[ast.Compare, int]] = []

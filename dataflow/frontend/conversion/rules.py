@@ -12,6 +12,8 @@ from dataclasses import asdict, dataclass, fields
 
 @dataclass(frozen=True)
 class Rules:
+    """Which of the rules that change a function's graph are on."""
+
     spread_calls: bool = True
     """A call with `*args` or `**kwargs` is converted."""
     methods_of_new_objects: bool = True

@@ -14,6 +14,8 @@ _REMEMBERED = 16
 
 
 class Examples:
+    """The concrete values of a trace's nodes for its own arguments, computed on demand."""
+
     def __init__(self) -> None:
         self.inputs: dict[Node, Any] = {}
         """The graph's parameters, in order, and the arguments that they were traced with."""

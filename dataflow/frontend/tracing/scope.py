@@ -56,6 +56,8 @@ def current_scope() -> "Scope | None":
 
 
 class Scope:
+    """The nodes of one function, loop body or branch, while they are being added."""
+
     def __init__(self, trace: Trace, parent: "Scope | None" = None) -> None:
         self.trace = trace
         self.parent = parent

@@ -66,6 +66,8 @@ def trace_data(value: Any, scope: Scope) -> Any:
 
 
 class Tracer(Traced):
+    """The stand-in for a value during tracing. Each use of it records a node."""
+
     __slots__ = ()
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:

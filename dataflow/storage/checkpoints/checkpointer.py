@@ -31,6 +31,8 @@ same objects may be given again, as they are put back anyway."""
 
 
 class Checkpointer:
+    """The `CheckpointSink` that keeps one run's checkpoints in a folder."""
+
     def __init__(self, path: str | os.PathLike[str], emit: Callable[..., Any]) -> None:
         self._folder = Folder(path)
         self._emit = emit

@@ -40,6 +40,8 @@ _MAX_DEPTH = 8
 
 
 class ExternalState:
+    """The objects that a run was given, with digests that tell which of them it has changed."""
+
     def __init__(self, plan: Plan, arguments: Sequence[Any]) -> None:
         markers = [*syntax.Missing, *Ending]
         self.known: dict[str, Any] = MARKERS | {str(marker): marker for marker in markers}

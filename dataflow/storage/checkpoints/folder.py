@@ -15,6 +15,8 @@ _NAME = re.compile(r"checkpoint-(\d+)\.zip")
 
 
 class Folder:
+    """A folder of numbered checkpoint files."""
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).absolute()
 

@@ -28,6 +28,8 @@ def traits_of(kernel: Kernel) -> dict[str, bool]:
 
 
 class Kernels:
+    """The kernels that one graph file may name."""
+
     def __init__(self, ops: Ops, file: str) -> None:
         pairs = ops.items() if isinstance(ops, Mapping) else ((op.__name__, op) for op in ops)
         self._given, self._file = dict(pairs), file

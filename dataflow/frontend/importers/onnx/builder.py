@@ -25,6 +25,8 @@ def constant_of(value: Value | None) -> Any:
 
 
 class ModelBuilder:
+    """The graph that a model is being imported into."""
+
     def __init__(self, source: Source) -> None:
         self.scope = Scope(Trace(Constants()))
         self.source = source

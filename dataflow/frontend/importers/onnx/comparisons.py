@@ -34,7 +34,10 @@ _OUTLINES = {
 
 
 class Comparisons:
-    """Make it inside the step, and call `outline` inside the test."""
+    """The comparisons that end an imported loop, kept for its samples.
+
+    Make it inside the step, and call `outline` inside the test.
+    """
 
     def __init__(self, builder: ModelBuilder, condition: Value) -> None:
         self._builder = builder

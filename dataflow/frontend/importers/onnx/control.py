@@ -22,6 +22,8 @@ _NO_CAP = 1 << 62
 
 
 class Body(NamedTuple):
+    """A subgraph of a control-flow node, and the function that imports it."""
+
     graph: GraphProto
     run: Callable[[Sequence[Value]], list[Value]]
     """Adds its nodes, given its inputs, and gives its outputs."""

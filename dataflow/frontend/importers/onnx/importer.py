@@ -39,6 +39,8 @@ class NameScope:
 
 
 class Importer:
+    """The walk over one model, which adds its nodes to a `ModelBuilder`."""
+
     def __init__(self, model: ModelProto, builder: ModelBuilder, tensors: Tensors) -> None:
         self._builder = builder
         self._tensors = tensors

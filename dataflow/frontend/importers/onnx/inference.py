@@ -49,6 +49,8 @@ def is_exact(kind: TypeProto) -> bool:
 
 
 class Types:
+    """The inferred type and shape of each of a model's values."""
+
     def __init__(self) -> None:
         self._known: dict[Value, TypeProto] = {}
         self._pending: deque[Callable[[], None]] = deque()

@@ -27,6 +27,8 @@ _DATA_FIELDS = "raw_data float_data int32_data string_data int64_data double_dat
 
 
 class Tensors:
+    """The reader of one model's tensors, inline or in files beside it."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder.resolve()
         self._read: Counter[Path] = Counter()

@@ -24,6 +24,8 @@ _FLOW_OPS = {"Enter", "Merge", "Switch", "NextIteration", "Exit", "Identity"}
 
 
 class TensorName(NamedTuple):
+    """One output of a node, as in `add:0`."""
+
     node: str
     port: int = 0
 
@@ -34,6 +36,8 @@ class TensorName(NamedTuple):
 
 
 class NodeDef(NamedTuple):
+    """One node of a TensorFlow graph, with its inputs parsed."""
+
     name: str
     op: str
     inputs: list[TensorName]

@@ -22,6 +22,8 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 class OpImport(NamedTuple):
+    """How one of TensorFlow's ops is imported: its kernel, and its inputs and outputs."""
+
     kernel: Kernel
     signature: inspect.Signature
     outputs: int | str = 1

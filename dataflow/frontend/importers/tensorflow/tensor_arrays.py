@@ -29,6 +29,8 @@ _EMPTY = (None,) * _WIDTH
 
 
 class TensorArray(NamedTuple):
+    """An immutable TensorArray. A write gives a new one."""
+
     dtype: str
     size: int
     element_shape: TensorShape
