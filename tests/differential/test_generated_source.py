@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 import pytest
-from conversion.generated import sources
+from differential.generated import sources
 from hypothesis import HealthCheck, given, note, settings
 from hypothesis import strategies as st
 from support import PATIENCE, assert_identical, load_module
