@@ -11,6 +11,7 @@ from dataflow.analysis.loop_exits import Condition, find_condition
 from dataflow.graph.nodes import Graph, Node, Value, While
 from dataflow.graph.signature import plain_kind
 from dataflow.graph.traversal import reachable
+from dataflow.graph.verifier import after_pass
 from dataflow.ops.base import Call, Constant, Op
 from dataflow.ops.control import Exit, LoopCond, NextIteration
 from dataflow.ops.stopping import check_stop
@@ -58,7 +59,9 @@ class Plan:
     """Everything about running a graph that does not depend on the run."""
 
     def __init__(self, graph: Graph, *, fuse: bool) -> None:
+        after_pass("building or loading", graph)
         lowered = lower(graph)
+        after_pass("lowering", lowered.graph)
         structure = Structure(lowered.graph)
         structure.check()
         frames = {frame: FramePlan(frame, find_condition(frame)) for frame in structure.root.walk()}

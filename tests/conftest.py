@@ -2,6 +2,10 @@ import threading
 
 import pytest
 
+from dataflow.graph import verifier
+
+verifier.is_enabled = True
+
 
 @pytest.fixture(params=[True, False], ids=["fused", "unfused"])
 def fuse(request):

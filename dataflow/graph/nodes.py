@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from dataflow.errors import GraphError
+from dataflow.graph.printer import to_text
 from dataflow.graph.signature import ArrayKind, Signature
 from dataflow.ops.base import Call, Op
 from dataflow.ops.control import Loop
@@ -102,6 +103,9 @@ class Graph:
     def __repr__(self) -> str:
         name = f" {self.signature.name}" if self.signature else ""
         return f"<Graph{name} of {len(self.nodes)} nodes>"
+
+    def __str__(self) -> str:
+        return to_text(self)
 
     def _repr_html_(self) -> str:
         """How a notebook draws it. This is the one import that points up."""

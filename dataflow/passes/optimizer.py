@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from dataflow.errors import GraphError
 from dataflow.graph.nodes import Compound, Graph, Node, Value
 from dataflow.graph.traversal import needed
+from dataflow.graph.verifier import after_pass
 from dataflow.ops.base import Constant, Parameter, Slot
 from dataflow.ops.control import Primitive
 from dataflow.ops.stopping import check_stop
@@ -160,8 +161,10 @@ class _Driver:
         while True:
             before = self._fired.total()
             self._sweep(self._editor.graph)
+            after_pass("a sweep of the rules", self._editor.graph)
             if removed := prune(self._editor.graph):
                 self._fired["remove_unused"] += removed
+                after_pass("pruning", self._editor.graph)
             if self._fired.total() == before:
                 return
 

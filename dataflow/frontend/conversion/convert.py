@@ -44,6 +44,7 @@ from dataflow.graph.guards import Overlaps
 from dataflow.graph.nodes import Graph, Value
 from dataflow.graph.signature import Guard, Signature
 from dataflow.graph.traversal import needed
+from dataflow.graph.verifier import after_pass
 from dataflow.ops.base import Slot
 from dataflow.ops.library import known, syntax
 from dataflow.ops.library.custom import is_async_callable
@@ -90,12 +91,17 @@ def convert(root: Root, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Graph
     signature.kinds = [None] * len(values)
     signature.guards = [*conversion.environment.guards, *_overlap_guard(values)]
     graph = Graph(scope.parameters, needed(scope.nodes, results), results, signature)
+    after_pass("conversion", graph)
     prune(graph)
+    after_pass("pruning", graph)
     inputs = dict(zip(graph.parameters, values, strict=True))
     effects = Effects(graph, inputs)
     forward_appends(graph, effects)
+    after_pass("forwarding appends", graph)
     order_effects(graph, effects)
+    after_pass("ordering effects", graph)
     copy_written(graph, lambda node: node in inputs and effects.has_written_arrays(Value(node)))
+    after_pass("copying arguments", graph)
     return graph
 
 

@@ -25,6 +25,7 @@ from dataflow.frontend.tracing.tracer import Tracer
 from dataflow.graph.nodes import Graph, Node, Value
 from dataflow.graph.signature import Signature, mutability, plain_kind
 from dataflow.graph.traversal import needed
+from dataflow.graph.verifier import after_pass
 from dataflow.ops.base import Call, Constant, Slot, Verbatim, fill
 from dataflow.ops.source import Source
 from dataflow.ops.stopping import entry_point
@@ -50,6 +51,7 @@ def trace_call(fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str,
             "generator. Put @df.function on an async function, and make a list of a generator."
         )
     scope, graph, signature = _run_pass(fn, args, kwargs, Constants())
+    after_pass("tracing", graph)
     constants = scope.trace.constants
     lasting = set(constants.owners)
     inputs = scope.trace.examples.inputs
@@ -175,6 +177,7 @@ def _secure_effects(
     memory: Aliases | Effects,
 ) -> None:
     written = order_effects(graph, memory)
+    after_pass("ordering effects", graph)
     if not written and not any(isinstance(n.op, Call) and n.op.written for n in graph.nodes):
         return
     # The order holds only for arguments that are as mutable, and as separate, as these were.
@@ -192,3 +195,4 @@ def _secure_effects(
         return not (is_generator(value) and (node in inputs or id(owner(value)) in lasting))
 
     copy_written(graph, needs_copy)
+    after_pass("copying arguments", graph)
