@@ -2,13 +2,20 @@ PYTHON ?= python3
 BIN := .venv/bin
 PEERS ?= .peers
 
-.PHONY: demo test lint bench bench-peers
+.PHONY: demo test test-quick lint bench bench-peers
 
 demo: .venv/.runtime
 	$(BIN)/dataflow demo
 
 test: .venv/.dev
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+
+# The core, without other processes, compilers or generated programs.
+QUICK := analysis graph ops passes values runtime frontend/tracing scheduler/test_propagator.py \
+	frontend/conversion/test_python_semantics.py test_primitives.py test_structure.py
+
+test-quick: .venv/.dev
+	$(BIN)/pytest --numprocesses 2 --dist worksteal $(addprefix tests/,$(QUICK))
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -1,12 +1,16 @@
 import numpy as np
+import numpy.char
+import numpy.fft
 import numpy.lib.recfunctions
 import numpy.polynomial
+import numpy.strings
 import pytest
 from numpy.testing import overrides
 
 from dataflow.ops.base import Call, ResultKind, Slot
 from dataflow.ops.library import numpy_names as names
 from dataflow.ops.library import table
+from dataflow.values import nests
 
 GROUPS = [
     names.FRESH_FUNCTIONS,
@@ -31,21 +35,65 @@ def test_every_numpy_ufunc_that_users_can_name_is_pure():
     assert [u.__name__ for u in ufuncs if not table.ufunc_kernel(u, "__call__").pure] == []
 
 
+def calls_of(name):
+    """Arguments that a function may accept, as (args, kwargs)."""
+    counts, days = np.arange(3), np.arange(3).astype("datetime64[D]") + 4
+    particular = {
+        "arange": ((np.array(3),), {"like": counts}),
+        "busday_count": ((days, days + 7), {}),
+        "busday_offset": ((days, 0), {}),
+        "choose": ((counts * 0, [counts]), {}),
+        "datetime_as_string": ((days,), {}),
+        "einsum_path": (("i,i", counts, counts), {}),
+        "eye": ((2,), {"like": counts}),
+        "fromstring": (("1 2",), {"sep": " ", "like": counts}),
+        "identity": ((2,), {"like": counts}),
+        "linalg.tensorsolve": ((np.eye(3), counts), {}),
+        "polyfit": ((counts, counts, 1), {}),
+        "ravel_multi_index": (((counts,), (3,)), {}),
+        "select": (([counts >= 0], [counts]), {}),
+        "take_along_axis": ((counts, counts, 0), {}),
+        "tri": ((2,), {"like": counts}),
+        "unpackbits": ((counts.astype(np.uint8),), {}),
+    }
+    if name in particular:
+        return [particular[name]]
+    if name.startswith(("char.", "strings.")):
+        return [
+            ((text, *rest), {})
+            for text in (np.array(["a%s"]), np.array([b"a"]))
+            for rest in ((), (1,), (text,), (text, text), ({},))
+        ]
+    return [
+        (args, {})
+        for x in (np.arange(1.0, 4.0), np.eye(2) + 1, np.arange(1, 4))
+        for args in ((x,), (x, 0), (x, 1), (x, x), (x, []), ([x],), (x, x, x))
+    ]
+
+
+def arrays_in(nest):
+    return [leaf for leaf in nests.leaves(nest) if isinstance(leaf, np.ndarray)]
+
+
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", sorted(names.FRESH_FUNCTIONS & FUNCTIONS.keys()))
 def test_a_fresh_function_neither_returns_nor_changes_its_argument(name):
-    for x in (np.arange(1.0, 4.0), np.eye(2) + 1, np.arange(1, 4)):
-        for args in ((x,), (x, 0), (x, 1), (x, x), (x, []), ([x],), (x, x, x)):
-            before = x.copy()
-            if Call(table.function_kernel(FUNCTIONS[name]), (Slot(0),) * len(args)).written:
-                continue
-            try:
-                result = FUNCTIONS[name](*args)
-            except Exception:
-                continue
-            parts = result if isinstance(result, tuple | list) else [result]
-            assert not any(isinstance(p, np.ndarray) and np.shares_memory(p, x) for p in parts)
-            assert np.array_equal(x, before)
+    checked = 0
+    for args, kwargs in calls_of(name):
+        given = arrays_in((args, kwargs))
+        before = [x.copy() for x in given]
+        if Call(table.function_kernel(FUNCTIONS[name]), (Slot(0),) * len(args)).written:
+            continue
+        # What dispatches on `like` is listed in a private form, which takes that first.
+        function = getattr(np, name) if "like" in kwargs else FUNCTIONS[name]
+        try:
+            result = function(*args, **kwargs)
+        except Exception:
+            continue
+        assert not any(np.shares_memory(part, x) for part in arrays_in(result) for x in given)
+        assert all(map(np.array_equal, given, before))
+        checked += 1
+    assert checked, "It accepts none of the usual arguments. Give it its own in `calls_of`."
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@ import random
 
 import numpy as np
 import pytest
-from formats.test_tensorflow import Builder, set_shape, squares
+from frontend.importers.test_tensorflow import Builder, set_shape, squares
 
 import dataflow as df
 from dataflow.errors import TooNewError

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import scipy.signal
 import scipy.special
-from formats.test_tensorflow import Builder, tensor
+from frontend.importers.test_tensorflow import Builder, tensor
 
 import dataflow as df
 
