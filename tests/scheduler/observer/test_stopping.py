@@ -316,8 +316,9 @@ def gate():
 
 @df.function
 def stuck(started, gate):
-    started.set()
-    gate.acquire(timeout=PATIENCE)
+    with contextlib.nullcontext():  # One op, or a stop could come between the two calls.
+        started.set()
+        gate.acquire(timeout=PATIENCE)
 
 
 async def test_a_compiled_call_is_named_while_it_is_still_in_flight(gate):
