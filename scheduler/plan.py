@@ -76,7 +76,11 @@ class Plan:
         nodes = [*structure.order, *probes.values(), result]
         chains = find_chains(nodes) if fuse else []
         steps = _make_steps(nodes, chains)
-        _bind_to_thread(frames, steps)
+        self.has_speculative_loop = any(x.loop and x.loop.is_speculative for x in frames)
+        if self.has_speculative_loop:
+            # Code that could have been one op keeps what it would have had then: a single thread.
+            for step in steps.values():
+                step.is_thread_bound = any(map(_runs_unknown_code, step.chain or [step.node]))
         for frame, plan in reversed(frames.items()):
             _describe_frame(plan, steps, [frames[child] for child in frame.children.values()])
             if plan.condition and _is_proven_from_writes(plan.condition, frame):
@@ -174,17 +178,6 @@ def _make_step(node: Node, position: int, chain: list[Node] | None) -> Step:
     return step
 
 
-def _bind_to_thread(frames: dict[Frame, FramePlan], steps: dict[Node, Step]) -> None:
-    """Code that could have been one op keeps what it would have had then: a single thread."""
-    if not any(frame.loop and frame.loop.is_speculative for frame in frames):
-        return
-    for frame, plan in frames.items():
-        nodes = (node for inside in frame.walk() for node in inside.nodes)
-        plan.is_thread_bound = any(map(_runs_unknown_code, nodes))
-    for step in steps.values():
-        step.is_thread_bound = any(map(_runs_unknown_code, step.chain or [step.node]))
-
-
 def _runs_unknown_code(node: Node) -> bool:
     return isinstance(node.op, Call) and node.op.runs_unknown_code and not node.op.kernel.is_async
 
@@ -196,6 +189,9 @@ def _describe_frame(plan: FramePlan, steps: dict[Node, Step], children: list[Fra
     plan.exits = [steps[node] for node in frame.nodes_of(Exit)]
     for step in plan.enters:
         step.child = plan
+    plan.is_thread_bound = any(child.is_thread_bound for child in children) or any(
+        steps[node].is_thread_bound for node in frame.nodes if node in steps
+    )
     plan.is_async = any(child.is_async for child in children) or any(
         isinstance(node.op, Call) and node.op.kernel.is_async for node in frame.nodes
     )

@@ -260,8 +260,9 @@ def _search_first(folder: str) -> None:
     sys.path[0] = folder
     for name in (found.name for found in pkgutil.iter_modules([folder])):
         spec = getattr(sys.modules.get(name), "__spec__", None)
-        is_hidden = spec and spec.has_location and name not in ("__main__", "dataflow")
-        if spec and is_hidden and not spec.origin.startswith(os.path.join(folder, name)):
+        if spec is None or not spec.has_location or name in ("__main__", "dataflow"):
+            continue
+        if not spec.origin.startswith(os.path.join(folder, name)):
             for loaded in [x for x in sys.modules if x.partition(".")[0] == name]:
                 del sys.modules[loaded]
 

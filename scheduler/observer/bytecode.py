@@ -122,14 +122,9 @@ class CodeMap:
         return {x.offset: x for x in dis.get_instructions(self.code)}
 
     @cached_property
-    def _entries(self) -> list["dis._ExceptionTableEntry"]:  # type: ignore[name-defined]
-        return list(vars(dis.Bytecode(self.code))["exception_entries"])
-
-    @cached_property
     def _handlers(self) -> dict[int, int]:
-        return {
-            x: entry.target for entry in self._entries for x in range(entry.start, entry.end, 2)
-        }
+        entries = vars(dis.Bytecode(self.code))["exception_entries"]
+        return {x: entry.target for entry in entries for x in range(entry.start, entry.end, 2)}
 
     def _line(self, offset: int) -> int | None:
         positions = self._instructions[offset].positions

@@ -29,8 +29,9 @@ _HEAD_EVENTS = 4
 """Counting an iteration costs as much as this many."""
 _INSTRUCTIONS_PER_HEAD = 250
 _DRIFT = 1.1
-_COLD_HEADS, _COLD_SECONDS = 6, 100e-6
+_COLD_HEADS = 6
 """A burst starts with cold caches, which would make small iterations seem several times longer."""
+_SMALL_SECONDS, _SMALL_EVENTS = 100e-6, 6
 _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
@@ -116,7 +117,7 @@ class ObservedLoop:
         seconds, arrived = None, perf_counter()
         if self._last_head:
             measured, events = arrived - self._last_head[0], burst.events_seen - self._last_head[1]
-            is_small = measured < _COLD_SECONDS and events < _COLD_HEADS and not burst.until
+            is_small = measured < _SMALL_SECONDS and events < _SMALL_EVENTS and not burst.until
             if self.heads > _COLD_HEADS or not is_small:
                 seconds = self._unobserved(measured, events)
                 seconds /= TRACED_SLOWDOWN if burst.until else 1

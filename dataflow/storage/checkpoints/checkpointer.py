@@ -130,8 +130,7 @@ class Checkpointer:
 
     def _refuse(self, message: str) -> None:
         """Converting more of a function must not make it fail where it would have run as one op."""
-        loops = (plan.frame.loop for plan in self._plan.frames.values())
-        if not any(loop and loop.is_speculative for loop in loops):
+        if not self._plan.has_speculative_loop:
             raise CheckpointError(message, "unsavable") from None
         if not self._has_been_unsavable:
             self._has_been_unsavable = True
