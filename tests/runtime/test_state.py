@@ -124,8 +124,10 @@ def test_a_librarys_best_answer_so_far():
     n = 100_000
     a = scipy.sparse.diags([-1.0, 2.0, -1.0], [-1, 0, 1], shape=(n, n), format="csr")
     b = np.random.default_rng(0).normal(size=n)
+    solve = df.function(scipy.sparse.linalg.cg)
+    df.run(solve, a, b, kwargs={"rtol": 2.0})  # Converting it must not use up the time.
     with pytest.raises(TimeoutError) as caught:
-        df.run(df.function(scipy.sparse.linalg.cg), a, b, kwargs={"rtol": 1e-30}, timeout=0.7)
+        df.run(solve, a, b, kwargs={"rtol": 1e-30}, timeout=0.7)
     values = caught.value.state["cg"]
     assert values["x"].any()
     np.testing.assert_allclose(b - a @ values["x"], values["r"], atol=1e-4)
