@@ -5,9 +5,7 @@ from types import FrameType
 
 from dataflow.errors import GraphError
 from dataflow.graph.nodes import Node
-from dataflow.scheduler.codegen.calls import NODE_AT_LINE
-from dataflow.scheduler.codegen.cursors import iteration_in
-from dataflow.scheduler.codegen.loops import FRAME_PLAN, INLINED
+from dataflow.scheduler.codegen.compiled import line_table
 from dataflow.scheduler.steps import MISSING, FramePlan
 from dataflow.scheduler.tokens.frame_state import Iteration
 
@@ -22,11 +20,10 @@ def annotate(error: BaseException, node: Node, iteration: Iteration) -> tuple[No
     """
     places = _places(iteration)
     for frame, line in traceback.walk_tb(error.__traceback__):
-        node = frame.f_globals.get(NODE_AT_LINE, {}).get(line, node)
-        if plan := frame.f_globals.get(FRAME_PLAN):
-            places.insert(0, (plan.name, iteration_in(frame.f_locals, plan, "i")))
-            if inner := frame.f_globals[INLINED].get(node):
-                places.insert(0, (inner.name, iteration_in(frame.f_locals, inner, "j")))
+        table = line_table(frame)
+        node = table.nodes.get(line, node)
+        for plan, number in table.iterations(frame, node):
+            places.insert(0, (plan.name, number))
     for name in node.moved_from:  # It was hoisted, and stands for that loop's first iteration.
         places.insert(0, (f"{places[0][0]}/{name}" if places else name, 0))
     code, is_named = node.source.code, node.text == node.name and not node.source.span
@@ -43,15 +40,14 @@ def frame_and_op_at(entry: FrameType | None) -> tuple[FramePlan | None, Node | N
     """The loop and the op that a Python frame is running, as far as it is of generated code."""
     if entry is None:
         return None, None
-    names = entry.f_globals
-    return names.get(FRAME_PLAN), names.get(NODE_AT_LINE, {}).get(entry.f_lineno)
+    table = line_table(entry)
+    return table.loop, table.nodes.get(entry.f_lineno)
 
 
 def record_progress(error: BaseException) -> None:
     """Bring the generated loops that an error unwound up to the iteration that they were in."""
     for frame, _ in traceback.walk_tb(error.__traceback__):
-        if FRAME_PLAN in frame.f_globals and (instance := frame.f_locals["instance"]):
-            instance.advance(iteration_in(frame.f_locals, instance.plan, "i"))
+        line_table(frame).record_progress(frame)
 
 
 def stall_error(start: Iteration) -> GraphError:

@@ -10,7 +10,6 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from heapq import heappop, heappush
-from time import perf_counter
 from types import FrameType
 from typing import Any
 
@@ -18,7 +17,6 @@ from dataflow.graph.nodes import Node
 from dataflow.ops.stopping import Flag, Stopped, entry_point
 from dataflow.scheduler.abandonment import Abandonment
 from dataflow.scheduler.async_ops import AsyncOps, AsyncOutcome
-from dataflow.scheduler.codegen.chains import compile_chain
 from dataflow.scheduler.diagnostics import frame_and_op_at, record_progress, stall_error
 from dataflow.scheduler.failures import Failures
 from dataflow.scheduler.loops.slice_queue import SliceQueue
@@ -40,11 +38,6 @@ from dataflow.scheduler.tiering import TieringPolicy
 from dataflow.scheduler.tokens.frame_state import Firing, FrameState
 from dataflow.scheduler.tokens.propagator import Propagator
 
-SLOW_TASK = 200e-6
-"""From this many seconds, a task is worth waking another thread for."""
-
-_HEAVY_TASK = 1e-3
-"""From this many, it is worth changing the number of BLAS threads for."""
 _TASKS_PER_OUTCOME = 8
 
 
@@ -68,7 +61,7 @@ class Executor:
     ) -> None:
         self._prepare: Callable[[], tuple[Plan, list[Any]]] | None = prepare
         self._on_finish = on_finish
-        self._pool = pool
+        self._pool, self._tuning, self._clock = pool, pool.tuning, pool.tuning.clock
         self._sampler = sampler
         self._op_listeners = listeners if listeners.want_ops else None
         self._reported: dict[Firing, OpInfo] = {}
@@ -94,7 +87,7 @@ class Executor:
         self.failures = Failures()
         self._checkpoint_sink = checkpoint_sink
         self._accelerator = accelerator
-        self.safepoint = Safepoint() if checkpoint_sink else None
+        self.safepoint = Safepoint(pool.tuning) if checkpoint_sink else None
         self._awaited: dict[Firing, None] = {}
         self._ticks = 0
         self._has_begun = self._has_progressed = False
@@ -140,12 +133,10 @@ class Executor:
 
     def drained(self, frame: FrameState, state: list[Any]) -> SlicedLoop:
         assert frame.sampler is not None
-        overlap = self._tiering.may_hand_over(frame)
-        loop = SlicedLoop(
-            frame.sampler, frame.next_number, state, self._stop, overlap, self._accelerator
-        )
+        self._tiering.generating(frame)
+        flags, code = (self._stop, self._tuning.pause_flag()), self._plan.code
+        loop = SlicedLoop(frame.sampler, frame.next_number, state, *flags, code, self._accelerator)
         self._loops.append((frame, loop))
-        self._tiering.has_news = True
         return loop
 
     # The pool's threads.
@@ -172,7 +163,7 @@ class Executor:
         snapshot = (
             self._checkpoint_sink.begin(self._plan, arguments) if self._checkpoint_sink else None
         )
-        self.failures.plan = self._plan
+        self.failures.plan, self._loops.gil_bound = self._plan, self._plan.profile.gil_bound
         if self._accelerator:
             self._accelerator.begin(self._plan.frames.values())
         self._propagator = Propagator(self._plan, self, self._tiering)
@@ -191,10 +182,11 @@ class Executor:
         ticks, ready, done = self._ticks, self._ready, 0
         stop, lock, complete = self._stop, self._lock, self._propagator.complete
         firing, value, failures, safepoint = None, None, self.failures, self.safepoint
+        timings, slow_task = self._plan.profile.seconds, self._tuning.slow_task
         while not stop:
             with lock:
                 if firing is not None:  # One hold of the lock ends a task and picks the next.
-                    firing.iteration.frame.work += firing.step.seconds or 0.0
+                    firing.iteration.frame.work += timings[firing.step.position] or 0.0
                     complete(firing, value)
                     firing = value = None
                 # One outcome at a time, so that what it unblocks starts before the next is read.
@@ -236,8 +228,8 @@ class Executor:
                     self._async.cancel(failures.is_later)
                 firing = None
             else:
-                seconds = firing.step.seconds
-                is_slow = seconds is None or seconds > SLOW_TASK
+                seconds = timings[firing.step.position]
+                is_slow = seconds is None or seconds > slow_task
                 run = self._run_slow_firing if is_slow else self._run_firing
                 value = self._home.call(run, firing) if firing.step.is_thread_bound else run(firing)
         return False
@@ -270,13 +262,12 @@ class Executor:
         if self._op_listeners:
             self._before_op(firing)
         self._running[firing] = threading.get_ident()
-        started = perf_counter()
+        started = self._clock()
         try:
-            if step.chain:
-                step.function = step.function or compile_chain(step.chain)
-                value = step.function(firing.inputs, self._stop)
+            if step.function:
+                value = step.function(*firing.inputs)
             else:
-                value = step.function(*firing.inputs)  # type: ignore[misc]
+                value = self._plan.code.chain(step)(firing.inputs, self._stop)
         except Exception as error:
             self.failures.add(error, step.node, firing.iteration)
             raise
@@ -285,7 +276,7 @@ class Executor:
             raise
         finally:
             del self._running[firing]
-        step.seconds = perf_counter() - started
+        self._plan.profile.seconds[step.position] = self._clock() - started
         if self._op_listeners:
             self._after_op(firing, value)
         firing.inputs.clear()
@@ -293,7 +284,7 @@ class Executor:
 
     def _run_slow_firing(self, firing: Firing) -> Any:
         """A kernel that is known to be heavy claims a core, unless its frame already has one."""
-        is_heavy = (firing.step.seconds or 0) > _HEAVY_TASK
+        is_heavy = (self._plan.profile.seconds[firing.step.position] or 0) > self._tuning.heavy_task
         claims = is_heavy and not self._tiering.is_computing(firing.iteration.frame)
         self._share_work()
         if claims:
@@ -328,7 +319,7 @@ class Executor:
         self._settle_in()
         loop.pause.clear()
         self._pauses[threading.get_ident()] = loop.pause
-        started = perf_counter()
+        started = self._clock()
         try:
             # A stop that came before the pause flag was listed has not raised it.
             variables = None if self._stop else loop.run_slice()
@@ -345,13 +336,14 @@ class Executor:
             assert frame.plan.fusion is not None
             self.failures.note_pause(frame.plan.fusion.node)
             return
+        seconds = self._clock() - started
         with self._lock:
-            frame.work += perf_counter() - started
+            self._tiering.sliced(frame, loop, seconds, self._plan.profile)
             self._last_slice_tick = self._ticks
             if variables is not None:
                 self._propagator.leave(frame, variables)
             elif loop.is_handing_over:
-                self._tiering.handed_over(frame, loop.top.iteration, loop.pace)
+                self._tiering.handed_over(frame, loop.top.iteration)
                 self._propagator.resume(frame, loop.top.iteration, loop.top.saved)
                 loop.top.saved.clear()
             else:

@@ -46,7 +46,8 @@ class Failures:
             if self.frame is None or (self.first and is_deferred and point < self.first):
                 self.frame = frame
                 self.first, self.error = (point, error) if is_deferred else (None, None)
-            self._deferred += [error] * is_deferred
+            if is_deferred:
+                self._deferred.append(error)
 
     def is_deferred(self, error: BaseException) -> bool:
         return any(error is other for other in self._deferred)
@@ -57,7 +58,7 @@ class Failures:
         if isinstance(task, FrameState):
             assert task.parent is not None
             return (*_program_point(task.parent), _position(task)) > self.first
-        start = task.step.chain[0] if task.step.chain else task.step.node
+        start = task.step.nodes[0]
         return (*_program_point(task.iteration), self.plan.positions[start]) > self.first
 
     def retrace(self, error: BaseException) -> None:

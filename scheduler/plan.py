@@ -3,8 +3,8 @@
 import functools
 import itertools
 import weakref
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence, Set
+from typing import Any, Literal
 
 from dataflow.analysis.frame_structure import Frame, Structure, is_loop_merge
 from dataflow.analysis.loop_exits import Condition, find_condition
@@ -17,9 +17,11 @@ from dataflow.ops.control import Exit, LoopCond, NextIteration
 from dataflow.ops.stopping import check_stop
 from dataflow.passes import optimizer
 from dataflow.passes.lowering import Lowered, lower
+from dataflow.scheduler.codegen.cache import CodeCache
 from dataflow.scheduler.codegen.chains import find_chains, outside_inputs
 from dataflow.scheduler.codegen.firings import count_firings
 from dataflow.scheduler.overlap import has_independent_calls, has_independent_loops
+from dataflow.scheduler.profile import Profile
 from dataflow.scheduler.steps import CONTROL, MISSING, FramePlan, Fusion, Step
 
 MAX_FUSED_NODES = 4000
@@ -56,7 +58,10 @@ def _plan_for(graph: Graph, fuse: bool, optimize: bool) -> "Plan":
 
 
 class Plan:
-    """Everything about running a graph that does not depend on the run."""
+    """Everything about running a graph that does not depend on the run.
+
+    Runs share it, and write only into its `profile` and its cache of `code`.
+    """
 
     def __init__(self, graph: Graph, *, fuse: bool) -> None:
         after_pass("building or loading", graph)
@@ -64,29 +69,26 @@ class Plan:
         after_pass("lowering", lowered.graph)
         structure = Structure(lowered.graph)
         structure.check()
-        frames = {frame: FramePlan(frame, find_condition(frame)) for frame in structure.root.walk()}
-        probes = {
-            plan.condition.node: _probe(plan.condition)
-            for plan in frames.values()
-            if plan.condition
-        }
+        conditions = {frame: find_condition(frame) for frame in structure.root.walk()}
+        probes = {x.node: _probe(x) for x in conditions.values() if x}
         assert graph.signature is not None
         self.signature, self.assumed = graph.signature, graph.assumed
         result = Node(Result(), tuple(lowered.graph.results), "the result", self.signature.source)
         nodes = [*structure.order, *probes.values(), result]
-        chains = find_chains(nodes) if fuse else []
-        steps = _make_steps(nodes, chains)
-        self.has_speculative_loop = any(x.loop and x.loop.is_speculative for x in frames)
-        if self.has_speculative_loop:
-            # Code that could have been one op keeps what it would have had then: a single thread.
-            for step in steps.values():
-                step.is_thread_bound = any(map(_runs_unknown_code, step.chain or [step.node]))
-        for frame, plan in reversed(frames.items()):
-            _describe_frame(plan, steps, [frames[child] for child in frame.children.values()])
+        self.has_speculative_loop = any(x.loop and x.loop.is_speculative for x in conditions)
+        # Code that could have been one op keeps what it would have had then: a single thread.
+        bound = {*filter(_runs_unknown_code, nodes if self.has_speculative_loop else ())}
+        frames: dict[Frame, FramePlan] = {}
+        for frame, condition in reversed(conditions.items()):
+            children = [frames[child] for child in frame.children.values()]
+            frames[frame] = _plan_frame(frame, condition, children, bound, fuse and lowered)
+        steps = _make_steps(nodes, find_chains(nodes) if fuse else [], frames, bound)
+        for frame, plan in frames.items():
+            plan.enters.extend(steps[node] for node in frame.enters)
+            plan.next_iterations.extend(steps[node] for node in frame.nodes_of(NextIteration))
+            plan.exits.extend(steps[node] for node in frame.nodes_of(Exit))
             if plan.condition and _is_proven_from_writes(plan.condition, frame):
                 _hold_for_probe(steps[plan.condition.node], steps[probes[plan.condition.node]])
-            if fuse and not plan.is_async:
-                plan.fusion = _fusion(frame, frames, lowered)
 
         # A copy, or the cache of plans would keep its own key alive.
         self.graph = Graph(graph.parameters, graph.body, graph.results, graph.signature)
@@ -94,9 +96,12 @@ class Plan:
         self.size = len(nodes)
         self.positions = {node: position for position, node in enumerate(nodes)}
         self.steps = {step.position: step for step in steps.values()}
-        self.frames = {frame.name: plan for frame, plan in frames.items()}
+        self.frames = {frame.name: frames[frame] for frame in conditions}
         self.parameters = [steps[node] for node in graph.parameters]
         self.initial = [s for s in steps.values() if not s.arity and s.role != "Parameter"]
+        self.lowered = lowered
+        self.code = CodeCache()
+        self.profile = Profile([0.0 if isinstance(node.op, LoopCond) else None for node in nodes])
 
     @functools.cached_property
     def is_sequential(self) -> bool:
@@ -140,68 +145,79 @@ def _hold_for_probe(condition: Step, probe: Step) -> None:
     edges[:] = [edge for edge in edges if edge[0] is probe]
 
 
-def _make_steps(nodes: list[Node], chains: list[list[Node]]) -> dict[Node, Step]:
+def _make_steps(
+    nodes: list[Node], chains: list[list[Node]], frames: dict[Frame, FramePlan], bound: Set[Node]
+) -> dict[Node, Step]:
     by_tail = {chain[-1]: chain for chain in chains}
     absorbed = {node for chain in chains for node in chain[:-1]}
-    steps = {
-        node: _make_step(node, position, by_tail.get(node))
-        for position, node in enumerate(nodes)
-        if node not in absorbed and not isinstance(node.op, Constant)
-    }
-    for step in steps.values():
-        members = step.chain or [step.node]
-        after = {v: None for node in members for v in node.after if v.node not in absorbed}
-        for slot, value in [*enumerate(step.inputs), *((CONTROL, value) for value in after)]:
-            if value.node in steps:
-                steps[value.node].edges[value.port].append((step, slot))
-                step.arity += 1
-        if is_loop_merge(step.node):
-            step.arity = 1  # The Enter's token in the first iteration, then the NextIteration's.
+    entered = {node: plan for frame, plan in frames.items() for node in frame.enters}
+    steps: dict[Node, Step] = {}
+    wires: list[tuple[Value, Step, int]] = []
+    for position, node in enumerate(nodes):
+        if node in absorbed or isinstance(node.op, Constant):
+            continue
+        check_stop()
+        chain = by_tail.get(node, ())
+        inputs = outside_inputs(chain) if chain else list(node.inputs)
+        after = {v: None for x in chain or [node] for v in x.after if v.node not in absorbed}
+        slots = [*enumerate(inputs), *((CONTROL, value) for value in after)]
+        slots = [(slot, value) for slot, value in slots if not isinstance(value.node.op, Constant)]
+        role, function = ("Chain", None) if chain else _role(node.op)
+        step = steps[node] = Step(
+            node,
+            role,
+            position,
+            inputs,
+            blank=[op.value if isinstance(op := v.node.op, Constant) else MISSING for v in inputs],
+            # A variable gets the Enter's token in the first iteration, then the NextIteration's.
+            arity=1 if is_loop_merge(node) else len(slots),
+            edges=tuple([] for _ in range(node.op.outputs)),
+            is_task=bool(chain or function),
+            is_thread_bound=not bound.isdisjoint(chain or [node]),
+            function=function,
+            chain=chain,
+            child=entered.get(node),
+        )
+        wires += ((value, step, slot) for slot, value in slots)
+    for value, step, slot in wires:
+        steps[value.node].edges[value.port].append((step, slot))
     return steps
 
 
-def _make_step(node: Node, position: int, chain: list[Node] | None) -> Step:
-    check_stop()
-    inputs = outside_inputs(chain) if chain else list(node.inputs)
-    blank = [op.value if isinstance(op := v.node.op, Constant) else MISSING for v in inputs]
-    step = Step(node, node.op.kind, position, inputs, blank, chain=chain)
-    step.edges = tuple([] for _ in range(node.op.outputs))
-    if chain:
-        step.role = "Chain"
-    elif isinstance(node.op, Call):
-        step.role = "Await" if node.op.kernel.is_async else "Call"
-        step.function = node.op.on_inputs()
-    elif isinstance(node.op, LoopCond):
-        # A task, so that even a loop with no kernel in it passes through the executor.
-        step.function, step.seconds = bool, 0.0
-    step.is_task = bool(chain or step.function)
-    return step
+def _role(op: Op) -> tuple[str, Callable[..., Any] | None]:
+    if isinstance(op, Call):
+        return "Await" if op.kernel.is_async else "Call", op.on_inputs()
+    # LoopCond is a task, so that even a loop with no kernel in it passes through the executor.
+    return op.kind, bool if isinstance(op, LoopCond) else None
 
 
 def _runs_unknown_code(node: Node) -> bool:
     return isinstance(node.op, Call) and node.op.runs_unknown_code and not node.op.kernel.is_async
 
 
-def _describe_frame(plan: FramePlan, steps: dict[Node, Step], children: list[FramePlan]) -> None:
-    frame = plan.frame
-    plan.enters = [steps[node] for node in frame.enters]
-    plan.next_iterations = [steps[node] for node in frame.nodes_of(NextIteration)]
-    plan.exits = [steps[node] for node in frame.nodes_of(Exit)]
-    for step in plan.enters:
-        step.child = plan
-    plan.is_thread_bound = any(child.is_thread_bound for child in children) or any(
-        steps[node].is_thread_bound for node in frame.nodes if node in steps
-    )
-    plan.is_async = any(child.is_async for child in children) or any(
+def _plan_frame(
+    frame: Frame,
+    condition: Condition | None,
+    children: list[FramePlan],
+    bound: Set[Node],
+    fused_from: Lowered | Literal[False],
+) -> FramePlan:
+    is_async = any(child.is_async for child in children) or any(
         isinstance(node.op, Call) and node.op.kernel.is_async for node in frame.nodes
     )
+    is_bound = any(x.is_thread_bound for x in children) or not bound.isdisjoint(frame.nodes)
+    fusion = None
+    if fused_from and condition and not is_async:
+        fusion = _fusion(frame, condition, children, fused_from)
+    return FramePlan(frame, condition, is_async=is_async, is_thread_bound=is_bound, fusion=fusion)
 
 
-def _fusion(frame: Frame, plans: dict[Frame, FramePlan], lowered: Lowered) -> Fusion | None:
-    condition, origin = plans[frame].condition, lowered.origin
-    children = [plans[child] for child in frame.children.values()]
+def _fusion(
+    frame: Frame, condition: Condition, children: list[FramePlan], lowered: Lowered
+) -> Fusion | None:
+    origin = lowered.origin
     inner = {child.fusion.node: child for child in children if child.fusion}
-    if not condition or len(inner) < len(children) or len(frame.nodes) > MAX_FUSED_NODES:
+    if len(inner) < len(children) or len(frame.nodes) > MAX_FUSED_NODES:
         return None
     node = origin[condition.node]
     if not isinstance(node.op, While):
@@ -213,6 +229,7 @@ def _fusion(frame: Frame, plans: dict[Frame, FramePlan], lowered: Lowered) -> Fu
     counted_sides, firings = count_firings(frame, node, origin)
     return Fusion(
         node=node,
+        op=node.op,
         probed=[in_test[value] for value in probed],
         operands=[in_test[value] for value in probed_values(condition)],
         inner=inner,

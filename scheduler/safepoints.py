@@ -5,24 +5,20 @@ that is held back, so an attempt is given up after a while, and the next is more
 """
 
 from collections.abc import Callable
-from time import perf_counter
 
-INTERVAL = 1.0
-SHARE_OF_TIME = 0.05
-"""The interval grows where standing still would take more."""
-
-_FIRST_PATIENCE = 0.25
+from dataflow.scheduler.tuning import Tuning
 
 
 class Safepoint:
     """The state of a run's next stop for a checkpoint: when it is due, and who is still busy."""
 
-    def __init__(self) -> None:
+    def __init__(self, tuning: Tuning) -> None:
+        self._tuning = tuning
         self.is_wanted = False
         self.busy: set[int] = set()
         """The threads that are running a task."""
-        self._due = perf_counter() + INTERVAL
-        self._patience = _FIRST_PATIENCE
+        self._due = self._tuning.clock() + self._tuning.checkpoint_interval
+        self._patience = tuning.patience
         self._idle_since: float | None = None
         self._requests: list[Callable[[bool], None]] = []
 
@@ -31,7 +27,7 @@ class Safepoint:
 
     def tick(self) -> bool:
         """Returns whether the run needs a thread now: to be saved, or to go on unsaved."""
-        now = perf_counter()
+        now = self._tuning.clock()
         if not self.is_wanted and (now >= self._due or self._requests):
             self.is_wanted = True
         elif self._idle_since and self.busy and now - self._idle_since > self._patience:
@@ -43,20 +39,22 @@ class Safepoint:
 
     def wait(self) -> None:
         """A thread leaves work undone because another is still busy."""
-        self._idle_since = self._idle_since or perf_counter()
+        self._idle_since = self._idle_since or self._tuning.clock()
 
     def hold(self, save: Callable[[], bool]) -> None:
         """Save a run that stands still."""
-        started, requests = self._idle_since or perf_counter(), list(self._requests)
+        started, requests = self._idle_since or self._tuning.clock(), list(self._requests)
         is_saved = save()
-        self._end(now := perf_counter(), cost=now - started)
+        self._end(now := self._tuning.clock(), cost=now - started)
         self._answer(requests, is_saved)
 
     def close(self) -> None:
         self._answer(list(self._requests), False)
 
     def _end(self, now: float, cost: float) -> None:
-        self._due = now + max(INTERVAL, cost / SHARE_OF_TIME)
+        self._due = now + max(
+            self._tuning.checkpoint_interval, cost / self._tuning.checkpoint_share
+        )
         self.is_wanted, self._idle_since = False, None
 
     def _answer(self, requests: list[Callable[[bool], None]], is_saved: bool) -> None:

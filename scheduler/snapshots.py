@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from dataflow.analysis.descriptions import value_text
-from dataflow.graph.nodes import Node, Value, While
+from dataflow.graph.nodes import Node, Value
 from dataflow.ops.control import Enter
 from dataflow.scheduler.loops.slices import LoopActivation, SlicedLoop
 from dataflow.scheduler.plan import Plan
@@ -112,7 +112,10 @@ class Capture:
     def _instances(self, instance: LoopActivation | None) -> Iterator[FrameLayout]:
         """A generated loop, and the inner ones that it is paused at."""
         while instance is not None:
-            plan, sources = instance.plan, saved_values(instance.plan, instance.at)
+            plan, sources = (
+                instance.plan,
+                [x[-1] for x in instance.task.code.loop(instance.plan).saved[instance.at]],
+            )
             saved = [
                 self._keep(x, _register_label(source, plan))
                 for x, source in zip(instance.saved, sources, strict=True)
@@ -120,13 +123,6 @@ class Capture:
             place = {"name": plan.name, "iteration": instance.iteration, "at": int(instance.at)}
             yield place | {"saved": saved}
             instance = instance.child
-
-
-def saved_values(plan: FramePlan, at: int) -> list[Value]:
-    """What a generated loop keeps when it is paused at a site, or else between two iterations."""
-    fusion = plan.fusion
-    assert fusion is not None and isinstance(fusion.node.op, While)
-    return fusion.sites[at - 1] if at else [*map(Value, fusion.node.op.test.parameters)]
 
 
 def _register_label(source: Value, plan: FramePlan) -> Callable[[], str]:

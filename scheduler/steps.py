@@ -2,14 +2,14 @@
 
 import functools
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from dataflow.analysis.descriptions import changeable_invariants, describe
 from dataflow.analysis.frame_structure import Frame
 from dataflow.analysis.loop_exits import Condition
-from dataflow.graph.nodes import Node, Value
+from dataflow.graph.nodes import For, Node, Value, While
 
 MISSING = object()
 """Fills the place of an input that has not arrived."""
@@ -18,7 +18,7 @@ CONTROL = -1
 """The slot of a control input."""
 
 
-@dataclass(eq=False, slots=True, repr=False)
+@dataclass(frozen=True, eq=False, slots=True, repr=False)
 class Step:
     """What fires as one: a node, or a fused chain of them."""
 
@@ -39,14 +39,17 @@ class Step:
     is_thread_bound: bool = False
     """It runs on the run's `HomeThread`."""
     function: Callable[..., Any] | None = None
-    chain: list[Node] | None = None
+    """What a task calls, unless it is a chain."""
+    chain: Sequence[Node] = ()
     child: "FramePlan | None" = None
     """For an Enter, the frame that it enters."""
-    seconds: float | None = None
-    """How long it took last time."""
+
+    @property
+    def nodes(self) -> Sequence[Node]:
+        return self.chain or [self.node]
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class FramePlan:
     """What the scheduler knows of one loop before it runs: its steps, condition and fusion."""
 
@@ -84,12 +87,13 @@ class FramePlan:
         return self.frame.name
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Fusion:
     """What it takes to run a frame as a generated `while`, and to count as if it had not."""
 
     node: Node
     """The While node that the frame was lowered from."""
+    op: While
     probed: list[Value]
     """The values of that node's test that a sample reports."""
     operands: list[Value]
@@ -107,8 +111,11 @@ class Fusion:
     """The Cond nodes that hold others, and the side of each whose runs are counted."""
     firings: list[Counter[Node]]
     """How often each control node fires for an entry, a test, a trip, and each counted side."""
-    holds_gil: bool = False
-    """Its calls were so short last time that a second such loop would only fight it for the GIL."""
-    sites: list[list[Value]] = field(default_factory=list)
-    """Once it is generated: the values that it keeps while it is paused at each inner loop."""
-    function: Callable[..., Any] | None = None
+
+    @functools.cached_property
+    def is_over_range(self) -> bool:
+        """Whether it is an innermost `for` over a range, whose iterator knows how far it is."""
+        if not isinstance(self.op, For) or self.inner:
+            return False
+        cursor = self.node.inputs[self.op.cursor].node
+        return bool(cursor.inputs) and cursor.inputs[0].node.op.kind == "builtins.range"

@@ -1,19 +1,15 @@
 """Follows a run's frames: reports them, picks how each one runs, and claims cores for them."""
 
 import sys
-from time import perf_counter
 from typing import Any
 
-from dataflow.scheduler.loops.slices import SLOW_ITERATION
+from dataflow.scheduler.loops.slices import SlicedLoop
+from dataflow.scheduler.profile import Profile
 from dataflow.scheduler.telemetry.frame_sampling import open_frame
 from dataflow.scheduler.telemetry.sampling import RunSampler
 from dataflow.scheduler.threads import blas
 from dataflow.scheduler.threads.pool import Pool
 from dataflow.scheduler.tokens.frame_state import FrameState
-
-_JUDGED_EVERY = 8
-_WORTH_KEEPING = 1.1
-"""A trial fails when it is this much slower. Less would let a moment's noise end a good one."""
 
 
 class TieringPolicy:
@@ -27,7 +23,7 @@ class TieringPolicy:
 
     def __init__(self, sampler: RunSampler, pool: Pool) -> None:
         self._sampler = sampler
-        self._pool = pool
+        self._pool, self._tuning = pool, pool.tuning
         self._computing: dict[FrameState, int] = {}
         """The started synchronous frames, and how many started children each has."""
         self.heavy_tasks = 0
@@ -40,15 +36,35 @@ class TieringPolicy:
         fusion = frame.plan.fusion
         return fusion is not None and fusion.can_overlap and self._pool.size > 1
 
-    def may_hand_over(self, frame: FrameState) -> bool:
-        """Whether generated code should give the loop back if its iterations are slow."""
+    def generating(self, frame: FrameState) -> None:
+        """A frame goes over to generated code, which is watched if tokens could prove faster."""
         fusion = frame.plan.fusion
         is_untried = fusion is not None and fusion.is_wide and not frame.was_tried
-        return self.can_overlap(frame) or (is_untried and len(self._computing) < self._pool.size)
+        has_room = len(self._computing) < self._pool.size
+        frame.may_hand_over = self.can_overlap(frame) or (is_untried and has_room)
+        frame.paced, self.has_news = (frame.next_number, frame.work), True
 
-    def handed_over(self, frame: FrameState, iteration: int, pace: float) -> None:
+    def sliced(self, frame: FrameState, loop: SlicedLoop, seconds: float, profile: Profile) -> None:
+        """Judge a slice of generated code: whether it needs the GIL, and whether it is slow."""
+        assert frame.plan.fusion is not None
+        tuning, top, accelerator = self._tuning, loop.top, loop.accelerator
+        is_native = accelerator and any(map(accelerator.wants, [top.plan, *loop.tallies]))
+        frees_gil = frame.plan.fusion.may_block or is_native or not _has_gil()
+        is_bound = seconds < tuning.short_call * loop.calls and not frees_gil
+        (profile.gil_bound.add if is_bound else profile.gil_bound.discard)(frame.plan)
+        frame.work += seconds
+        since, work = frame.paced
+        if frame.work - work >= tuning.pace_window:
+            frame.paced = top.iteration, frame.work
+            frame.pace = (frame.work - work) / max(1, top.iteration - since)
+            is_slow = frame.work - work > tuning.slow_iteration * (top.iteration - since)
+            is_ours = not accelerator or accelerator.has_declined(top.plan)
+            if is_slow and is_ours and frame.may_hand_over:
+                loop.limit = min(loop.limit, top.iteration + bool(top.at))
+
+    def handed_over(self, frame: FrameState, iteration: int) -> None:
         frame.limit, frame.paced = sys.maxsize, (iteration, frame.work)
-        frame.trial = None if self.can_overlap(frame) else (pace, perf_counter())
+        frame.tried_at = None if self.can_overlap(frame) else self._tuning.clock()
         frame.was_tried = self.has_news = True
 
     def created(self, frame: FrameState) -> None:
@@ -83,11 +99,10 @@ class TieringPolicy:
         is_held = sampler.state.is_wanted and sampler.state.is_elusive
         frame.window = 1 if is_held else frame.plan.window
         since, work = frame.paced
-        if frame.plan.fusion and iteration - since >= _JUDGED_EVERY:
+        if frame.plan.fusion and iteration - since >= self._tuning.judged_every:
             frame.paced = iteration, frame.work
-            # Half the threshold of the way back, so that a loop near it does not swap for ever.
-            is_quick = frame.work - work < (iteration - since) * SLOW_ITERATION / 2
-            if is_quick or _has_failed_trial(frame, iteration - since):
+            is_quick = frame.work - work < (iteration - since) * self._tuning.quick_iteration
+            if is_quick or self._has_failed_trial(frame, iteration - since):
                 frame.limit = min(frame.limit, frame.next_number)
 
     def finished(self, frame: FrameState) -> None:
@@ -117,6 +132,12 @@ class TieringPolicy:
         self._set_demand(0)
         self._is_released = True  # An abandoned thread may yet come back with a claim.
 
+    def _has_failed_trial(self, frame: FrameState, iterations: int) -> bool:
+        if frame.tried_at is None:
+            return False
+        started, frame.tried_at = frame.tried_at, self._tuning.clock()
+        return frame.tried_at - started > self._tuning.trial_margin * frame.pace * iterations
+
     def _set_demand(self, demand: int) -> None:
         if demand != self._demand and not self._is_released:
             self._demand = demand
@@ -128,12 +149,8 @@ class TieringPolicy:
             self._computing[parent] += change
 
 
-def _has_failed_trial(frame: FrameState, iterations: int) -> bool:
-    if frame.trial is None:
-        return False
-    pace, started = frame.trial
-    frame.trial = pace, perf_counter()
-    return frame.trial[1] - started > _WORTH_KEEPING * pace * iterations
+def _has_gil() -> bool:
+    return bool(getattr(sys, "_is_gil_enabled", lambda: True)())
 
 
 def _width(frame: FrameState) -> int:

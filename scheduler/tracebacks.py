@@ -7,7 +7,7 @@ from types import CodeType, FrameType, FunctionType, TracebackType
 from dataflow.graph.nodes import Node
 from dataflow.ops.base import Call
 from dataflow.ops.source import Source, Span, line_at
-from dataflow.scheduler.codegen.calls import NODE_AT_LINE
+from dataflow.scheduler.codegen.compiled import LINE_TABLE, line_table
 
 
 def is_internal(frame: FrameType) -> bool:
@@ -15,14 +15,14 @@ def is_internal(frame: FrameType) -> bool:
     names = frame.f_globals
     module = str(names.get("__name__"))
     is_ours = module.startswith("dataflow.") and not module.startswith("dataflow.views.solvers")
-    return is_ours or NODE_AT_LINE in names
+    return is_ours or LINE_TABLE in names
 
 
 def node_of(error: BaseException) -> Node | None:
     """The op of a generated function that an error came out of, if any."""
     node = None
     for frame, line in traceback.walk_tb(error.__traceback__):
-        node = frame.f_globals.get(NODE_AT_LINE, {}).get(line, node)
+        node = line_table(frame).nodes.get(line, node)
     return node
 
 

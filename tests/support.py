@@ -65,6 +65,23 @@ def check(fn, *args):
     return expected
 
 
+class UpAfter(list):
+    """A pause flag that a loop finds down so many times in each slice, whatever the time."""
+
+    def __init__(self, looks):
+        self.looks = self.left = looks
+
+    def __bool__(self):
+        self.left -= 1
+        return self.left < 0
+
+    def clear(self):
+        self.left = self.looks
+
+    def set(self):
+        pass
+
+
 def count_to(n, name="count", start=0):
     return df.while_loop(lambda i: i < n, lambda i: i + 1, start, name=name)
 

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 from dataflow.errors import GraphError
 from dataflow.graph.printer import to_text
 from dataflow.graph.signature import ArrayKind, Signature
-from dataflow.ops.base import Call, Op
+from dataflow.ops.base import Call, Kernel, Op, Token
 from dataflow.ops.control import Loop
+from dataflow.ops.library import syntax
 from dataflow.ops.source import Source
 
 OUTSIDE = -1
@@ -47,6 +48,10 @@ class Node:
     @property
     def dependencies(self) -> tuple[Value, ...]:
         return self.inputs + self.after
+
+    def calls(self, kernel: Kernel) -> bool:
+        """Whether it is a call of this very kernel."""
+        return isinstance(self.op, Call) and self.op.kernel is kernel
 
     @property
     def text(self) -> str:
@@ -164,8 +169,49 @@ class While(Compound):
     def step(self) -> Graph:
         return self.graphs[1]
 
+    @property
+    def predicate(self) -> Value:
+        """The value of the test that says whether the loop goes on."""
+        last = self.test.results[0]
+        return last.node.inputs[0] if self.loop.is_plain else last
+
+    def carries_order(self, variable: int) -> bool:
+        """Whether a variable has no value, and only keeps the iterations' effects in order."""
+        return isinstance(self.step.results[variable].node.op, Token)
+
     def captures(self, inputs: Sequence[Value]) -> dict[int, Value]:
         return dict(enumerate(inputs[len(self.variables) :], start=len(self.variables)))
+
+
+class For(While):
+    """Python's `for`: a loop whose test takes the next item from a cursor, one of its invariants.
+
+    Back ends run it as a `for` of their own. To all other code it is a `While`.
+    """
+
+    @property
+    def kind(self) -> str:
+        return "While"
+
+    @property
+    def cursor(self) -> int:
+        """The cursor's position among the inputs."""
+        return self.test.parameters.index(self.predicate.node.inputs[0].node)
+
+    @property
+    def has_broken(self) -> Value | None:
+        """The flag that `break` sets, as a value of the test."""
+        return next(iter(self.predicate.node.inputs[1:]), None)
+
+    @property
+    def item(self) -> Node | None:
+        """The node of the step that gives the iteration's item."""
+        return next((node for node in self.step.body if node.calls(syntax.CURRENT)), None)
+
+
+def loop_op(graphs: tuple[Graph, Graph], loop: Loop, variables: list[str | None]) -> While:
+    """The op for a loop of any kind."""
+    return (For if loop.kind == "for" else While)(graphs, loop, variables)
 
 
 @dataclass(eq=False)

@@ -57,7 +57,7 @@ class _Printer:
             arguments = [_literal(fill(template, inputs)) for template in op.args]
             arguments += [f"{key}={_literal(fill(x, inputs))}" for key, x in op.kwargs.items()]
             return f"{op.kind}({', '.join(arguments)})"
-        kind = "Enter invariant" if isinstance(op, Enter) and op.invariant else op.kind
+        kind = "Enter invariant" if isinstance(op, Enter) and op.invariant else type(op).__name__
         return f"{kind}({self._values(node.inputs)})"
 
     def _values(self, values: "tuple[Value, ...] | list[Value]") -> str:

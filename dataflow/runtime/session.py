@@ -24,6 +24,7 @@ from dataflow.scheduler.telemetry.emission import Log
 from dataflow.scheduler.telemetry.listeners import Listener, Listeners
 from dataflow.scheduler.telemetry.sampling import RunSampler
 from dataflow.scheduler.threads.pool import Pool
+from dataflow.scheduler.tuning import Tuning
 from dataflow.termination.watch import Watch
 
 MAX_THREADS = 1024
@@ -53,6 +54,7 @@ class Session:
         listeners: Iterable[Listener] = (),
         cluster: Any = None,
         abandon_after: float | None = None,
+        _tuning: Tuning | None = None,
     ) -> None:
         if threads is not None and not (isinstance(threads, int) and 1 <= threads <= MAX_THREADS):
             raise ValueError(f"threads must be from 1 to {MAX_THREADS}, not {threads!r}.")
@@ -64,7 +66,7 @@ class Session:
             raise ValueError(
                 f"abandon_after must be 0 or more seconds, or None, not {abandon_after!r}."
             )
-        self._abandon_after = abandon_after
+        self._abandon_after, self._tuning = abandon_after, _tuning
         self._threads = threads or max(2, _usable_cores())
         self._listeners = Listeners(listeners)
         self._fuse = fuse and not self._listeners.want_ops
@@ -82,7 +84,7 @@ class Session:
         log = Log(self._log_target)
         # This imports anyio's back end. In a stop, beside busy threads, that would take a second.
         anyio.get_cancelled_exc_class()
-        pool = Pool(self._threads)
+        pool = Pool(self._threads, self._tuning)
         try:
             remote = await _cluster_backend(self._connection, pool) if self._connection else None
         except BaseException:

@@ -15,11 +15,9 @@ from dataflow.graph.traversal import use_counts
 from dataflow.ops.base import Call, Constant, Token
 from dataflow.ops.compiling import compile_module
 from dataflow.ops.stopping import Stopped
+from dataflow.scheduler.codegen.compiled import LINE_TABLE, LineTable
 from dataflow.scheduler.codegen.expressions import ExpressionEmitter
 from dataflow.scheduler.codegen.registers import Registers
-
-NODE_AT_LINE = "__node_at_line__"
-"""The global of a generated function that maps its lines to nodes."""
 
 _MAX_INLINED = 16
 _ELEMENTWISE = {f"operator.{name}" for name in ("add", "sub", "mul", "truediv", "neg", "getitem")}
@@ -54,6 +52,7 @@ class Writer:
         self.unchecked = 0
         """How much work has been written since the stop flag was last read."""
         self.registers = Registers()
+        self.table = LineTable()
         self.expressions = ExpressionEmitter()
         settings = [node.op.errstate for node in nodes if isinstance(node.op, Call)]
         if settings and settings.count(settings[0]) == len(settings):
@@ -195,8 +194,8 @@ class Writer:
         code, marks = _compile("\n".join([f"def generated({header}):", *self.lines]))
         namespace = self.expressions.namespace
         namespace["__builtins__"] = builtins  # C code that imports looks for it in its caller.
-        namespace |= {"halt": _halt, NODE_AT_LINE: {line: self._nodes[i] for line, i in marks}}
-        function = FunctionType(self.expressions.with_real_names(code), namespace)
+        self.table.nodes = {line: self._nodes[number] for line, number in marks}
+        function = FunctionType(code, namespace | {"halt": _halt, LINE_TABLE: self.table})
         errstate = self.expressions.errstate
         return np.errstate(**errstate)(function) if errstate else function
 

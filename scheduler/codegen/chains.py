@@ -1,7 +1,7 @@
 """Fuses runs of calls that could not overlap anyway into one generated function each."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from dataflow.graph.nodes import Node, Value
@@ -59,12 +59,12 @@ def _cut(chain: list[Node], users: dict[Node, list[Node]]) -> Iterator[list[Node
     yield chain[:end]
 
 
-def outside_inputs(chain: list[Node]) -> list[Value]:
+def outside_inputs(chain: Sequence[Node]) -> list[Value]:
     members = set(chain)
     return list({v: None for node in chain for v in node.inputs if v.node not in members})
 
 
-def compile_chain(chain: list[Node]) -> Callable[..., Any]:
+def compile_chain(chain: Sequence[Node]) -> Callable[..., Any]:
     """A function of (a list of the outside inputs, the stop flag). It empties the list."""
     writer = Writer(chain)
     result = Value(chain[-1])

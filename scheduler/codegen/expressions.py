@@ -1,11 +1,11 @@
 """How a call is spelled in generated source.
 
-The source holds only our own names: `r3` is a register, `g3` an object passed in as a global, and
-`a3` stands for an attribute or a keyword, whose real name is put into the compiled code.
+`r3` is a register, and `g3` an object that is passed in as a global. All of the user's values and
+text come in that way, but for attributes and keywords that are plain identifiers.
 """
 
+import keyword
 from collections.abc import Mapping, Sequence
-from types import CodeType
 from typing import Any
 
 from dataflow.ops.base import Call, Slot, Verbatim, slots
@@ -24,6 +24,12 @@ def _literal(value: Any) -> str | None:
     return f"({value!r})" if type(value) in (int, float) and abs(value) < 1e300 else None
 
 
+def _is_plain(name: str) -> bool:
+    """Whether the compiler takes this text for the very same name."""
+    is_reserved = keyword.iskeyword(name) or name == "__debug__"
+    return name.isascii() and name.isidentifier() and not is_reserved
+
+
 class ExpressionEmitter:
     """The writer of one call as a Python expression."""
 
@@ -33,20 +39,11 @@ class ExpressionEmitter:
         """The `np.errstate` settings that the whole function runs under."""
         self.recycles = False
         """Calls go through the local `buffers`, which reuses dead arrays."""
-        self._real_names: dict[str, str] = {}
 
     def name_of(self, value: Any) -> str:
         name = f"g{len(self.namespace)}"
         self.namespace[name] = value
         return name
-
-    def with_real_names(self, code: CodeType) -> CodeType:
-        def real(item: Any) -> Any:
-            if type(item) is tuple:
-                return tuple(map(real, item))
-            return self._real_names.get(item, item) if type(item) is str else item
-
-        return code.replace(co_names=real(code.co_names), co_consts=real(code.co_consts))
 
     def in_place_symbol(self, call: Call) -> str | None:
         return _IN_PLACE.get(call.kernel) if self._has_syntax(call) else None
@@ -83,7 +80,7 @@ class ExpressionEmitter:
             return (
                 f"buffers.apply({self.name_of(ufunc)}, {self.name_of(kernel.function)}, [{listed}])"
             )
-        args += [f"{self._alias(k)}={self.argument(x, operands)}" for k, x in call.kwargs.items()]
+        args += self._keywords(call, operands)
         if not self._has_syntax(call):
             return f"{self.name_of(call.function)}({', '.join(args)})"
         is_small = call.light or kernel.inert or kernel.attribute or kernel.writes_first
@@ -101,9 +98,9 @@ class ExpressionEmitter:
                 args = [_literal(arg) or text for arg, text in zip(call.args, args, strict=True)]
             return kernel.operator.format(*args)
         if kernel.attribute:
-            return " = ".join([self._attribute(args[0], kernel.attribute), *args[1:]])
+            return " = ".join([f"({args[0]}).{kernel.attribute}", *args[1:]])
         if kernel.method or kernel is syntax.CALL:
-            callee = self._attribute(args[0], kernel.method) if kernel.method else args[0]
+            callee = f"({args[0]}).{kernel.method}" if kernel.method else args[0]
             return f"{callee}({', '.join(args[1:])})"
         return f"{self.name_of(kernel.function)}({', '.join(args)})"
 
@@ -126,15 +123,14 @@ class ExpressionEmitter:
         return f"({listing})" if kind is tuple else f"{self.name_of(kind._make)}(({listing}))"
 
     def _has_syntax(self, call: Call) -> bool:
-        return call.errstate == self.errstate or call.kernel.inert
+        kernel = call.kernel
+        name = kernel.attribute or kernel.method
+        return (call.errstate == self.errstate or kernel.inert) and (not name or _is_plain(name))
 
-    def _alias(self, name: str) -> str:
-        alias = f"a{len(self._real_names)}"
-        self._real_names[alias] = name
-        return alias
-
-    def _attribute(self, holder: str, name: str) -> str:
-        return f"({holder}).{self._alias(name)}"
+    def _keywords(self, call: Call, operands: Sequence[str]) -> list[str]:
+        if all(map(_is_plain, call.kwargs)):
+            return [f"{name}={self.argument(x, operands)}" for name, x in call.kwargs.items()]
+        return [f"**{self.argument(dict(call.kwargs), operands)}"]
 
     def _subscript(self, key: Any, operands: Sequence[str]) -> str:
         def spell(part: Any) -> str:

@@ -17,18 +17,12 @@ from typing import Any
 
 import numpy as np
 
-from dataflow.graph.nodes import Graph, Node, Value, While
-from dataflow.ops.base import Call, Constant, Token
-from dataflow.ops.library import syntax
+from dataflow.graph.nodes import For, Graph, Node, Value, While
+from dataflow.ops.base import Constant
 from dataflow.scheduler.codegen.bodies import BodyWriter
-from dataflow.scheduler.codegen.cursors import advance_of, is_over_range
+from dataflow.scheduler.codegen.compiled import CompiledLoop, Register
 from dataflow.scheduler.loops.buffers import Buffers
 from dataflow.scheduler.steps import FramePlan, Fusion
-
-FRAME_PLAN = "__frame_plan__"
-"""The global of a generated loop that holds its frame's plan."""
-INLINED = "__inlined__"
-"""The one that gives the plan of the inlined loop that a node is in."""
 
 _GLOBALS = {
     "Buffers": Buffers,
@@ -74,34 +68,33 @@ class LoopWriter(BodyWriter):
         super().__init__(Graph([], [fusion.node], []).nodes, len(fusion.inner))
         self.expressions.recycles = recycles
         self._fusion, self._inner = fusion, inner
-        self._inlined: dict[Node, FramePlan] = {}
+        self.table.loop = plan
         self._resumed: list[list[str]] = []
-        self._sites: list[list[Value]] = []
+        self._sites: list[list[Register]] = []
         self._invariants: dict[str, Value] = {}
         self._prologue = ["buffers = Buffers()"] if recycles else []
         self._loop: _Loop
-        self.expressions.namespace |= {FRAME_PLAN: plan, INLINED: self._inlined, **_GLOBALS}
+        self.expressions.namespace |= {"plan": plan, **_GLOBALS}
 
-    def write(self) -> Callable[..., Any]:
-        op = self._fusion.node.op
-        assert isinstance(op, While)
+    def write(self) -> CompiledLoop:
+        op = self._fusion.op
         state = _without_tokens(op, [self.registers.new() for _ in op.test.parameters])
-        loop = self._loop = self._begin(FRAME_PLAN, self._fusion, state, "i")
+        loop = self._loop = self._begin("plan", self._fusion, state, "i")
         places = list(zip(state, map(Value, op.test.parameters), strict=True))
         self._invariants = dict(places[len(op.variables) :])
         self.registers.holders.update(self._invariants.keys())
         paused = f"return {_suspend(loop, 'instance')}"
-        if op.loop.kind == "for":
+        if isinstance(op, For):
             self.enter(op.test, state, [])
-            self.line(f"i_items = {self._cursor(loop)}[0]")
-            items = f"chain([None], i_items) if at else () if {self._stop_flag(loop)} else i_items"
-            report = self._for(loop, f"islice({items}, limit - i)", "break")
-            self.line(f"if (pause or i == limit) and not {self._stop_flag(loop)}: {paused}")
+            self.line(f"i_items = {state[op.cursor]}[0]")
+            items = f"chain([None], i_items) if at else () if {self._stop_flag(op)} else i_items"
+            report = self._for(loop, op, f"islice({items}, limit - i)", "break")
+            self.line(f"if (pause or i == limit) and not {self._stop_flag(op)}: {paused}")
         else:
             report = self._while(loop, "range(i, limit)", paused)
             self.line("else:")
             self.line(f"    i = limit; {paused}")
-        self.line(f"tally = instance or task.tallies[{FRAME_PLAN}]")
+        self.line("tally = instance or task.tallies[plan]")
         self.line(f"if instance: instance.finish(i, {loop.counts()}, {report})")
         self._count_unseen(loop, report, "tally", "elif")
         self.line(f"return ({_listed(loop.variables)})")
@@ -115,12 +108,11 @@ class LoopWriter(BodyWriter):
         for text in ["saved.clear()", *self._prologue, *(f"{name} = 0" for name in loop.sides)]:
             self.line(text)
         self.lines += body
-        self._fusion.sites = self._sites
-        return self.compile("task, instance, i, limit, at, saved")
+        function = self.compile("task, instance, i, limit, at, saved")
+        return CompiledLoop(function, [[[value] for _, value in places], *self._sites])
 
     def _begin(self, plan: str, fusion: Fusion, state: list[str], counter: str) -> _Loop:
-        op = fusion.node.op
-        assert isinstance(op, While)
+        op = fusion.op
         sides = [f"{counter}{index}" for index in range(len(fusion.counted_sides))]
         self.counters.update(zip(fusion.counted_sides.items(), sides, strict=True))
         self.registers.wish(op.step.results, state[: len(op.variables)])
@@ -130,9 +122,7 @@ class LoopWriter(BodyWriter):
 
     def _while(self, loop: _Loop, iterations: str, paused: str) -> str:
         """Write the loop statement. Returns the report of its last test."""
-        op, probed = loop.op, loop.fusion.probed
-        predicate = op.test.results[0]
-        predicate = predicate.node.inputs[0] if op.loop.is_plain else predicate
+        op, probed, predicate = loop.op, loop.fusion.probed, loop.op.predicate
         variables = [Value(node) for node in op.test.parameters[: len(op.variables)]]
         self.line(f"for {loop.counter} in {iterations}:")
         self.depth += 1
@@ -146,11 +136,11 @@ class LoopWriter(BodyWriter):
         self.depth -= 1
         return report
 
-    def _for(self, loop: _Loop, items: str, paused: str) -> str:
+    def _for(self, loop: _Loop, op: For, items: str, paused: str) -> str:
         """The same for a loop whose test only takes the next item from its cursor."""
         report = f"({_listed(loop.variables)}{self.listing(loop.fusion.probed)})"
         # A range's iterator knows how far it is, so the counter is worked out only when needed.
-        is_range, left = is_over_range(loop.fusion), f"{loop.counter}_items.__length_hint__()"
+        is_range, left = loop.fusion.is_over_range, f"{loop.counter}_items.__length_hint__()"
         if is_range:
             self.line(f"left = {left}")
         count = f"{loop.counter} += left - {left}"
@@ -162,7 +152,7 @@ class LoopWriter(BodyWriter):
         self.lines[header] += f"for {item} in {items}:"
         if not is_range:
             self.line(f"{loop.counter} += 1")
-        if (flag := self._stop_flag(loop)) != "False":
+        if (flag := self._stop_flag(op)) != "False":
             self.line(f"if {flag}: break")
         self.line(
             f"if pause: {count}; {paused}"
@@ -180,29 +170,21 @@ class LoopWriter(BodyWriter):
             self.statement(f"if probing: probing = instance.sample(i, {report})")
         step, item = loop.op.step, "item"
         nodes = self.enter(step, loop.state, step.results)
-        for node in step.body:
-            if isinstance(node.op, Call) and node.op.kernel is syntax.CURRENT:
-                name = self.registers.place(Value(node), self.registers.choose(Value(node)))
-                self.light.add(name)
-                # The sample, and a resumed iteration, need the registers as they are.
-                if loop.counter == "i" and (self.sites or name in loop.state):
-                    self.statement(f"{name} = item")
-                else:
-                    item = name
+        if isinstance(loop.op, For) and (node := loop.op.item):
+            name = self.registers.place(Value(node), self.registers.choose(Value(node)))
+            self.light.add(name)
+            # The sample, and a resumed iteration, need the registers as they are.
+            if loop.counter == "i" and (self.sites or name in loop.state):
+                self.statement(f"{name} = item")
+            else:
+                item = name
         self.clear(freed)
         self.body(nodes)
         self.deliver(loop.variables, step.results)
         return item
 
-    def _advanced(self, loop: _Loop) -> list[str]:
-        """Where a `for` loop's cursor is, and its flag for `break` if it has one."""
-        return [self.find(value) for value in advance_of(loop.op).inputs]
-
-    def _cursor(self, loop: _Loop) -> str:
-        return self._advanced(loop)[0]
-
-    def _stop_flag(self, loop: _Loop) -> str:
-        return [*self._advanced(loop), "False"][1]
+    def _stop_flag(self, op: For) -> str:
+        return self.find(op.has_broken) if op.has_broken else "False"
 
     def _count_unseen(self, loop: _Loop, report: str, tally: str, keyword: str) -> None:
         """Count an entry that has no sampler, unless it ended so oddly that it needs one."""
@@ -236,10 +218,7 @@ class LoopWriter(BodyWriter):
         freed = registers.release(node.inputs[:count])
         live = registers.live
         self._resumed.append(live)
-        held = {
-            name: value for value, name in registers.places.items() if registers.uses[value] > 0
-        }
-        self._sites.append([held.get(name) or self._invariants[name] for name in live])
+        self._sites.append([registers.values_in(x) or [self._invariants[x]] for x in live])
         self.sites_written += 1
         site, name = self.sites_written, self.name_of(plan)
         targets = _without_tokens(
@@ -276,14 +255,14 @@ class LoopWriter(BodyWriter):
 
     def _inline(self, plan: FramePlan, loop: _Loop, parent_paused: str) -> None:
         nodes = [loop.fusion.node, *(node for graph in loop.op.graphs for node in graph.nodes)]
-        self._inlined.update(dict.fromkeys(nodes, plan))
+        self.table.inlined.update(dict.fromkeys(nodes, plan))
         paused = parent_paused.format(_suspend(loop, "None"))
         for name in loop.sides:
             self.line(f"{name} = 0")
-        if loop.op.loop.kind == "for":
+        if isinstance(loop.op, For):
             self.enter(loop.op.test, loop.state, [])
-            self.line(f"j = 0; j_items = {self._cursor(loop)}[0]")
-            report = self._for(loop, "j_items", paused)
+            self.line(f"j = 0; j_items = {loop.state[loop.op.cursor]}[0]")
+            report = self._for(loop, loop.op, "j_items", paused)
         else:
             report = self._while(loop, "forever", paused)
         self._count_unseen(loop, report, f"t{self.sites_written}", "if")
@@ -299,7 +278,7 @@ def _suspend(
 
 def _without_tokens(op: While, names: list[str]) -> list[str]:
     """A variable that only carries order is always `None`, and needs no register."""
-    tokens = {i for i, value in enumerate(op.step.results) if isinstance(value.node.op, Token)}
+    tokens = {*filter(op.carries_order, range(len(op.variables)))}
     return ["None" if index in tokens else name for index, name in enumerate(names)]
 
 

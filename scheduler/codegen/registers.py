@@ -23,6 +23,10 @@ class Registers:
     def live(self) -> list[str]:
         return [name for name, count in self.holders.items() if count]
 
+    def values_in(self, name: str) -> list[Value]:
+        """The values in a register that are still to be used."""
+        return [v for v, place in self.places.items() if place == name and self.uses[v] > 0]
+
     def new(self) -> str:
         self._count += 1
         return f"r{self._count}"

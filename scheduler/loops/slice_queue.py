@@ -1,8 +1,9 @@
 """A run's generated loops that are waiting for their next slice."""
 
-import sys
+from collections.abc import Container
 
 from dataflow.scheduler.loops.slices import SlicedLoop
+from dataflow.scheduler.steps import FramePlan
 from dataflow.scheduler.tokens.frame_state import FrameState
 
 WaitingLoop = tuple[FrameState, SlicedLoop]
@@ -15,15 +16,16 @@ class SliceQueue(list[WaitingLoop]):
     """
 
     _holder: SlicedLoop | None = None
+    gil_bound: Container[FramePlan] = ()
 
     def can_start(self) -> bool:
-        return any(self._holder is None or not _holds_gil(frame) for frame, _ in self.copy())
+        return any(self._holder is None or not self._holds_gil(frame) for frame, _ in self.copy())
 
     def take(self) -> WaitingLoop | None:
         for entry in self:
-            if self._holder is None or not _holds_gil(entry[0]):
+            if self._holder is None or not self._holds_gil(entry[0]):
                 self.remove(entry)
-                self._holder = entry[1] if _holds_gil(entry[0]) else self._holder
+                self._holder = entry[1] if self._holds_gil(entry[0]) else self._holder
                 return entry
         return None
 
@@ -32,7 +34,5 @@ class SliceQueue(list[WaitingLoop]):
         if self._holder is loop:
             self._holder = None
 
-
-def _holds_gil(frame: FrameState) -> bool:
-    has_gil = getattr(sys, "_is_gil_enabled", lambda: True)()
-    return has_gil and frame.plan.fusion is not None and frame.plan.fusion.holds_gil
+    def _holds_gil(self, frame: FrameState) -> bool:
+        return frame.plan in self.gil_bound

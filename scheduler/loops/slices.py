@@ -1,24 +1,16 @@
 """Drives a generated loop, and the loops inside it, one slice at a time."""
 
 import sys
-import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any, Protocol
 
 from dataflow.graph.nodes import Node
 from dataflow.ops.stopping import Flag
-from dataflow.scheduler.codegen.variants import loop_function
+from dataflow.scheduler.codegen.cache import CodeCache
 from dataflow.scheduler.steps import FramePlan
 from dataflow.scheduler.telemetry.frame_sampling import LoopSampler, open_frame
 from dataflow.scheduler.telemetry.sampling import RunSampler
-
-SLOW_ITERATION = 500e-6
-"""From this many seconds an iteration, overlapping its work repays the cost of tokens."""
-
-_PACE_WINDOW = 0.005
-_SHORT_CALL = 8e-6
-"""Passing the GIL to another thread and back takes longer than such a call."""
 
 
 class Accelerator(Protocol):
@@ -83,7 +75,9 @@ class LoopActivation:
             if sampler.invariants is None and not self.at:
                 sampler.note_invariants(self.saved)
             until = min(until, max(sampler.due, i + 1))
-            function: Callable[..., tuple[Any, ...] | LoopActivation] = loop_function(self.plan)
+            function: Callable[..., tuple[Any, ...] | LoopActivation] = self.task.code.loop(
+                self.plan
+            ).function
             outcome = function(self.task, self, i, until, self.at, self.saved)
             if outcome is not self or self.task.pause or (self.iteration == limit and not self.at):
                 return outcome
@@ -135,12 +129,12 @@ class SlicedLoop:
         iteration: int,
         state: list[Any],
         stop: Flag,
-        can_overlap: bool,
+        pause: Flag,
+        code: CodeCache,
         accelerator: Accelerator | None = None,
     ) -> None:
         self.accelerator = accelerator
-        self.stop = stop
-        self.pause = Flag()
+        self.stop, self.pause, self.code = stop, pause, code
         self.run: RunSampler = sampler.run
         self.quiet_limit = self.run.budget
         self.fewest_to_inline = 0 if self.quiet_limit == sys.maxsize else sys.maxsize
@@ -149,12 +143,10 @@ class SlicedLoop:
         self.top = LoopActivation(self, sampler.plan, iteration)
         self.top.saved, self.top.sampler, self.top.counts = state, sampler, sampler.counts
         sampler.iteration = max(sampler.iteration, iteration - 1)
-        self._can_overlap = can_overlap
-        self._limit = sys.maxsize
-        self._window = 0.0, iteration
-        self._calls = 0
-        self.pace = 0.0
-        """The seconds that an iteration has lately taken, if it may be handed over."""
+        self.limit = sys.maxsize
+        """The iteration from which on the token scheduler is to run the loop."""
+        self.calls = 0
+        """How many calls it has made in its last slice."""
         plans = [sampler.plan]
         for plan in plans:
             assert plan.fusion is not None
@@ -165,30 +157,21 @@ class SlicedLoop:
     @property
     def is_handing_over(self) -> bool:
         """It has stopped at an iteration boundary, for the token scheduler to go on from."""
-        return self.top.iteration == self._limit and not self.top.at
+        return self.top.iteration == self.limit and not self.top.at
 
     def run_slice(self) -> tuple[Any, ...] | None:
         """Run until paused. Returns the last variables if the loop has ended."""
-        started, self._calls = time.perf_counter(), 0
+        self.calls = 0
         try:
-            outcome = self.top.run(self._limit)
+            outcome = self.top.run(self.limit)
         finally:
             for plan in self.tallies:
                 self.flush(plan)
-        seconds, fusion = time.perf_counter() - started, self.top.plan.fusion
-        assert fusion is not None
-        accelerator, plans = self.accelerator, [self.top.plan, *self.tallies]
-        frees_gil = fusion.may_block or (accelerator and any(map(accelerator.wants, plans)))
-        fusion.holds_gil = seconds < _SHORT_CALL * self._calls and not frees_gil
-        if isinstance(outcome, tuple):
-            return outcome
-        if self._can_overlap and (not accelerator or accelerator.has_declined(self.top.plan)):
-            self._check_pace(seconds)
-        return None
+        return outcome if isinstance(outcome, tuple) else None
 
     def count_calls(self, plan: FramePlan, trips: int) -> None:
         assert plan.fusion is not None
-        self._calls += trips * plan.fusion.calls
+        self.calls += trips * plan.fusion.calls
 
     def suspend(
         self,
@@ -233,16 +216,6 @@ class SlicedLoop:
         is_wanted = self.accelerator is not None and self.accelerator.wants(plan)
         tally.allowed = tally.left = 0 if is_wanted else allowed
         tally.trips, tally.sides = 0, [0] * len(tally.sides)
-
-    def _check_pace(self, seconds: float) -> None:
-        spent, first = self._window
-        spent += seconds
-        self._window = spent, first
-        if spent >= _PACE_WINDOW:
-            self._window = 0.0, self.top.iteration
-            self.pace = spent / max(1, self.top.iteration - first)
-            if spent > SLOW_ITERATION * (self.top.iteration - first):
-                self._limit = min(self._limit, self.top.iteration + bool(self.top.at))
 
 
 def _add(

@@ -11,7 +11,7 @@ from types import CoroutineType, FrameType
 from typing import Any, NamedTuple
 
 from dataflow.ops.stopping import ENTRY_POINTS
-from dataflow.scheduler.codegen.calls import NODE_AT_LINE
+from dataflow.scheduler.codegen.compiled import LINE_TABLE
 
 _OUT_OF_BOUNDS = (
     *(f"dataflow.runtime.{name}." for name in ("blocking", "execution", "run", "session")),
@@ -80,7 +80,7 @@ def stack_from(frame: FrameType | None) -> Stack:
     frames: list[FrameType] = []
     is_debugged = False
     while frame is not None:
-        if id(frame.f_code) in ENTRY_POINTS or NODE_AT_LINE in frame.f_globals:
+        if id(frame.f_code) in ENTRY_POINTS or LINE_TABLE in frame.f_globals:
             return Stack(frame, frames[::-1], is_debugged)
         if (module := f"{module_of(frame)}.").startswith(_OUT_OF_BOUNDS):
             frames, is_debugged = [], is_debugged or module == "bdb."

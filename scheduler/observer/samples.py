@@ -24,9 +24,9 @@ from dataflow.scheduler.observer.statements import (
     simple_statements,
     used_places,
 )
-from dataflow.scheduler.safepoints import INTERVAL
 from dataflow.scheduler.telemetry.sampling import RunSampler, Sampler
 from dataflow.scheduler.telemetry.summaries import compare, summarize
+from dataflow.scheduler.tuning import Tuning
 from dataflow.values.arrays import is_dense
 from dataflow.values.digest import Opaque, digest, digest_cost
 
@@ -187,7 +187,7 @@ class ObservedSampler(Sampler):
     def warn_if_unsaved(self) -> None:
         """No checkpoint can be taken while it runs. Inside a frame, a short wait does no harm."""
         age, parent = perf_counter() - self._started, self._parent_sampler
-        is_costly = parent is None or (not parent.is_observed and age > INTERVAL)
+        is_costly = parent is None or (not parent.is_observed and age > Tuning.checkpoint_interval)
         if self.run.has_checkpoints and is_costly and self.name not in self.run.unsaved:
             self.run.unsaved.add(self.name)
             place = self.description

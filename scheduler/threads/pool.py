@@ -6,15 +6,14 @@ from collections import deque
 from collections.abc import Callable, Container
 
 from dataflow.scheduler.threads import gil
+from dataflow.scheduler.tuning import Tuning
 
 WorkItem = Callable[[], None]
 Ticker = Callable[[], bool]
 """It returns whether its next tick may come late."""
 
-TICK = 0.02
-"""The seconds between two chances for waiting work to take a thread."""
 _HURRIED_TICK = 0.002
-"""The same, while new work is waiting."""
+"""The seconds between two ticks while new work is waiting."""
 _STEADY_SLOWDOWN = 2.5
 """While every ticker can wait. A thread that often lets go of the GIL for an
 instant, as NumPy does, is slowed for as long as the clock waits to catch it."""
@@ -23,8 +22,8 @@ instant, as NumPy does, is slowed for as long as the clock waits to catch it."""
 class Pool:
     """Threads start when first needed. A job must not raise."""
 
-    def __init__(self, size: int) -> None:
-        self.size = size
+    def __init__(self, size: int, tuning: Tuning | None = None) -> None:
+        self.size, self.tuning = size, tuning or Tuning()
         self._fresh: deque[WorkItem] = deque()
         self._yielded: deque[WorkItem] = deque()
         self._permits: queue.SimpleQueue[bool] = queue.SimpleQueue()
@@ -111,7 +110,8 @@ class Pool:
         while self._has_tickers.wait() and not self._closed.is_set():
             with gil.quick_handover():
                 while self._has_tickers.is_set() and not self._closed.is_set():
-                    if self._hurry.wait(TICK * _STEADY_SLOWDOWN if self._is_steady else TICK):
+                    slowdown = _STEADY_SLOWDOWN if self._is_steady else 1
+                    if self._hurry.wait(self.tuning.tick * slowdown):
                         self._closed.wait(_HURRIED_TICK)
                     self._tick()
 

@@ -40,9 +40,11 @@ class FrameState:
         """The seconds that its tasks have taken."""
         self.paced = 0, 0.0
         """Its iteration and its work when its pace was last judged."""
-        self.trial: tuple[float, float] | None = None
-        """While a wide loop is tried on tokens: the pace to beat, and when it was last judged."""
-        self.was_tried = False
+        self.pace = 0.0
+        """The seconds that an iteration last took as generated code."""
+        self.tried_at: float | None = None
+        """While a wide loop is tried on tokens: when it was last judged."""
+        self.may_hand_over = self.was_tried = False
 
 
 class Iteration:

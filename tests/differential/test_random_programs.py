@@ -13,10 +13,9 @@ from hypothesis import strategies as st
 from support import PATIENCE, assert_identical
 
 import dataflow as df
-from dataflow.scheduler import executor, tiering
-from dataflow.scheduler.loops import slices
+from dataflow.scheduler import executor
 from dataflow.scheduler.telemetry import frame_sampling, sampling
-from dataflow.scheduler.threads import pool
+from dataflow.scheduler.tuning import Tuning
 
 
 @df.op
@@ -59,6 +58,7 @@ UNARY = [
 ]
 BINARY = [operator.add, operator.sub, np.maximum, lambda a, b: np.tanh(a * b + 0.5 * (a - b))]
 SLOTS = 3
+RESTLESS = Tuning(tick=1e-4, judged_every=1, quick_iteration=10, slow_iteration=0, pace_window=0)
 
 slot = st.integers(0, SLOTS - 1)
 simple = st.one_of(
@@ -220,16 +220,8 @@ def test_every_way_of_running_equals_the_direct_call(program, kept, seed):
         compare(fuse=False, threads=1)
         compare(fuse=True, threads=3)
     # Pause all the time, hand loops back and forth, and let most inner loops pass unseen.
-    with (
-        mock.patch.object(pool, "TICK", 0.0001),
-        mock.patch.object(sampling, "DENSE", 1),
-        mock.patch.object(frame_sampling, "DENSE", 1),
-        mock.patch.object(tiering, "_JUDGED_EVERY", 1),
-        mock.patch.object(tiering, "SLOW_ITERATION", 10),
-        mock.patch.object(slices, "SLOW_ITERATION", 0),
-        mock.patch.object(slices, "_PACE_WINDOW", 0),
-    ):
-        compare(fuse=True, threads=2)
+    with mock.patch.object(sampling, "DENSE", 1), mock.patch.object(frame_sampling, "DENSE", 1):
+        compare(fuse=True, threads=2, _tuning=RESTLESS)
     assert all(other == counts[0] for other in counts)
 
 

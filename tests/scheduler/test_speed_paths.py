@@ -1,18 +1,19 @@
 """What makes the default path fast must never change a result."""
 
 import itertools
+import os
 import sys
 import threading
 import tracemalloc
+from collections import deque
 
 import numpy as np
 import pytest
-from support import PATIENCE, assert_identical, check
+from support import PATIENCE, UpAfter, assert_identical, check
 
 import dataflow as df
 from dataflow.ops.kernels import cpu
-from dataflow.scheduler import executor, tiering
-from dataflow.scheduler.loops import buffers, slices
+from dataflow.scheduler.tuning import Tuning
 
 SIZE = 128, 160
 GRID = np.random.default_rng(0).random(SIZE)
@@ -81,15 +82,10 @@ def test_a_stencil_allocates_less_often_and_no_more_at_once(monkeypatch):
 
     grid = np.tile(GRID, (3, 3))
     graph = df.trace(lambda u: repeat(stencil, u, 40), grid)
-    fresh, take = [], buffers.Buffers._take
-
-    def counted(self, layout):
-        fresh.append(not self._spare)
-        return take(self, layout)
-
-    monkeypatch.setattr(buffers.Buffers, "_take", counted)
+    fresh, empty = [], np.empty
+    monkeypatch.setattr(np, "empty", lambda *layout: fresh.append(layout) or empty(*layout))
     assert peak(lambda: df.run(graph, grid)) < 1.1 * peak(lambda: repeat(stencil, grid))
-    assert len(fresh) == 40 * 15 and sum(fresh) <= 40 * 4
+    assert 0 < len(fresh) <= 40 * 4  # Of the 15 results of each iteration.
 
 
 @pytest.mark.parametrize("shape", [(5,), (1, 4), (3, 4, 5)])
@@ -118,34 +114,31 @@ class Meeting(np.ndarray):
 
 def test_independent_slow_calls_of_one_iteration_run_at_once(monkeypatch):
     monkeypatch.setattr(Meeting, "barrier", threading.Barrier(2, timeout=PATIENCE))
-    monkeypatch.setattr(executor, "SLOW_TASK", 0)
-    monkeypatch.setattr(tiering, "SLOW_ITERATION", 0)
-    monkeypatch.setattr(tiering, "_WORTH_KEEPING", np.inf)
-    monkeypatch.setattr(slices, "SLOW_ITERATION", 0)
-    monkeypatch.setattr(slices, "_PACE_WINDOW", 0)
-    run_slice = slices.SlicedLoop.run_slice
-    monkeypatch.setattr(slices.SlicedLoop, "run_slice", lambda s: s.pause.set() or run_slice(s))
+    eager = {"slow_task": 0, "slow_iteration": 0, "quick_iteration": 0, "pace_window": 0}
+    tuning = Tuning(**eager, trial_margin=np.inf, pause_flag=lambda: UpAfter(1))
 
     def wide(x):
         return repeat(lambda x: (np.sort(x) + np.sort(x + 0)) / 2 + 1, x, 60)
 
-    assert df.run(wide, np.zeros(1).view(Meeting))[0] == 60
+    assert df.run(wide, np.zeros(1).view(Meeting), _tuning=tuning)[0] == 60
+
+
+class Crowd(np.ndarray):
+    """It counts the threads that are sorting one, and lets go of the GIL meanwhile."""
+
+    inside, most = deque(), 0
+
+    def sort(self, *args, **kwargs):
+        Crowd.inside.append(self)
+        os.stat(".")
+        Crowd.most = max(Crowd.most, len(Crowd.inside))
+        Crowd.inside.pop()
 
 
 def test_loops_of_tiny_calls_take_turns_on_one_thread(monkeypatch):
-    monkeypatch.setattr(slices, "_SHORT_CALL", np.inf)
-    graph = df.trace(lambda x: [repeat(np.cos, x, 10_000) for _ in range(2)], np.ones(2))
-    df.run(graph, np.ones(2))
-    running, most, run_slice = [], [], slices.SlicedLoop.run_slice
-
-    def watched(loop):
-        running.append(loop)
-        most.append(len(running))
-        try:
-            return run_slice(loop)
-        finally:
-            running.remove(loop)
-
-    monkeypatch.setattr(slices.SlicedLoop, "run_slice", watched)
-    df.run(graph, np.ones(2))
-    assert max(most) == 1 or not getattr(sys, "_is_gil_enabled", lambda: True)()
+    x, tuning = np.ones(2).view(Crowd), Tuning(short_call=np.inf, tick=1e-3)
+    graph = df.trace(lambda x: [repeat(np.sort, x, 5000) for _ in range(2)], x)
+    df.run(graph, x, _tuning=tuning)
+    monkeypatch.setattr(Crowd, "most", 0)
+    df.run(graph, x, _tuning=tuning)
+    assert Crowd.most == 1 or not getattr(sys, "_is_gil_enabled", lambda: True)()

@@ -11,7 +11,7 @@ from dataflow.backends.native import arrays, forms
 from dataflow.backends.native.calls import CallWriter
 from dataflow.backends.native.code import Code, Phi, ReturnCode
 from dataflow.backends.native.values import Array, Items, NoNativeForm, Scalar, TaggedUnion
-from dataflow.graph.nodes import Cond, Graph, Node, Value, While
+from dataflow.graph.nodes import Cond, For, Graph, Node, Value, While
 from dataflow.ops.base import Call, Constant, Token
 from dataflow.ops.library import syntax
 from dataflow.scheduler.steps import FramePlan, Fusion
@@ -70,8 +70,8 @@ class NativeBodyWriter:
     def test(self, plan: FramePlan, state: list[Any], position: str) -> str:
         """Write a loop's test. A `for` loop is at this `position` in its items."""
         fusion, op = fusion_of(plan)
-        if (index := cursor_index(op)) is not None:
-            self._cursors.update({Value(g.parameters[index]): position for g in op.graphs})
+        if isinstance(op, For):
+            self._cursors.update({Value(g.parameters[op.cursor]): position for g in op.graphs})
         going = self.graph(op.test, state, [op.test.results[0], *fusion.probed])[0]
         return self._truth((fusion.node, "test"), going)
 
@@ -235,21 +235,13 @@ class NativeBodyWriter:
         tests = []
         if op.loop.capped:
             tests.append(self._truth((fusion.node, "cap"), self.find(fusion.operands[-1])))
-        for value in map(self.find, [] if op.loop.kind == "for" else fusion.operands):
+        for value in map(self.find, [] if isinstance(op, For) else fusion.operands):
             options = value.options if isinstance(value, TaggedUnion) else [value]
             for tag, x in enumerate(options):
                 if isinstance(x, Scalar) and x.dtype.kind == "f":
                     is_chosen = f"{value.tag} == {tag} and " if len(options) > 1 else ""
                     tests.append(f"({is_chosen}{x.text} != {x.text})")
         return " or ".join(tests)
-
-
-def cursor_index(op: While) -> int | None:
-    """Where a `for` loop's cursor is among its invariants."""
-    for node in op.test.body:
-        if isinstance(node.op, Call) and node.op.kernel is syntax.ADVANCE:
-            return op.test.parameters.index(node.inputs[0].node)
-    return None
 
 
 def _used_up(position: str) -> Array:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from dataflow.backends.native import iteration
-from dataflow.backends.native.bodies import MAX_WORK, NativeBodyWriter, cursor_index, fusion_of
+from dataflow.backends.native.bodies import MAX_WORK, NativeBodyWriter, fusion_of
 from dataflow.backends.native.code import (
     Buffer,
     Code,
@@ -18,7 +18,7 @@ from dataflow.backends.native.code import (
     store_word,
 )
 from dataflow.backends.native.values import NativeType, NoNativeForm, held_as, kind_of
-from dataflow.graph.nodes import Compound, Node, Value
+from dataflow.graph.nodes import Compound, For, Node, Value
 from dataflow.scheduler.steps import FramePlan
 
 _WORK_PER_CALL = MAX_WORK // 4
@@ -67,7 +67,7 @@ def write_program(plan: FramePlan, state: list[Any]) -> NativeProgram:
 
 def _write(code: Code, plan: FramePlan) -> NativeProgram:
     fusion, op = fusion_of(plan)
-    writer, cursor = NativeBodyWriter(code), cursor_index(op)
+    writer, cursor = NativeBodyWriter(code), op.cursor if isinstance(op, For) else None
     first_side, slots = writer.open(plan), writer.variables(fusion.node, op)
     code.place = f"the loop at {fusion.node.source}"
     variables, given = {}, list[Any]()

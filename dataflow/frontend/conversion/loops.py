@@ -31,7 +31,7 @@ from dataflow.frontend.conversion.symbolic_values import (
     may_be_unbound,
 )
 from dataflow.frontend.tracing.scope import Scope, close_bodies
-from dataflow.graph.nodes import Value, While
+from dataflow.graph.nodes import Value, loop_op
 from dataflow.ops.base import Verbatim
 from dataflow.ops.control import Loop
 from dataflow.ops.library import syntax
@@ -188,7 +188,7 @@ class _Frame:
         graphs, invariants = close_bodies(scopes, ([predicate], results))
         shown = [None if is_hidden(key) else key for key in initial]
         inputs = [*map(builder.lift, initial.values()), *invariants]
-        node = outer.add(While(graphs, loop, shown), inputs, source, name)
+        node = outer.add(loop_op(graphs, loop, shown), inputs, source, name)
         last = {
             key: Dynamic(Value(node, i), outer, key in doubtful) for i, key in enumerate(initial)
         }

@@ -14,7 +14,6 @@ from dataflow import events
 from dataflow.errors import CheckpointError, FormatError, TooNewError, reading_file
 from dataflow.frontend.conversion import rules
 from dataflow.ops.base import Call, Slot
-from dataflow.scheduler.codegen.variants import loop_function
 from dataflow.scheduler.plan import Plan
 from dataflow.scheduler.snapshots import Snapshot
 from dataflow.scheduler.threads import blas
@@ -208,8 +207,9 @@ class Checkpointer:
                 hasher.update(repr((shape, _outline(node.op))).encode(errors="replace"))
             for frame in plan.frames.values():
                 if frame.fusion:
-                    loop_function(frame)
-                    sites = [[value.node.name for value in site] for site in frame.fusion.sites]
+                    sites = [
+                        [x[-1].node.name for x in site] for site in plan.code.loop(frame).saved[1:]
+                    ]
                     hasher.update(repr((frame.name, sites)).encode(errors="replace"))
             self._identity = hasher.hexdigest()[:32]
         return self._identity

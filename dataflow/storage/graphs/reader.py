@@ -9,7 +9,7 @@ import numpy as np
 from dataflow.errors import FormatError, reading_file
 from dataflow.frontend.tracing.loops import MAX_PARALLEL_ITERATIONS
 from dataflow.frontend.tracing.scope import MAX_DEPTH
-from dataflow.graph.nodes import Compound, Cond, Graph, Node, Value, While
+from dataflow.graph.nodes import Compound, Cond, Graph, Node, Value, While, loop_op
 from dataflow.ops import control
 from dataflow.ops.base import Call, Constant, Op, Parameter, Token, fill, slots
 from dataflow.ops.library import intrinsics, known
@@ -162,7 +162,7 @@ class _Reader:
                 if kind == "Cond":
                     return Cond((first, second), frozenset(map(int, saved["tested"])))
                 variables = [*map(_optional_text, saved["variables"])]
-                return While((first, second), self._loops[saved["loop"]], variables)
+                return loop_op((first, second), self._loops[saved["loop"]], variables)
         return _PLAIN_OPS[saved["op"]]()
 
     def _call(self, saved: dict[str, Any]) -> Call:

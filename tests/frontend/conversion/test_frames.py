@@ -12,6 +12,7 @@ import scipy.special
 from support import PATIENCE, check, events_of, first_event, load_module, named, shared
 
 import dataflow as df
+from dataflow.scheduler.tuning import Tuning
 
 
 def cubic(x):
@@ -272,9 +273,8 @@ def test_control_ops_are_counted_alike_fused_or_not():
     assert counters[0].by_kind["Switch"] > 1000
 
 
-def test_a_loop_that_is_paused_at_every_chance_goes_on_where_it_was(monkeypatch):
-    monkeypatch.setattr("dataflow.scheduler.threads.pool.TICK", 1e-4)
-    assert df.run(tangled, 3000) == tangled(3000)
+def test_a_loop_that_is_paused_at_every_chance_goes_on_where_it_was():
+    assert df.run(tangled, 3000, _tuning=Tuning(tick=1e-4)) == tangled(3000)
 
 
 @df.function
@@ -360,3 +360,15 @@ def test_an_async_op_runs_ahead_of_the_work_on_its_last_result():
         return total
 
     assert df.run(pipeline) == 6
+
+
+@pytest.mark.parametrize("name", ["class", "a b", "x): halt(", "\N{MICRO SIGN}", "__debug__"])
+def test_a_keyword_or_an_attribute_of_any_name_stays_text(name):
+    take = df.op(pure=True)(lambda k, **given: k + given[name])
+    assert df.run(lambda: df.while_loop(lambda k: k < 99, lambda k: take(k, **{name: 1}), 0)) == 99
+    table = np.rec.array([(1,)], dtype=[(name, int)])
+
+    def count(table):
+        return df.while_loop(lambda k: k < 99, lambda k: k + getattr(table, name)[0], 0)
+
+    assert name == "__debug__" or df.run(count, table) == 99
