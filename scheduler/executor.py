@@ -24,8 +24,8 @@ from dataflow.scheduler.loops.slices import Accelerator, SlicedLoop
 from dataflow.scheduler.observer.frames import stack_of
 from dataflow.scheduler.observer.observer import Awaiting, GraphPosition, Observer
 from dataflow.scheduler.plan import Plan
-from dataflow.scheduler.safepoints import Safepoint
-from dataflow.scheduler.snapshots import Capture, CheckpointSink, Restoration
+from dataflow.scheduler.state.checkpointing import Checkpointing, CheckpointSink
+from dataflow.scheduler.state.replay import ReplayingPropagator
 from dataflow.scheduler.steps import FramePlan
 from dataflow.scheduler.telemetry.emission import logger
 from dataflow.scheduler.telemetry.listeners import Listeners, OpInfo, describe_firing
@@ -85,9 +85,11 @@ class Executor:
         self._running: dict[Firing, int] = {}
         """The thread of each task that is running."""
         self.failures = Failures()
-        self._checkpoint_sink = checkpoint_sink
+        self._checkpointing = checkpoint_sink and Checkpointing(
+            checkpoint_sink, pool.tuning, self._loops
+        )
         self._accelerator = accelerator
-        self.safepoint = Safepoint(pool.tuning) if checkpoint_sink else None
+        self.safepoint = self._checkpointing.safepoint if self._checkpointing else None
         self._awaited: dict[Firing, None] = {}
         self._ticks = 0
         self._has_begun = self._has_progressed = False
@@ -160,21 +162,19 @@ class Executor:
         self._prepare = None
         self._plan, arguments = prepare()
         self._observer.reserve(self._plan.frames)
-        snapshot = (
-            self._checkpoint_sink.begin(self._plan, arguments) if self._checkpoint_sink else None
-        )
         self.failures.plan, self._loops.gil_bound = self._plan, self._plan.profile.gil_bound
         if self._accelerator:
             self._accelerator.begin(self._plan.frames.values())
-        self._propagator = Propagator(self._plan, self, self._tiering)
         with self._lock:
-            if snapshot is None:
-                self._propagator.start(arguments)
-            else:
-                restoration = Restoration(
-                    self._plan, snapshot, self._tiering, self.ready, self.drained
+            if self._checkpointing:
+                sink = self._checkpointing.sink
+                self._propagator = ReplayingPropagator(
+                    self._plan, self, self._tiering, sink.entered
                 )
-                restoration.fill(self._propagator)
+                sink.start(self._propagator, arguments)
+            else:
+                self._propagator = Propagator(self._plan, self, self._tiering)
+                self._propagator.start(arguments)
             self._has_begun = True
 
     def _run_tasks(self) -> bool:
@@ -195,7 +195,9 @@ class Executor:
                     done = 1
                 if self._tiering.has_news:
                     self._tiering.claim_cores()
-                if (safepoint and not self._may_go_on(safepoint)) or not (ready or self._loops):
+                if self._checkpointing and not self._may_go_on(self._checkpointing):
+                    return False
+                if not (ready or self._loops):
                     return False
                 if ticks != self._ticks:
                     if self._pool.has_waiting:
@@ -234,26 +236,12 @@ class Executor:
                 value = self._home.call(run, firing) if firing.step.is_thread_bound else run(firing)
         return False
 
-    def _may_go_on(self, safepoint: Safepoint) -> bool:
-        """If a checkpoint is due, the last thread to end its task saves the run."""
-        safepoint.busy.discard(threading.get_ident())
-        if not safepoint.is_wanted or self.failures.first or self._propagator.is_done:
-            return True
-        if safepoint.busy:
-            safepoint.wait()
-            return False
-        safepoint.hold(self._save)
-        return True
-
-    def _save(self) -> bool:
-        """An async op that is in flight is saved as one that is yet to start."""
-        assert self._checkpoint_sink is not None
-        while self._outcomes:
+    def _may_go_on(self, checkpointing: Checkpointing) -> bool:
+        assert isinstance(self._propagator, ReplayingPropagator)
+        while self._outcomes and checkpointing.safepoint.is_wanted:
             self._take_outcome()
-        firings = [*(firing for _, firing in self._ready), *self._awaited]
-        capture = Capture(firings, dict(self._loops))
-        return self._propagator.is_done or self._checkpoint_sink.save(
-            capture.take(self._propagator)
+        return checkpointing.may_go_on(
+            self._propagator, self._ready, self._awaited, has_failed=bool(self.failures.first)
         )
 
     @entry_point

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from dataflow.analysis.frame_structure import Frame, Structure, is_loop_merge
 from dataflow.analysis.loop_exits import Condition, find_condition
 from dataflow.graph.nodes import Graph, Node, Value, While
-from dataflow.graph.signature import plain_kind
+from dataflow.graph.signature import ArrayKind, plain_kind
 from dataflow.graph.traversal import reachable
 from dataflow.graph.verifier import after_pass
 from dataflow.ops.base import Call, Constant, Op
@@ -44,9 +44,16 @@ _plans: "weakref.WeakKeyDictionary[Graph, dict[tuple[bool, bool], Plan]]" = (
 def prepare(graph: Graph, values: Sequence[Any], *, fuse: bool, optimize: bool) -> "Plan":
     """The plan for a run with these values of the parameters. A graph keeps its plans."""
     plan = _plan_for(graph, fuse, optimize)
-    if any(plain_kind(values[index]) != kind for index, kind in plan.assumed.items()):
-        plan = _plan_for(graph.general or graph, fuse, optimize=False)
-    return plan
+    return plan if _fit(values, plan.assumed) else _plan_for(graph.general or graph, fuse, False)
+
+
+def fitting(graph: Graph, values: Sequence[Any]) -> Graph:
+    """The graph itself, unless it was optimized for arguments of other kinds."""
+    return graph if _fit(values, graph.assumed) else graph.general or graph
+
+
+def _fit(values: Sequence[Any], assumed: dict[int, ArrayKind]) -> bool:
+    return all(plain_kind(values[index]) == kind for index, kind in assumed.items())
 
 
 def _plan_for(graph: Graph, fuse: bool, optimize: bool) -> "Plan":
@@ -92,6 +99,7 @@ class Plan:
 
         # A copy, or the cache of plans would keep its own key alive.
         self.graph = Graph(graph.parameters, graph.body, graph.results, graph.signature)
+        self.graph.report = graph.report
         self.root = frames[structure.root]
         self.size = len(nodes)
         self.positions = {node: position for position, node in enumerate(nodes)}
@@ -110,8 +118,8 @@ class Plan:
 
 
 def _may_overlap(plan: FramePlan) -> bool:
-    loop, children = plan.frame.loop, list(plan.frame.children.values())
-    if plan.fusion or (loop and loop.kind == "map"):
+    children = list(plan.frame.children.values())
+    if plan.fusion or plan.is_map:
         return plan.fusion is None or plan.fusion.can_overlap
     return any(
         reachable(second.enters, lambda node: (v.node for v in node.dependencies)).isdisjoint(

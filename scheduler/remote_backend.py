@@ -3,7 +3,6 @@
 from typing import Any, Protocol
 
 from dataflow.scheduler.plan import Plan
-from dataflow.scheduler.snapshots import CheckpointSink
 
 
 class RelayedError(Exception):
@@ -13,8 +12,8 @@ class RelayedError(Exception):
         self.error = error
 
 
-class RemoteBackend(CheckpointSink, Protocol):
-    """What does part of a run's work elsewhere. It takes the run's checkpoints too."""
+class RemoteBackend(Protocol):
+    """What does part of a run's work elsewhere."""
 
     def divide(self, plan: Plan, values: list[Any]) -> Plan:
         """The plan to execute here. Its async ops stand for the work that is done elsewhere."""

@@ -83,6 +83,10 @@ class FramePlan:
         return changeable_invariants(self.frame)
 
     @property
+    def is_map(self) -> bool:
+        return self.frame.loop is not None and self.frame.loop.kind == "map"
+
+    @property
     def name(self) -> str:
         return self.frame.name
 

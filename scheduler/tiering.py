@@ -68,8 +68,7 @@ class TieringPolicy:
         frame.was_tried = self.has_news = True
 
     def created(self, frame: FrameState) -> None:
-        if frame.plan.fusion and not self.can_overlap(frame):
-            frame.limit = 0
+        frame.limit = 0 if frame.plan.fusion and not self.can_overlap(frame) else sys.maxsize
 
     def started(self, frame: FrameState) -> None:
         if frame.sampler is not None:
@@ -154,5 +153,4 @@ def _has_gil() -> bool:
 
 
 def _width(frame: FrameState) -> int:
-    is_map = frame.plan.frame.loop is not None and frame.plan.frame.loop.kind == "map"
-    return frame.window if is_map and frame.live else 1
+    return frame.window if frame.plan.is_map and frame.live else 1

@@ -30,6 +30,10 @@ Db = Annotated[
 Output = Annotated[
     Path | None, typer.Option("--output", "-o", help="Write the result to a .npz or .npy file.")
 ]
+AllowChanges = Annotated[
+    bool,
+    typer.Option("--allow-changes", help="Resume although the code or the arguments have changed."),
+]
 Timeout = Annotated[
     float | None, typer.Option(min=0, metavar="SECONDS", help="Stop an attempt after this long.")
 ]

@@ -12,6 +12,7 @@ import typer
 from dataflow.cli import listing
 from dataflow.cli.common import (
     DEFAULT_DB,
+    AllowChanges,
     CallArguments,
     Db,
     Output,
@@ -93,9 +94,10 @@ def retry(
     job_id: Id,
     db: Db = DEFAULT_DB,
     restart: Annotated[bool, typer.Option("--restart", help="Discard its checkpoint.")] = False,
+    allow_changes: AllowChanges = False,
 ) -> None:
     """Queue a failed, runaway or cancelled job again."""
-    _ask(db, lambda queue: queue.retry(job_id, restart=restart))
+    _ask(db, lambda queue: queue.retry(job_id, restart=restart, allow_changes=allow_changes))
     say(f"Queued {job_id} again.")
 
 

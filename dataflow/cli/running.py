@@ -18,6 +18,7 @@ from rich.console import Console
 from dataflow import targets
 from dataflow.cli.common import (
     DEFAULT_DB,
+    AllowChanges,
     CallArguments,
     Db,
     Output,
@@ -136,6 +137,7 @@ def run(
     checkpoint: Annotated[
         Path | None, typer.Option(help="A folder to save its loops in, and to resume from.")
     ] = None,
+    allow_changes: AllowChanges = False,
     timeout: Timeout = None,
     log: LogOption = None,
     cluster: Cluster = None,
@@ -152,7 +154,9 @@ def run(
         try:
             session = Session(watch=watch, log=log, **options)
             with _showing(target) as show:
-                result = asyncio.run(_run(session, callee, values, show, timeout, checkpoint))
+                result = asyncio.run(
+                    _run(session, callee, values, show, timeout, checkpoint, allow_changes)
+                )
         except TargetError:
             raise
         except asyncio.CancelledError:
@@ -171,6 +175,7 @@ async def _run(
     show: Callable[[Event], None],
     timeout: float | None,
     checkpoint: Path | None,
+    allow_changes: bool,
 ) -> Any:
     loop, runs = asyncio.get_running_loop(), list[Execution]()
     signalled = asyncio.Event()
@@ -190,7 +195,7 @@ async def _run(
         stopper = asyncio.create_task(stop_when_signalled())
         try:
             return await callee.call(
-                session, values, runs.append, show, timeout=timeout, checkpoint=checkpoint
+                session, values, runs.append, show, timeout, checkpoint, allow_changes
             )
         finally:
             stopper.cancel()

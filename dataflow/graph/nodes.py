@@ -39,6 +39,8 @@ class Node:
     """The resources that it may change."""
     moved_from: tuple[str, ...] = ()
     """The loops that it was hoisted out of, outermost first."""
+    keys: tuple[str, ...] = ()
+    """What a checkpoint calls it, and the equal nodes that it has replaced."""
 
     @property
     def outputs(self) -> list[Value]:
@@ -85,6 +87,8 @@ class Graph:
     """The graph to run in its place for other arguments."""
     report: Any = None
     """What optimizing did, if it made this graph."""
+    is_numbered: bool = False
+    """Its nodes have `keys`, so passes must leave it every value that a checkpoint may hold."""
 
     @property
     def nodes(self) -> list[Node]:

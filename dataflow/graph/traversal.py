@@ -1,10 +1,12 @@
-"""Orders and counts over nodes. Nothing here recurses, so chains may be of any length."""
+"""Orders, counts and copies of nodes. Nothing recurses along a chain, so it may be very long."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 
 from dataflow.errors import GraphError
-from dataflow.graph.nodes import Node, Value
+from dataflow.graph.nodes import Compound, Graph, Node, Value
+from dataflow.ops.control import Merge
 from dataflow.ops.stopping import check_stop
 
 
@@ -74,3 +76,28 @@ def use_counts(nodes: Iterable[Node], roots: Iterable[Value]) -> Counter[Value]:
     counts = Counter(roots)
     counts.update(value for node in nodes for value in node.inputs)
     return counts
+
+
+def copy_nodes(nodes: Iterable[Node], copies: dict[Value, Value]) -> list[Node]:
+    """Copies that take their inputs through `copies`, which gains their outputs."""
+    result = []
+    for node in nodes:
+        check_stop()
+        op = node.op
+        if isinstance(op, Compound):
+            op = replace(op, graphs=(copy_graph(op.graphs[0]), copy_graph(op.graphs[1])))
+        inputs, after = (tuple(copies.get(v, v) for v in vs) for vs in (node.inputs, node.after))
+        marks = node.reads, node.writes, node.moved_from, node.keys
+        result.append(Node(op, inputs, node.name, node.source, after, *marks))
+        copies.update(zip(node.outputs, result[-1].outputs, strict=True))
+    return result
+
+
+def copy_graph(graph: Graph) -> Graph:
+    """A graph that shares its ops and its signature with this one, and none of its nodes."""
+    copies: dict[Value, Value] = {}
+    parameters, body = copy_nodes(graph.parameters, copies), copy_nodes(graph.body, copies)
+    for node in body:
+        if isinstance(node.op, Merge):  # It is hand-wired, and its back edge comes later.
+            node.inputs = tuple(copies.get(value, value) for value in node.inputs)
+    return Graph(parameters, body, [copies[value] for value in graph.results], graph.signature)

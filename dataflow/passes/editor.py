@@ -1,7 +1,6 @@
 """What a rule may ask about a graph, and how it adds to it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -9,10 +8,10 @@ import numpy as np
 
 from dataflow.analysis.aliases import Aliases
 from dataflow.analysis.array_kinds import Kinds
-from dataflow.graph.nodes import Compound, Graph, Node, Value
+from dataflow.graph.nodes import Graph, Node, Value
+from dataflow.graph.traversal import copy_graph, copy_nodes
 from dataflow.ops.base import Call, Constant, Kernel, Op, Slot, fill
 from dataflow.ops.library import table
-from dataflow.ops.stopping import check_stop
 from dataflow.values import nests
 
 Replacement = Value | Sequence[Value] | None
@@ -42,7 +41,8 @@ class Editor:
         self._original = original
         self._is_in_order = original.signature is not None and original.signature.in_order
         self._origins: dict[Node, Node] = {}
-        self.graph = self.copy_graph(original)
+        self.graph = copy_graph(original)
+        self._note_origins(original, self.graph)
         self.kinds = Kinds(self.graph)
         self.node: Node
         self.added: list[Node] = []
@@ -104,37 +104,19 @@ class Editor:
         return not self._labels(node).isdisjoint(self._escaping)
 
     def merge(self, node: Node, into: Node) -> None:
+        into.keys += node.keys
         if self.escapes(node):
             self._escaping.update(self._labels(into))
 
     def copy_nodes(self, nodes: Sequence[Node], copies: dict[Value, Value]) -> list[Node]:
         """Copies that take their inputs through `copies`, which gains their outputs."""
-        result = []
-        for node in nodes:
-            check_stop()
-            op = node.op
-            if isinstance(op, Compound):
-                op = replace(
-                    op, graphs=(self.copy_graph(op.graphs[0]), self.copy_graph(op.graphs[1]))
-                )
-            inputs, after = (
-                tuple(copies.get(v, v) for v in vs) for vs in (node.inputs, node.after)
-            )
-            copy = Node(
-                op, inputs, node.name, node.source, after, node.reads, node.writes, node.moved_from
-            )
-            self._origins[copy] = self._origins.get(node, node)
-            copies.update(zip(node.outputs, copy.outputs, strict=True))
-            result.append(copy)
+        result = copy_nodes(nodes, copies)
+        self._note_origins(Graph([], [*nodes], []), Graph([], result, []))
         return result
 
-    def copy_graph(self, graph: Graph) -> Graph:
-        copies: dict[Value, Value] = {}
-        parameters, body = (
-            self.copy_nodes(graph.parameters, copies),
-            self.copy_nodes(graph.body, copies),
-        )
-        return Graph(parameters, body, [copies[value] for value in graph.results], graph.signature)
+    def _note_origins(self, original: Graph, copy: Graph) -> None:
+        for node, duplicate in zip(original.nodes, copy.nodes, strict=True):
+            self._origins[duplicate] = self._origins.get(node, node)
 
     def _labels(self, node: Node) -> set[int]:
         return set(map(self._aliases.label, self._origins[node].outputs))

@@ -32,6 +32,15 @@ PASSES: tuple[Rule, ...] = (
     reuse.merge_common_subexpressions,
 )
 
+_KEEPING_STATE: tuple[Rule, ...] = (
+    folding.fold_constants,
+    folding.pass_constants_in,
+    reuse.hoist_invariants,
+    selection.select_kernels,
+    reuse.merge_common_subexpressions,
+)
+"""The rules for a run with checkpoints. After them, a value has a key or can be computed again."""
+
 FOLD_LIMIT = 4 << 20
 _REWRITES_PER_NODE = 200
 
@@ -84,7 +93,8 @@ def optimize(
     """
     if not isinstance(graph, Graph) or graph.signature is None:
         raise TypeError(f"Expected a graph from df.trace(fn, *args), not {type(graph).__name__}.")
-    rules = PASSES if passes is None else [_find_rule(rule) for rule in passes]
+    usual = _KEEPING_STATE if graph.is_numbered else PASSES
+    rules = usual if passes is None else [_find_rule(rule) for rule in passes]
     general = graph if outputs is None else with_outputs(graph, _listed(outputs))
     assert general.signature is not None
     fired: Counter[str] = Counter()
@@ -93,7 +103,7 @@ def optimize(
         result = replace(general, body=list(general.body))
     else:
         editor = Editor(general, fold_limit)
-        _Driver(editor, rules, debugger, fired).run()
+        _Driver(editor, rules, debugger, fired).run(narrows=not graph.is_numbered)
         result, signature = editor.graph, general.signature
         constants = (node.op.value for node in result.nodes if isinstance(node.op, Constant))
         arrays = map(owner, filter(is_mutable, nests.leaves(list(constants))))
@@ -157,12 +167,12 @@ class _Driver:
         self._fired = fired
         self._fuel = _REWRITES_PER_NODE * len(editor.graph.nodes)
 
-    def run(self) -> None:
+    def run(self, *, narrows: bool) -> None:
         while True:
             before = self._fired.total()
             self._sweep(self._editor.graph)
             after_pass("a sweep of the rules", self._editor.graph)
-            if removed := prune(self._editor.graph):
+            if removed := prune(self._editor.graph, narrows=narrows):
                 self._fired["remove_unused"] += removed
                 after_pass("pruning", self._editor.graph)
             if self._fired.total() == before:

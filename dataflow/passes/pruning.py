@@ -8,8 +8,11 @@ from dataflow.graph.traversal import reachable
 from dataflow.ops.stopping import check_stop
 
 
-def prune(graph: Graph) -> int:
-    """Prune a graph in place, from its results backwards. Returns how much was removed."""
+def prune(graph: Graph, *, narrows: bool = True) -> int:
+    """Prune a graph in place, from its results backwards. Returns how much was removed.
+
+    Unless it `narrows`, loops and branches keep all their inputs and outputs.
+    """
     removed = 0
     live = set(graph.results)
     kept: list[Node] = []
@@ -21,7 +24,9 @@ def prune(graph: Graph) -> int:
         if not used and not node.op.is_required:
             removed += 1
             continue
-        if isinstance(node.op, Compound):
+        if isinstance(node.op, Compound) and not narrows:
+            removed += sum(prune(inner, narrows=False) for inner in node.op.graphs)
+        elif isinstance(node.op, Compound):
             width = len(node.inputs) + len(outputs)
             ports, inside = _narrow(node, node.op, used)
             renumbered.update((Value(node, old), Value(node, new)) for new, old in enumerate(ports))

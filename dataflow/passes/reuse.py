@@ -6,6 +6,7 @@ from dataflow.analysis.array_kinds import is_elementwise, short_name
 from dataflow.graph.nodes import Compound, Cond, Graph, Node, Value, While
 from dataflow.ops.base import Call, Constant, Parameter, Slot, Verbatim
 from dataflow.passes.editor import Editor, Replacement, only
+from dataflow.passes.numbering import HOISTED
 from dataflow.values import nests
 from dataflow.values.arrays import is_number
 from dataflow.values.digest import fingerprint
@@ -64,7 +65,7 @@ def hoist_invariants(node: Node, editor: Editor) -> Replacement:
     if not any(_is_worth_a_test(inner, editor) for inner in moving) or not _can_repeat(op.test):
         return None
     first_test = dict(zip(map(Value, op.test.parameters), node.inputs, strict=True))
-    editor.added += editor.copy_nodes(op.test.body, first_test)
+    editor.added += _serving(node, editor.copy_nodes(op.test.body, first_test))
 
     taken = _copy_out(node, op, op.step, moving, editor)
     local = set(taken.body)
@@ -80,6 +81,7 @@ def hoist_invariants(node: Node, editor: Editor) -> Replacement:
     inputs = [first_test[op.test.results[0]], *captured]
     guard = editor.add(Cond((skipped, taken)), inputs, f"{op.loop.name}_runs")
     guard.after, guard.reads = (), frozenset()
+    _serving(node, [guard])
     _feed_back(node, op, op.step, moving, guard.outputs)
     return node.outputs
 
@@ -125,10 +127,17 @@ def _copy_out(node: Node, op: While, graph: Graph, moving: list[Node], editor: E
     """The moving nodes, copied onto the loop's inputs. The results are those that it still uses."""
     copies = dict(zip(map(Value, graph.parameters), node.inputs, strict=True))
     constants = {v.node: None for n in moving for v in n.inputs if isinstance(v.node.op, Constant)}
-    body = editor.copy_nodes([*constants, *moving], copies)
+    body = _serving(node, editor.copy_nodes([*constants, *moving], copies))
     for copy in body:
         copy.moved_from = (op.loop.name, *copy.moved_from)
     return Graph([], body, [copies[Value(inner)] for inner in _still_used(graph, moving)])
+
+
+def _serving(loop: Node, nodes: list[Node]) -> list[Node]:
+    """Mark nodes as made for this loop, so that a resumed run computes them while that runs."""
+    for node in nodes:
+        node.keys = tuple(HOISTED + key for key in loop.keys)
+    return nodes
 
 
 def _still_used(graph: Graph, moving: list[Node]) -> list[Node]:

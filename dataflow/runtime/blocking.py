@@ -20,6 +20,7 @@ def run(
     kwargs: Mapping[str, Any] | None = None,
     timeout: float | None = None,
     checkpoint: FolderPath | None = None,
+    allow_changes: bool = False,
     **options: Any,
 ) -> Any:
     """Run a function or a graph in a session of its own, and return its result.
@@ -28,7 +29,7 @@ def run(
     computation, and a second one gives up on a call that cannot be interrupted.
     """
     session = Session(**options)
-    request = Request(fn_or_graph, args, kwargs or {}, timeout, checkpoint)
+    request = Request(fn_or_graph, args, kwargs or {}, timeout, checkpoint, allow_changes)
     started: list[Execution] = []
 
     async def main() -> None:

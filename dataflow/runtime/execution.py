@@ -1,6 +1,7 @@
 """One run of a function or a graph, from its request to its result."""
 
 import asyncio
+import functools
 import os
 import sys
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
@@ -61,8 +62,11 @@ class Request:
     kwargs: Mapping[str, Any] = field(default_factory=dict)
     timeout: float | None = None
     checkpoint: FolderPath | None = None
+    allow_changes: bool = False
 
     def __post_init__(self) -> None:
+        if self.allow_changes and self.checkpoint is None:
+            raise ValueError("allow_changes is about resuming, so it needs checkpoint=folder.")
         if self.timeout is not None and not self.timeout >= 0:
             raise ValueError(f"timeout must be 0 or more seconds, or None, not {self.timeout!r}.")
         object.__setattr__(self, "kwargs", checked_keywords(self.kwargs))
@@ -76,7 +80,7 @@ class RemoteContext(NamedTuple):
     emitter: Emitter
     sampler: RunSampler
     checkpoint: FolderPath | None
-    checkpoint_sink: Checkpointer | None
+    allow_changes: bool
     has_timed_out: Callable[[], bool]
 
 
@@ -116,13 +120,14 @@ class Execution:
             is_glanced_at=keep_events,
         )
         self._info, self._sampler = supervisor.info, supervisor.sampler
-        self._checkpointer = (
-            None if checkpoint is None else Checkpointer(checkpoint, supervisor.emitter.emit)
-        )
+        self._checkpointer = None
+        if checkpoint is not None:
+            emit = supervisor.emitter.emit
+            self._checkpointer = Checkpointer(checkpoint, emit, allow_changes=request.allow_changes)
         self._sampler.has_checkpoints = checkpoint is not None
         self._remote = None
         if services.remote:
-            lent = self._info, supervisor.emitter, self._sampler, checkpoint, self._checkpointer
+            lent = self._info, supervisor.emitter, self._sampler, checkpoint, request.allow_changes
             self._remote = services.remote(RemoteContext(services, *lent, self._has_timed_out))
         self._executor: Executor = Executor(
             lambda: self._prepare(request),
@@ -130,7 +135,7 @@ class Execution:
             services.pool,
             self._sampler,
             services.listeners,
-            self._checkpointer and (self._remote or self._checkpointer),
+            self._checkpointer,
             services.accelerator(self._sampler) if services.accelerator else None,
             services.abandon_after,
         )
@@ -220,11 +225,25 @@ class Execution:
 
     def _prepare(self, request: Request) -> tuple[Plan, list[Any]]:
         self._begin()
-        with rules.using(self._checkpointer.read_rules() if self._checkpointer else rules.ALL):
-            graph, values = graph_for(request.target, request.args, request.kwargs)
-        services = self._services
-        plan = prepare(graph, values, fuse=services.fuse, optimize=services.optimize)
-        return self._remote.divide(plan, values) if self._remote else plan, values
+        checkpointer, fuse, optimize = (
+            self._checkpointer,
+            self._services.fuse,
+            self._services.optimize,
+        )
+
+        @functools.cache
+        def make_graph(in_force: rules.Rules) -> tuple[Graph, list[Any]]:
+            with rules.using(in_force):
+                return graph_for(request.target, request.args, request.kwargs)
+
+        if self._remote or not checkpointer:
+            graph, values = make_graph(checkpointer.read_rules() if checkpointer else rules.ALL)
+            # Checkpoints know the graph as it is now, so whoever writes them optimizes it.
+            plan = prepare(graph, values, fuse=fuse, optimize=optimize and not checkpointer)
+            divided = self._remote.divide(plan, values) if self._remote else plan
+            if divided is not plan or not checkpointer:
+                return divided, values
+        return checkpointer.prepare(make_graph, fuse=fuse, optimize=optimize)
 
     def ops_in_flight(self) -> list[str]:
         elsewhere = self._remote.ops_in_flight() if self._remote else []

@@ -134,14 +134,16 @@ class Session:
         kwargs: Mapping[str, Any] | None = None,
         timeout: float | None = None,
         checkpoint: FolderPath | None = None,
+        allow_changes: bool = False,
     ) -> Any:
         """Run a function or a graph on these arguments, and return its result.
 
         `kwargs` are the function's keywords. After `timeout` seconds the run is stopped with a
         `TimeoutError` that has a `report` and a `state`. With a `checkpoint` folder it is saved as
-        it goes, and the same call resumes it.
+        it goes, and the same call resumes it. With `allow_changes`, so does a call with edited
+        code or other arguments: its loops take their variables by name.
         """
-        request = Request(fn_or_graph, args, kwargs or {}, timeout, checkpoint)
+        request = Request(fn_or_graph, args, kwargs or {}, timeout, checkpoint, allow_changes)
         return await start_execution(self, request).result()
 
     def start(
@@ -152,9 +154,10 @@ class Session:
         kwargs: Mapping[str, Any] | None = None,
         timeout: float | None = None,
         checkpoint: FolderPath | None = None,
+        allow_changes: bool = False,
     ) -> Run:
         """Like `run`, but return a handle at once: await it, cancel it, or read its events."""
-        request = Request(fn_or_graph, args, kwargs or {}, timeout, checkpoint)
+        request = Request(fn_or_graph, args, kwargs or {}, timeout, checkpoint, allow_changes)
         return Run(start_execution(self, request, keep_events=True))
 
     def stream(

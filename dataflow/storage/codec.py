@@ -7,7 +7,7 @@ the rows of its parts. A part is a JSON scalar, or [row].
 import io
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from types import FunctionType
 from typing import Any
 
@@ -104,6 +104,10 @@ class Encoder:
                 self._rows += [row] if stack else []
         return outermost[0]
 
+    def find(self, value: Any) -> Any:
+        """The part that stands for an object, if it has been added."""
+        return self._seen.get(id(value), (None, None))[1]
+
     def finish(self) -> tuple[list[list[Any]], list[Any]]:
         """The rows, and the arrays that they refer to by number."""
         arrays: list[Any] = []
@@ -146,8 +150,20 @@ class Encoder:
         return row, layout
 
 
+class Unknown(KeyError):
+    """A value refers by name to an object that the reader does not have."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self.name = name
+
+
 class Decoder:
-    """Raises whatever a damaged table makes it raise."""
+    """The reader of what an `Encoder` wrote. It raises whatever a damaged table makes it raise.
+
+    With `wanted`, it reads only what those parts need. `given` pairs parts with objects that take
+    their place.
+    """
 
     def __init__(
         self,
@@ -156,20 +172,42 @@ class Decoder:
         known: Mapping[str, Any] = _NOTHING,
         *,
         is_running: bool = False,
+        wanted: Iterable[Any] | None = None,
+        given: Iterable[tuple[Any, Any]] = (),
     ) -> None:
-        makers: dict[str, Any] = parts.DATA | {
-            "array": lambda index, *layout: _view(arrays[index], *layout)
+        def find(name: str) -> Any:
+            if name not in known:
+                raise Unknown(name)
+            return known[name]
+
+        memories, self._values = [*arrays], {part[0]: value for part, value in given}
+        for index, value in self._values.items():
+            tag, *row = rows[index]
+            if tag == "array" and _is_plain_array(value) and value.flags.forc:
+                is_whole = row[4:] == [*value.shape, *value.strides] and not row[1]
+                if is_whole and value.nbytes == memories[row[0]].nbytes:
+                    memories[row[0]] = value  # The other views of that memory are now views of it.
+        makers: dict[str, Any] = parts.DATA | (parts.RUNNING if is_running else {})
+        makers |= {"known": find, "view": _view}
+        makers["array"] = lambda index, *layout: _view(memories[index], *layout)
+        indexes = range(len(rows)) if wanted is None else self._needed(rows, wanted)
+        unread = [(index, rows[index]) for index in indexes if index not in self._values]
+        self._values |= {
+            i: parts.EMPTY[row[0]](row[1:]) for i, row in unread if row[0] in parts.EMPTY
         }
-        makers |= {"known": known.__getitem__, "view": _view} | (
-            parts.RUNNING if is_running else {}
-        )
-        empty = ((i, row) for i, row in enumerate(rows) if row[0] in parts.EMPTY)
-        self._values = {index: parts.EMPTY[row[0]](row[1:]) for index, row in empty}
-        for index, (tag, *row) in enumerate(rows):
+        for index, (tag, *row) in unread:
             if index in self._values:
                 parts.refill(self._values[index], [*map(self.get, row)])
             else:
                 self._values[index] = makers[tag](*map(self.get, row))
+
+    def _needed(self, rows: list[list[Any]], wanted: Iterable[Any]) -> list[int]:
+        found: set[int] = set()
+        for part in (pending := [*wanted]):
+            if type(part) is list and part[0] not in found and part[0] not in self._values:
+                found.add(part[0])
+                pending += rows[part[0]][1:]
+        return sorted(found)
 
     def get(self, part: Any) -> Any:
         return self._values[part[0]] if type(part) is list else part

@@ -3,7 +3,6 @@
 import asyncio
 import dataclasses
 import json
-import shutil
 from pathlib import Path
 from traceback import format_exception_only
 from typing import Any
@@ -23,6 +22,7 @@ from dataflow.runtime.session import Session
 from dataflow.targets import Arguments, TargetError
 from dataflow.worker import journal, leases
 from dataflow.worker.calls import LoadedTarget, save_soon
+from dataflow.worker.checkpoints import JobCheckpoints
 from dataflow.worker.leases import Setback
 from dataflow.worker.progress import Progress
 
@@ -44,26 +44,53 @@ class Attempt:
         self._run: Execution | None = None
         self._progress = Progress()
         self._note: str | None = None
+        self._with_changes: JobCheckpoints | None = None
 
     async def compute(
-        self, session: Session, callee: LoadedTarget, args: Arguments, checkpoint: Path
+        self, session: Session, callee: LoadedTarget, args: Arguments, checkpoints: JobCheckpoints
     ) -> Any:
-        folder: Path | None = checkpoint
-        may_start_over = True
+        folder: Path | None = checkpoints.take_over(self.lease.lease)
+        assert folder is not None
+        if self.lease.lease > 1 and (
+            damaged := await asyncio.to_thread(checkpoints.damaged, folder)
+        ):
+            await self._set_aside(
+                checkpoints, folder, "set_aside", "A checkpoint is damaged.", damaged
+            )
+        allow_changes = self.lease.lease > 1 and checkpoints.allows_changes(folder)
+        self._with_changes = checkpoints if allow_changes else None
+        may_start_over = not allow_changes
         while not self.is_interrupted:
             try:
-                timeout = self.lease.timeout
-                return await callee.call(session, args, self._follow, self._read, timeout, folder)
+                options = self.lease.timeout, folder, allow_changes and folder is not None
+                return await callee.call(session, args, self._follow, self._read, *options)
             except CheckpointError as error:
                 if error.cause == "unsavable" and folder:
-                    folder, self._note = None, f"It runs without checkpoints. {error}"
-                elif error.cause == "mismatch" and may_start_over:
-                    may_start_over, self._note = False, f"It started over. {error}"
+                    why = f"It runs without checkpoints. {error}"
+                    await self._set_aside(checkpoints, folder, "restarted", why)
+                    folder = None
+                elif error.cause == "mismatch" and folder and may_start_over:
+                    may_start_over = False
+                    await self._set_aside(
+                        checkpoints, folder, "restarted", f"It started over. {error}"
+                    )
                 else:
                     raise
-                self.tell("restarted", self._note)
-                await asyncio.to_thread(shutil.rmtree, checkpoint, ignore_errors=True)
         raise asyncio.CancelledError
+
+    async def _set_aside(
+        self,
+        checkpoints: JobCheckpoints,
+        folder: Path,
+        what: str,
+        why: str,
+        files: list[Path] | None = None,
+    ) -> None:
+        """Keep the checkpoints that this attempt cannot use, and say where."""
+        if place := await asyncio.to_thread(checkpoints.set_aside, folder, files):
+            why += f" What could not be used is kept in {place}."
+        self._note = f"{self._note or ''} {why}".lstrip()
+        self.tell(what, why)
 
     async def save(self) -> None:
         if self._run and not self.is_interrupted:
@@ -92,6 +119,8 @@ class Attempt:
         if isinstance(error, CheckpointError):
             if error.cause in ("blas", "disk"):  # The job is not at fault.
                 return leases.handed_back(self.lease, POSTPONEMENT, error=text)
+            if error.cause == "mismatch" and self._with_changes:
+                return Setback("failed", {"error": text})
         elif isinstance(error, _HOPELESS):
             return Setback("failed", {"error": text})
         failures = self.lease.failures + 1
@@ -109,8 +138,15 @@ class Attempt:
     def _read(self, event: Event) -> None:
         self._progress.read(event)
         if event["event"] == events.CHECKPOINT_RESUMED:
-            self._note = "It resumed from a checkpoint."
-            self.tell("resumed", self._note)
+            message = (
+                f"It resumed from a checkpoint{', with changes' * event.get('changed', False)}."
+            )
+            self._note = f"{self._note or ''} {message}".lstrip()
+            self.tell("resumed", message)
+        elif event["event"] == events.CHECKPOINT_SAVED and self._with_changes:
+            # It now has a checkpoint of the new code. A later change needs leave of its own.
+            self._with_changes.forbid_changes()
+            self._with_changes = None
 
 
 def describe(error: BaseException) -> str:

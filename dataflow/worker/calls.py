@@ -46,13 +46,14 @@ class LoadedTarget:
         on_event: Callable[[Event], None],
         timeout: float | None = None,
         checkpoint: FolderPath | None = None,
+        allow_changes: bool = False,
     ) -> Any:
         """A function that cannot be traced is run again, as if `@df.function` were above it."""
 
         args, kwargs = arguments
 
         async def follow(target: Any) -> Any:
-            request = Request(target, (*args,), kwargs, timeout, checkpoint)
+            request = Request(target, (*args,), kwargs, timeout, checkpoint, allow_changes)
             run = start_execution(session, request, keep_events=True, is_glanced_at=True)
             try:
                 on_start(run)

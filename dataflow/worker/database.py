@@ -6,13 +6,13 @@ thread waits for the GIL, and so a job that holds the GIL would stall every othe
 
 import contextlib
 import os
-import shutil
 import sqlite3
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from dataflow.worker.checkpoints import JobCheckpoints
 from dataflow.worker.jobs import BusyError, QueueError, StorageError
 
 FORMAT_VERSION = 1
@@ -108,11 +108,8 @@ class Database:
                 "PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE);"
             )
 
-    def checkpoints(self, job_id: str) -> Path:
-        return self.folder / "checkpoints" / job_id
-
-    def discard_checkpoints(self, job_id: str) -> None:
-        shutil.rmtree(self.checkpoints(job_id), ignore_errors=True)
+    def checkpoints(self, job_id: str) -> JobCheckpoints:
+        return JobCheckpoints(self.folder, job_id)
 
     def _prepare(self) -> None:
         # Nothing is written until the file is known to be ours, or empty.

@@ -16,7 +16,8 @@ logger = logging.getLogger("dataflow.worker")
 HAPPENINGS = {
     **dict.fromkeys(("started", "done"), logging.DEBUG),
     **dict.fromkeys(("resumed", "released", "dropped"), logging.INFO),
-    **dict.fromkeys(("restarted", "postponed", "recovered", "failed", "runaway"), logging.WARNING),
+    **dict.fromkeys(("restarted", "set_aside", "postponed", "recovered"), logging.WARNING),
+    **dict.fromkeys(("failed", "runaway"), logging.WARNING),
 }
 """What can happen to a job, and how loudly it is told."""
 

@@ -101,16 +101,6 @@ class Leases:
         rows = self._db.read("SELECT data FROM arguments WHERE job = :job", job=lease.number)
         return bytes(rows[0]["data"]) if rows else b""
 
-    def take_checkpoints(self, lease: Lease) -> Path:
-        """Move the job's checkpoints to this lease's own folder, out of a former holder's reach."""
-        folder = self._db.checkpoints(lease.id) / str(lease.lease)
-        if lease.lease == 1:
-            return folder
-        with contextlib.suppress(OSError, ValueError):  # There are none, so it starts over.
-            numbers = (int(other.name) for other in folder.parent.iterdir())
-            folder.with_name(str(max(n for n in numbers if n < lease.lease))).rename(folder)
-        return folder
-
     def lost(self, held: Collection[Lease]) -> list[Lease]:
         query = f"SELECT 1 FROM jobs WHERE {_HELD}"
         return [lease for lease in held if not self._db.read(query, **vars(lease))]
@@ -150,7 +140,7 @@ class Leases:
             data=result,
         )
         if is_stored:
-            self._db.discard_checkpoints(lease.id)
+            self._db.checkpoints(lease.id).discard()
         return bool(is_stored)
 
     def _set_back(self, lease: Lease, setback: Setback) -> bool:
@@ -160,10 +150,7 @@ class Leases:
             columns["finished_at"] = self._db.clock()
         elif delay:
             columns["not_before"] = self._db.clock() + delay
-        is_held = self.update(lease, **columns)
-        if is_held and status == "runaway":
-            self._db.discard_checkpoints(lease.id)
-        return is_held
+        return self.update(lease, **columns)
 
     def recover(self) -> list[tuple[Lease, Setback]]:
         """Take back the jobs of workers that are gone."""

@@ -11,7 +11,7 @@ from dataflow.graph.signature import checked_keywords
 from dataflow.targets import portable_name
 from dataflow.worker import store
 from dataflow.worker.database_thread import DatabaseThread
-from dataflow.worker.jobs import FINISHED, RETRIES, STATUSES, Job
+from dataflow.worker.jobs import FINISHED, RETRIES, STATUSES, Job, QueueError
 from dataflow.worker.settings import WorkerSettings
 
 MAX_RETRIES = 1_000_000
@@ -80,9 +80,16 @@ class JobQueue:
         """End a queued or running job. Its worker stops computing within a second."""
         await self._thread.ask(store.cancel, job_id)
 
-    async def retry(self, job_id: str, *, restart: bool = False) -> None:
-        """Queue a failed, runaway or cancelled job again. `restart` discards its checkpoint."""
-        await self._thread.ask(store.retry, job_id, restart)
+    async def retry(
+        self, job_id: str, *, restart: bool = False, allow_changes: bool = False
+    ) -> None:
+        """Queue a failed, runaway or cancelled job again, to go on from its checkpoint.
+
+        `restart` discards that. With `allow_changes` it resumes although the code has changed.
+        """
+        if restart and allow_changes:
+            raise QueueError("A job can restart, or resume with changes, but not both. Choose one.")
+        await self._thread.ask(store.retry, job_id, restart, allow_changes)
 
     async def prune(self, *statuses: str, older_than: float = 0) -> int:
         """Delete the jobs that ended over `older_than` seconds ago, and return their number."""

@@ -210,7 +210,7 @@ class Worker:
         return (
             self._callees[lease.target],
             store.decode_arguments(data),
-            self._leases.take_checkpoints(lease),
+            self._db.checkpoints(lease.id),
         )
 
     async def _record(self, attempt: Attempt, outcome: bytes | Setback) -> None:

@@ -99,11 +99,16 @@ def cancel(db: Database, job_id: str) -> None:
         raise QueueError(f"Job {job_id} has already ended ({status}), so it was not cancelled.")
 
 
-def retry(db: Database, job_id: str, restart: bool) -> None:
+def retry(db: Database, job_id: str, restart: bool, allow_changes: bool = False) -> None:
     status = job(db, job_id).status
     if status in ("failed", "runaway", "cancelled"):
-        if restart:
-            db.discard_checkpoints(job_id)
+        checkpoints = db.checkpoints(job_id)
+        if allow_changes:
+            checkpoints.allow_changes()
+        elif restart or status == "runaway":  # The same code would only run away from there again.
+            checkpoints.discard()
+        else:
+            checkpoints.forbid_changes()
         if db.write(
             "UPDATE jobs SET status = 'queued', attempts = 0, failures = 0, deaths = 0, "
             "crashes = 0, finished_at = NULL, progress = NULL, note = NULL, error = NULL, "
@@ -126,9 +131,12 @@ def prune(db: Database, statuses: Sequence[str], older_than: float) -> int:
         statuses=json.dumps(statuses),
         before=db.clock() - older_than,
     )
-    for folder in db.folder.glob("checkpoints/*"):
-        if not db.read("SELECT 1 FROM jobs WHERE id = :id AND status != 'done'", id=folder.name):
-            db.discard_checkpoints(folder.name)
+    for job_id in {
+        x.name for kind in ("checkpoints", "set-aside") for x in db.folder.glob(f"{kind}/*")
+    }:
+        rows = db.read("SELECT status FROM jobs WHERE id = :id", id=job_id)
+        if not rows or rows[0]["status"] == "done":
+            db.checkpoints(job_id).discard(with_set_aside=not rows)
     db.shrink()
     return count
 

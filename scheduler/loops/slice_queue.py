@@ -17,12 +17,14 @@ class SliceQueue(list[WaitingLoop]):
 
     _holder: SlicedLoop | None = None
     gil_bound: Container[FramePlan] = ()
+    is_held = False
+    """A checkpoint is due, so none gets a slice."""
 
     def can_start(self) -> bool:
         return any(self._holder is None or not self._holds_gil(frame) for frame, _ in self.copy())
 
     def take(self) -> WaitingLoop | None:
-        for entry in self:
+        for entry in () if self.is_held else self:
             if self._holder is None or not self._holds_gil(entry[0]):
                 self.remove(entry)
                 self._holder = entry[1] if self._holds_gil(entry[0]) else self._holder

@@ -2,9 +2,11 @@
 
 import sys
 from collections import defaultdict
+from collections.abc import Container
 from typing import Any
 
 from dataflow.graph.nodes import Node
+from dataflow.scheduler.state.run_state import Iterations, RunState
 from dataflow.scheduler.steps import FramePlan, Step
 from dataflow.scheduler.telemetry.frame_sampling import LoopSampler
 
@@ -25,7 +27,11 @@ class FrameState:
         self.window = plan.window
         self.live: dict[int, Iteration] = {}
         """Its iterations that have not retired, oldest first."""
-        self.next_number = 0
+        self.first = self.next_number = 0
+        self.states: Iterations = {}
+        """In a resumed run: what the checkpoint has of the iterations that are yet to open."""
+        self.begun: Container[int] = ()
+        """And the numbers of those that had begun."""
         self.limit = sys.maxsize
         """The first iteration that it may not admit."""
         self.enters_missing = len(plan.enters)
@@ -53,7 +59,16 @@ class Iteration:
     It retires when nothing is outstanding and its predecessor has retired.
     """
 
-    __slots__ = ("children", "frame", "is_last", "number", "outstanding", "rank", "waiting")
+    __slots__ = (
+        "children",
+        "frame",
+        "is_last",
+        "number",
+        "outstanding",
+        "rank",
+        "state",
+        "waiting",
+    )
 
     def __init__(self, frame: FrameState, number: int, rank: int) -> None:
         self.frame = frame
@@ -65,6 +80,8 @@ class Iteration:
         self.outstanding = 0
         """Its ready and running firings, and its child frames."""
         self.is_last = False
+        self.state: RunState | None = None
+        """In a run with checkpoints: its decisions, and what is left to replay of it."""
 
 
 class Firing:

@@ -19,7 +19,7 @@ from dataflow.errors import GraphError
 from dataflow.ops.control import Enter
 from dataflow.scheduler.diagnostics import annotate, stall_error
 from dataflow.scheduler.plan import Plan
-from dataflow.scheduler.steps import CONTROL, Step
+from dataflow.scheduler.steps import CONTROL, FramePlan, Step
 from dataflow.scheduler.tokens.frame_state import DEAD, Firing, FrameState, Iteration
 
 _ABSORB_DEADNESS = ("NextIteration", "Exit")
@@ -56,49 +56,52 @@ class Propagator:
     Not thread-safe: its driver makes one call at a time.
     """
 
-    def __init__(self, plan: Plan, driver: Driver, observer: FrameHooks) -> None:
-        self._plan = plan
-        self._driver = driver
-        self._ready = driver.ready
-        self._observer = observer
+    def __init__(self, plan: Plan, driver: Driver, hooks: FrameHooks) -> None:
+        self.plan = plan
+        self.driver = driver
+        self.ready = driver.ready
+        self.hooks = hooks
         self._ranks = itertools.count(0, plan.size)
-        self._due: list[Firing] = []
+        self.due: list[Firing] = []
         self._deciding: Iteration | None = None
         """The iteration whose LoopCond is being completed. No task of its step has run yet."""
-        self._rules: dict[str, Callable[[Firing], None]] = {
-            "Enter": self._enter,
-            "Merge": self._merge,
-            "Switch": self._switch,
+        self.rules: dict[str, Callable[[Firing], None]] = {
+            "Enter": self.enter,
+            "Merge": self.merge,
+            "Switch": self.switch,
             "NextIteration": self._next_iteration,
             "Exit": self._exit,
             "Token": self._token,
-            "Probe": self._probe,
-            "Result": self._result,
+            "Probe": self.probe,
+            "Result": self.result,
         }
         self.root = FrameState(plan.root, None)
         self.results: list[Any] = []
         self.is_done = False
+        self.is_admitting = True
+        """While it is not, loops start no more iterations, but for maps."""
+        self._held_back: dict[FrameState, None] = {}
 
     def start(self, arguments: Sequence[Any]) -> None:
         iteration = self.open(self.root)
-        for step in self._plan.initial:
+        for step in self.plan.initial:
             iteration.outstanding += 1
-            (self._ready if step.is_task else self._due.append)(Firing(step, iteration))
-        for step, value in zip(self._plan.parameters, arguments, strict=True):
-            self._send(step.edges[0], value, iteration)
-        self._run_due()
+            (self.ready if step.is_task else self.due.append)(Firing(step, iteration))
+        for step, value in zip(self.plan.parameters, arguments, strict=True):
+            self.send(step.edges[0], value, iteration)
+        self.run_due()
 
     def complete(self, firing: Firing, value: Any) -> None:
         step, iteration = firing.step, firing.iteration
         if step.role == "LoopCond":
             iteration.frame.counts[step.node] += 1
             iteration.is_last, self._deciding = not value, iteration
-        self._send(step.edges[0], value, iteration)
+        self.send(step.edges[0], value, iteration)
         iteration.outstanding -= 1
         if not iteration.outstanding:
-            self._settle(iteration.frame)
-        if self._due:
-            self._run_due()
+            self.settle(iteration.frame)
+        if self.due:
+            self.run_due()
         self._deciding = None
 
     def resume(self, frame: FrameState, number: int, state: list[Any]) -> None:
@@ -108,16 +111,22 @@ class Propagator:
         frame.held = dict(zip(plan.next_iterations, state, strict=False))
         frame.invariants = dict(zip(plan.enters[count:], state[count:], strict=True))
         self._admit(frame)
-        self._run_due()
+        self.run_due()
 
     def leave(self, frame: FrameState, variables: Sequence[Any]) -> None:
         """End a drained frame, given its last variables."""
         for step, value in zip(frame.plan.exits, variables, strict=True):
-            self._send_out(frame, step, value)
-        self._finish(frame)
-        self._run_due()
+            self.send_out(frame, step, value)
+        self.finish(frame)
+        self.run_due()
 
-    def _send(self, edges: list[tuple[Step, int]], value: Any, iteration: Iteration) -> None:
+    def admit_again(self) -> None:
+        frames, self._held_back, self.is_admitting = self._held_back, {}, True
+        for frame in frames:
+            self._admit(frame)
+        self.run_due()
+
+    def send(self, edges: list[tuple[Step, int]], value: Any, iteration: Iteration) -> None:
         waiting = iteration.waiting
         for step, slot in edges:
             if step.arity == 1:
@@ -141,9 +150,9 @@ class Propagator:
             if not firing.missing:
                 iteration.outstanding += 1
                 if step.is_task and not firing.is_dead:
-                    self._ready(firing)
+                    self.ready(firing)
                 else:
-                    self._due.append(firing)
+                    self.due.append(firing)
 
     def _offer(self, gathered: Firing, value: Any) -> None:
         """Give a Merge one of its tokens. Its `inputs` are emptied once it has fired."""
@@ -153,12 +162,12 @@ class Propagator:
             gathered.inputs = []
             firing.inputs, firing.is_dead = [value], value is DEAD
             firing.iteration.outstanding += 1
-            self._due.append(firing)
+            self.due.append(firing)
 
-    def _run_due(self) -> None:
+    def run_due(self) -> None:
         # Invariant: a firing stays outstanding until its successors have been counted.
         # A passing zero would retire its iteration with tokens undelivered.
-        due, rules = self._due, self._rules
+        due, rules = self.due, self.rules
         while due:
             firing = due.pop()
             role = firing.step.role
@@ -169,7 +178,7 @@ class Propagator:
             iteration = firing.iteration
             iteration.outstanding -= 1
             if not iteration.outstanding:
-                self._settle(iteration.frame)
+                self.settle(iteration.frame)
 
     def _pass_on_deadness(self, firing: Firing) -> None:
         step = firing.step
@@ -181,27 +190,27 @@ class Propagator:
             )
         if step.role not in _ABSORB_DEADNESS:
             for edges in step.edges:
-                self._send(edges, DEAD, firing.iteration)
+                self.send(edges, DEAD, firing.iteration)
 
     def _token(self, firing: Firing) -> None:
-        self._send(firing.step.edges[0], None, firing.iteration)
+        self.send(firing.step.edges[0], None, firing.iteration)
 
-    def _result(self, firing: Firing) -> None:
+    def result(self, firing: Firing) -> None:
         self.results = firing.inputs
 
-    def _probe(self, firing: Firing) -> None:
+    def probe(self, firing: Firing) -> None:
         iteration, going = firing.iteration, firing.inputs.pop()
         holds_step = bool(firing.step.edges[0])
         is_ahead = not (holds_step or iteration is self._deciding)
-        self._observer.probed(iteration.frame, iteration.number, firing.inputs, going, is_ahead)
-        self._send(firing.step.edges[0], going, iteration)
+        self.hooks.probed(iteration.frame, iteration.number, firing.inputs, going, is_ahead)
+        self.send(firing.step.edges[0], going, iteration)
 
-    def _merge(self, firing: Firing) -> None:
+    def merge(self, firing: Firing) -> None:
         step, iteration = firing.step, firing.iteration
         iteration.frame.counts[step.node] += 1
-        self._send(step.edges[0], firing.inputs[0], iteration)
+        self.send(step.edges[0], firing.inputs[0], iteration)
 
-    def _switch(self, firing: Firing) -> None:
+    def switch(self, firing: Firing) -> None:
         step, iteration = firing.step, firing.iteration
         value, predicate = firing.inputs
         try:
@@ -210,18 +219,16 @@ class Propagator:
             annotate(error, step.node, iteration)
             raise
         iteration.frame.counts[step.node] += 1
-        self._send(step.edges[1 - side], DEAD, iteration)
-        self._send(step.edges[side], value, iteration)
+        self.send(step.edges[1 - side], DEAD, iteration)
+        self.send(step.edges[side], value, iteration)
 
-    def _enter(self, firing: Firing) -> None:
+    def enter(self, firing: Firing) -> None:
         step, parent = firing.step, firing.iteration
         assert step.child is not None and isinstance(step.node.op, Enter)
         frame = parent.children.get(step.child)
         if frame is None:
-            frame = parent.children[step.child] = FrameState(step.child, parent)
-            parent.outstanding += 1
-            self._observer.created(frame)
-            if frame.limit:
+            frame = self.create(step.child, parent)
+            if frame.next_number < frame.limit:
                 self.open(frame)
         value = DEAD if firing.is_dead else firing.inputs[0]
         if firing.is_dead:
@@ -231,19 +238,25 @@ class Propagator:
         if step.node.op.invariant:
             frame.invariants[step] = value
             for iteration in frame.live.values():
-                self._send(step.edges[0], value, iteration)
+                self.send(step.edges[0], value, iteration)
         else:
-            self._carry(frame, 0, step, value)
+            self.carry(frame, frame.first, step, value)
         frame.enters_missing -= 1
         if not frame.enters_missing:
             if not frame.is_dead:
-                self._observer.started(frame)
-            self._settle(frame)
+                self.hooks.started(frame)
+            self.settle(frame)
+
+    def create(self, plan: FramePlan, parent: Iteration) -> FrameState:
+        frame = parent.children[plan] = FrameState(plan, parent)
+        parent.outstanding += 1
+        self.hooks.created(frame)
+        return frame
 
     def _next_iteration(self, firing: Firing) -> None:
         frame = firing.iteration.frame
         frame.counts[firing.step.node] += 1
-        self._carry(frame, firing.iteration.number + 1, firing.step, firing.inputs[0])
+        self.carry(frame, firing.iteration.number + 1, firing.step, firing.inputs[0])
 
     def _exit(self, firing: Firing) -> None:
         frame, step = firing.iteration.frame, firing.step
@@ -252,27 +265,30 @@ class Propagator:
                 f"{step.node} got a live value in two iterations of {frame.plan.frame}. Its input "
                 f"{step.inputs[0].node.name} must come from the false side of a switch."
             )
-        self._send_out(frame, step, firing.inputs[0])
+        self.send_out(frame, step, firing.inputs[0])
 
-    def _send_out(self, frame: FrameState, step: Step, value: Any) -> None:
+    def send_out(self, frame: FrameState, step: Step, value: Any) -> None:
         assert frame.parent is not None
         frame.exited.add(step)
         frame.counts[step.node] += 1
-        self._send(step.edges[0], value, frame.parent)
+        self.send(step.edges[0], value, frame.parent)
 
-    def _carry(self, frame: FrameState, number: int, step: Step, value: Any) -> None:
+    def carry(self, frame: FrameState, number: int, step: Step, value: Any) -> None:
         if number < frame.next_number:
-            self._send(step.edges[0], value, frame.live[number])
+            self.send(step.edges[0], value, frame.live[number])
         else:
             frame.held[step] = value
             self._admit(frame)
 
     def _admit(self, frame: FrameState) -> None:
         if frame.held and len(frame.live) < frame.window and frame.next_number < frame.limit:
+            if not self.is_admitting and not frame.plan.is_map:
+                self._held_back[frame] = None
+                return
             held, frame.held = frame.held, {}
             iteration = self.open(frame)
             for step, value in (frame.invariants | held).items():
-                self._send(step.edges[0], value, iteration)
+                self.send(step.edges[0], value, iteration)
 
     def open(self, frame: FrameState) -> Iteration:
         iteration = Iteration(frame, frame.next_number, next(self._ranks))
@@ -280,7 +296,7 @@ class Propagator:
         frame.next_number += 1
         return iteration
 
-    def _settle(self, frame: FrameState) -> None:
+    def settle(self, frame: FrameState) -> None:
         """Retire the iterations that are over, and then the frame if it is."""
         if frame.enters_missing:
             return
@@ -299,29 +315,29 @@ class Propagator:
                     "a switch."
                 )
             self._admit(frame)
-        if frame.held and not frame.is_dead:
-            self._driver.drained(frame, _take_state(frame))
-        else:
-            self._finish(frame)
+        if not frame.held or frame.is_dead:
+            self.finish(frame)
+        elif frame.next_number >= frame.limit:
+            self.drain(frame)
 
-    def _finish(self, frame: FrameState) -> None:
-        self._observer.finished(frame)
+    def drain(self, frame: FrameState) -> None:
+        """Give the driver a frame's variables and invariants, in the order of its Enters."""
+        plan, count = frame.plan, len(frame.plan.next_iterations)
+        is_new = plan.enters[0] in frame.held
+        senders = plan.enters[:count] if is_new else plan.next_iterations
+        tokens, frame.held, frame.invariants = frame.held | frame.invariants, {}, {}
+        self.driver.drained(frame, [tokens[step] for step in senders + plan.enters[count:]])
+
+    def finish(self, frame: FrameState) -> None:
+        self.hooks.finished(frame)
         parent = frame.parent
         if parent is None:
             self.is_done = True
             return
         for step in frame.plan.exits:
             if step not in frame.exited:
-                self._send(step.edges[0], DEAD, parent)
+                self.send(step.edges[0], DEAD, parent)
         del parent.children[frame.plan]
         parent.outstanding -= 1
         if not parent.outstanding:
-            self._settle(parent.frame)
-
-
-def _take_state(frame: FrameState) -> list[Any]:
-    """Move a drained frame's variables and invariants out of it, in the order of its Enters."""
-    plan, count = frame.plan, len(frame.plan.next_iterations)
-    senders = plan.next_iterations if frame.next_number else plan.enters[:count]
-    tokens, frame.held, frame.invariants = frame.held | frame.invariants, {}, {}
-    return [tokens[step] for step in senders + plan.enters[count:]]
+            self.settle(parent.frame)

@@ -3,13 +3,16 @@
 Set DATAFLOW_EXAMPLES for a longer search.
 """
 
+import contextlib
 import itertools
 import os
 import sys
 from functools import partial
+from unittest import mock
 
 import numpy as np
 import pytest
+from crashing import Crash, Crashes, all_settings
 from differential.generated import sources
 from hypothesis import HealthCheck, given, note, settings
 from hypothesis import strategies as st
@@ -68,3 +71,29 @@ def test_a_run_equals_the_direct_call(imported, source, n, a):
         x, y = arrays(n)
         assert_identical(outcome(module, run, n, a, x, y), expected)
         assert_identical((x, y), arrays(n))
+
+
+@settings(
+    max_examples=EXAMPLES // 2,
+    derandomize=True,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+@given(source=sources(), n=st.integers(2, 5), steps=st.integers(2, 40))
+def test_a_run_that_keeps_crashing_equals_the_direct_call(
+    imported, tmp_path_factory, source, n, steps
+):
+    note(source)
+    module, folder = imported(source), tmp_path_factory.mktemp("saved")
+    expected = outcome(module, module.program, n, 0.75, *arrays(n))
+    crashes, settings = Crashes(steps, growth=steps), all_settings()
+
+    def run(*args):
+        return crashes.once(module.program, *args, checkpoint=folder, **settings())
+
+    with mock.patch("os.fsync"):
+        for _ in range(500):
+            with contextlib.suppress(Crash):
+                actual = outcome(module, run, n, 0.75, *arrays(n))
+                break
+    assert_identical(actual, expected)

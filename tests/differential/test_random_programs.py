@@ -4,10 +4,12 @@ import asyncio
 import heapq
 import itertools
 import operator
+import os
 import random
 from unittest import mock
 
 import numpy as np
+from crashing import Crashes, all_settings
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from support import PATIENCE, assert_identical
@@ -58,6 +60,7 @@ UNARY = [
 ]
 BINARY = [operator.add, operator.sub, np.maximum, lambda a, b: np.tanh(a * b + 0.5 * (a - b))]
 SLOTS = 3
+EXAMPLES = int(os.environ.get("DATAFLOW_EXAMPLES", "40"))
 RESTLESS = Tuning(tick=1e-4, judged_every=1, quick_iteration=10, slow_iteration=0, pace_window=0)
 
 slot = st.integers(0, SLOTS - 1)
@@ -239,3 +242,18 @@ def test_a_program_survives_save_and_load(tmp_path, program, kept, fuse):
 
     (actual, _, _), _ = outcome(program, kept, through_a_file)
     assert_identical((actual, journal), (expected, notes))
+
+
+@settings(
+    max_examples=EXAMPLES, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck)
+)
+@given(blocks(2), st.integers(1, SLOTS), st.integers(2, 40), st.booleans())
+def test_a_program_resumes_under_any_settings(tmp_path, program, kept, steps, drains):
+    expected, _ = outcome(program, kept, lambda function, *args: function(*args))
+    crashes = Crashes(steps, growth=steps, drains=drains)
+
+    def crashing(function, *args):
+        return crashes.through(df.trace(function, *args), lambda: args, tmp_path, all_settings())
+
+    with mock.patch("os.fsync"):
+        assert_identical(outcome(program, kept, crashing)[0], expected)

@@ -66,14 +66,14 @@ def test_a_lease_does_not_come_back_with_a_retry(world):
 
 
 def test_checkpoints_move_out_of_the_former_holders_reach(world):
-    world.submit()
+    job_id = world.submit()
     first = world.worker("a")
-    old = first.take_checkpoints(first.claim(1)[0])
+    old = world.db.checkpoints(job_id).take_over(first.claim(1)[0].lease)
     old.mkdir(parents=True)
     (old / "saved").touch()
     world.all_die()
     second = world.worker("b")
-    new = second.take_checkpoints(second.claim(1)[0])
+    new = world.db.checkpoints(job_id).take_over(second.claim(1)[0].lease)
     assert (new / "saved").exists() and not old.exists()
 
 

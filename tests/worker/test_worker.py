@@ -165,10 +165,10 @@ async def test_a_job_that_cannot_be_saved_runs_without_checkpoints(queue):
 async def test_a_refused_checkpoint_costs_a_retry_only_if_waiting_cannot_help(
     queue, sample, monkeypatch, cause, status
 ):
-    def refuse(*args):
+    def refuse(*args, **options):
         raise CheckpointError(f"Refused for {cause}.", cause)
 
-    monkeypatch.setattr(Checkpointer, "begin", refuse)
+    monkeypatch.setattr(Checkpointer, "prepare", refuse)
     job_id = await queue.submit(sample.plain_root, 9.0, retries=0)
     async with working(queue):
         job = await until(queue, job_id, lambda job: job.error)

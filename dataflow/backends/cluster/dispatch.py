@@ -19,10 +19,9 @@ from dataflow.backends.cluster.relay import Relay
 from dataflow.backends.cluster.remote_task import RemoteTask
 from dataflow.backends.cluster.worker_task import TaskSettings
 from dataflow.graph.nodes import Graph, Node
-from dataflow.runtime.execution import RemoteContext
+from dataflow.runtime.execution import RemoteContext, Request
 from dataflow.scheduler.plan import Plan
 from dataflow.scheduler.remote_backend import RelayedError
-from dataflow.scheduler.snapshots import Snapshot
 
 PartOutcome = tuple[Any, BaseException | None]
 
@@ -75,18 +74,6 @@ class Dispatch:
     def ops_in_flight(self) -> list[str]:
         remote = [op for remote_task in self._remote_tasks for op in remote_task.ops]
         return remote + [op for run in self._hosted for op in run.ops_in_flight()]
-
-    def begin(self, plan: Plan, arguments: list[Any]) -> Snapshot | None:
-        checkpoint_sink = self._run.checkpoint_sink
-        return (
-            checkpoint_sink.begin(plan, arguments)
-            if checkpoint_sink and not self._is_whole
-            else None
-        )
-
-    def save(self, snapshot: Snapshot) -> bool:
-        checkpoint_sink = self._run.checkpoint_sink
-        return checkpoint_sink.save(snapshot) if checkpoint_sink and not self._is_whole else True
 
     async def save_elsewhere(self) -> bool:
         holders: list[RemoteTask | Hosted] = [*self._remote_tasks, *self._hosted]
@@ -149,7 +136,8 @@ class Dispatch:
         self, part: GraphPart, values: tuple[Any, ...], relay: Relay
     ) -> PartOutcome:
         checkpoint, detailed = self._run.checkpoint, self._run.sampler.detailed
-        run = Hosted(self._services, part.graph, values, checkpoint, relay, detailed=detailed)
+        request = Request(part.graph, values, {}, None, checkpoint, self._run.allow_changes)
+        run = Hosted(self._services, request, relay, detailed=detailed)
         self._hosted.append(run)
         try:
             await to_the_end(run.ended, run.cancel)
@@ -164,7 +152,5 @@ class Dispatch:
         if {"call", "log"} & set(errstate.values()):
             raise Unshippable("np.errstate has a callback, which belongs to this process")
         has_checkpoints, detailed = self._mirror is not None, self._run.sampler.detailed
-        size = services.pool.size
-        return TaskSettings(
-            size, services.fuse, services.watch, detailed, has_checkpoints, errstate
-        )
+        options = services.pool.size, services.fuse, services.optimize, services.watch
+        return TaskSettings(*options, detailed, has_checkpoints, self._run.allow_changes, errstate)

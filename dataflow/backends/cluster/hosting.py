@@ -2,14 +2,12 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from dataflow import events
 from dataflow.events import Event
-from dataflow.graph.nodes import Graph
-from dataflow.runtime.execution import Execution, FolderPath, Request, Services
+from dataflow.runtime.execution import Execution, Request, Services
 from dataflow.scheduler.telemetry.emission import Log, Sink
 from dataflow.scheduler.telemetry.listeners import Listeners
 from dataflow.scheduler.telemetry.sampling import LoopStates
@@ -37,20 +35,12 @@ class Hosted(Execution):
     the very iteration that it asks for, and a runaway stops on the spot, with no round trip.
     """
 
-    def __init__(
-        self,
-        services: Services,
-        graph: Graph,
-        values: Sequence[Any],
-        checkpoint: FolderPath | None,
-        sink: Sink,
-        *,
-        detailed: bool,
-    ) -> None:
+    def __init__(self, services: Services, request: Request, sink: Sink, *, detailed: bool) -> None:
         log = _Forwarder(sink, detailed=detailed)
-        own = replace(services, optimize=False, log=log, listeners=Listeners(()), remote=None)
+        # Only a run with checkpoints comes as a graph that has not been optimized.
+        optimize = services.optimize and request.checkpoint is not None
+        own = replace(services, optimize=optimize, log=log, listeners=Listeners(()), remote=None)
         self.ended = asyncio.get_running_loop().create_future()
-        request = Request(graph, values, checkpoint=checkpoint)
         super().__init__(own, request, keep_events=False, on_done=self._on_end)
 
     @property

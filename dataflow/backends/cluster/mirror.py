@@ -1,15 +1,12 @@
 """Keeps a worker's checkpoints in the caller's folder, so that they need no shared disk."""
 
-import contextlib
 import io
-from collections.abc import Iterator
 from pathlib import Path
 
 from dataflow import events
 from dataflow.events import Event
 from dataflow.runtime.execution import FolderPath
 from dataflow.storage import archive
-from dataflow.storage.checkpoints.checkpointer import disk_error
 from dataflow.storage.checkpoints.folder import FORMAT, Folder
 
 
@@ -21,7 +18,7 @@ class Mirror:
         self._last_good: Path | None = None
 
     def read(self) -> dict[str, bytes]:
-        with self._trying("read"):
+        with self._folder.trying("read"):
             return {path.name: path.read_bytes() for path in self._folder.files()}
 
     def take(self, event: Event) -> Event:
@@ -30,19 +27,12 @@ class Mirror:
             self._last_good = self._folder.path / Path(event["path"]).name
         elif event["event"] == events.CHECKPOINT_SAVED:
             content = archive.read(io.BytesIO(event.pop("data")), FORMAT, "A worker's checkpoint")
-            with self._trying("write"):
+            with self._folder.trying("write"):
                 self._last_good = self._folder.write(*content, keep=self._last_good)
         else:
             return event
         return event | {"path": str(self._last_good)}
 
     def clear(self) -> None:
-        with self._trying("remove"):
+        with self._folder.trying("remove"):
             self._folder.clear()
-
-    @contextlib.contextmanager
-    def _trying(self, action: str) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise disk_error(self._folder, action, error) from error

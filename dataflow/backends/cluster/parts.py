@@ -49,7 +49,10 @@ def are_independent(frames: list[Node]) -> bool:
 
 
 def whole(graph: Graph) -> GraphPart:
-    return GraphPart(_callable(graph, graph.parameters, graph.body, graph.results), None)
+    part = _callable(graph, graph.parameters, graph.body, graph.results)
+    assert part.signature is not None and graph.signature is not None
+    part.signature.kinds, part.report = graph.signature.kinds, graph.report
+    return GraphPart(part, None)
 
 
 def call_whole(graph: Graph, part: GraphPart, run: Runner) -> Graph:

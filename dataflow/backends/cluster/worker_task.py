@@ -20,7 +20,7 @@ from dataflow.backends.cluster.captures import Unshippable
 from dataflow.backends.cluster.hosting import Hosted
 from dataflow.backends.cluster.payloads import Delivery
 from dataflow.events import Event
-from dataflow.runtime.execution import Services
+from dataflow.runtime.execution import Request, Services
 from dataflow.scheduler.telemetry.emission import Log
 from dataflow.scheduler.telemetry.listeners import Listeners
 from dataflow.scheduler.telemetry.sampling import LoopStates
@@ -48,9 +48,11 @@ class TaskSettings:
 
     threads: int
     fuse: bool
+    optimize: bool
     watch: Watch
     detailed: bool
     has_checkpoints: bool
+    allow_changes: bool
     errstate: dict[str, Any]
     versions: str = field(default_factory=versions)
 
@@ -105,9 +107,12 @@ async def _host(
 ) -> tuple[Any, BaseException | None]:
     """This event loop is the task's own, so the channel may block it."""
     pool = Pool(settings.threads)
-    services = Services(pool, settings.fuse, False, settings.watch, Log(None), Listeners(()))
-    graph, values = delivery.graph, delivery.values
-    run = Hosted(services, graph, values, checkpoint, channel.add, detailed=settings.detailed)
+    services = Services(
+        pool, settings.fuse, settings.optimize, settings.watch, Log(None), Listeners(())
+    )
+    allow_changes = settings.allow_changes and checkpoint is not None
+    request = Request(delivery.graph, delivery.values, {}, None, checkpoint, allow_changes)
+    run = Hosted(services, request, channel.add, detailed=settings.detailed)
     saves: deque[asyncio.Task[bool]] = deque()
     try:
         while not (await asyncio.wait([run.ended], timeout=INTERVAL))[0]:

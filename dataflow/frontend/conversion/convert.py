@@ -2,7 +2,6 @@
 
 import ast
 import inspect
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType
 from typing import Any, NamedTuple
@@ -20,6 +19,7 @@ from dataflow.frontend.conversion.activation import Activation, Callee, Conversi
 from dataflow.frontend.conversion.combinators import to_traced
 from dataflow.frontend.conversion.environment import GuardedEnvironment
 from dataflow.frontend.conversion.forwarding import forward_appends
+from dataflow.frontend.conversion.sources import compiling
 from dataflow.frontend.conversion.symbolic_values import (
     Builder,
     Dynamic,
@@ -54,9 +54,6 @@ from dataflow.values import nests
 from dataflow.values.abstract_types import ValueCategory, abstract_type_of, may_hold, overlap_groups
 from dataflow.values.arrays import is_mutable
 
-_compiling = threading.RLock()
-"""Two threads in Python 3.11's `ast` at once can raise `SystemError`."""
-
 
 class Root(NamedTuple):
     """A callable that was given to `df.function`, and the line that did so."""
@@ -83,7 +80,7 @@ def convert(root: Root, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Graph
         results.append(conversion.builder.lift(item))
         return Slot(len(results) - 1)
 
-    with scope.activate(), _compiling:
+    with scope.activate(), compiling:
         items = [*map(declare, range(len(values)))]
         keywords = dict(zip(kwargs, items[len(args) :], strict=True))
         result = template(_enter(root, items[: len(args)], keywords, conversion))
@@ -135,7 +132,7 @@ def convert_into_trace(root: Root, args: Sequence[Any], kwargs: Mapping[str, Any
         return item
 
     keywords = {name: given(value) for name, value in kwargs.items()}
-    with _compiling:
+    with compiling:
         result = _enter(root, [*map(given, args)], keywords, conversion)
     scope.trace.in_order = True
     scope.trace.guards += conversion.environment.guards

@@ -18,7 +18,12 @@ from dataflow.frontend.conversion.activation import (
 )
 from dataflow.frontend.conversion.environment import is_code
 from dataflow.frontend.conversion.purity import pure_result
-from dataflow.frontend.conversion.sources import clone, compile_definition
+from dataflow.frontend.conversion.sources import (
+    SYNTAX_DIGEST,
+    clone,
+    compile_definition,
+    syntax_digest,
+)
 from dataflow.frontend.conversion.symbolic_values import NONE, TRUE, Dynamic, Static, may_be_unbound
 from dataflow.ops.base import Kernel, ResultKind, Verbatim
 from dataflow.ops.library import syntax, table
@@ -72,7 +77,7 @@ def run_expression(node: ast.expr, activation: Activation) -> Dynamic:
         return _run(returning, node, activation, table.UNKNOWN).left_to_python(_why(node))
     used = sorted(names.used_names(node))
     items = [activation.load(name) for name in used]
-    function = _compiled(returning, node, used, {}, activation)
+    function = _compiled(returning, [node], used, {}, activation)
     kernel = Kernel(f"python.{_label(node)}", function, result=result)
     given = (Verbatim(x.value) if type(x) is Static else x for x in items)
     return activation.emit(kernel, *given).left_to_python(_why(node))
@@ -146,7 +151,7 @@ def _run(
 
     parameters = [*given, *["_df_kept"] * bool(kept)]
     is_async = awaits(body) or (keeps_names and _uses_asyncio(own or body, activation))
-    function = _compiled(body, node, parameters, boxes, activation, is_async=is_async)
+    function = _compiled(body, own or [node], parameters, boxes, activation, is_async=is_async)
     cells = [cell for cell in boxes.values() if isinstance(cell, Dynamic)]
     saved = [activation.emit(syntax.DISPLAY, [syntax.UNBOUND] * len(kept))] if kept else []
     label = _label(node) if keeps_names else "function"
@@ -161,14 +166,18 @@ def _run(
 
 def _compiled(
     body: list[ast.stmt],
-    node: ast.expr | ast.stmt,
+    own: Sequence[ast.expr | ast.stmt],
     parameters: list[str],
     boxes: dict[str, Dynamic | CellType],
     activation: Activation,
     *,
     is_async: bool = False,
 ) -> Callable[..., Any]:
-    """A function of the cells that the graph makes, and then of the parameters."""
+    """A function of the cells that the graph makes, and then of the parameters.
+
+    `own` is the user's part of the body.
+    """
+    node = own[0]
     (definition,) = parse(f"{'async ' * is_async}def opaque(): ...", node)
     assert isinstance(definition, ast.FunctionDef | ast.AsyncFunctionDef)
     definition.args.args = [ast.copy_location(ast.arg(name), node) for name in parameters]
@@ -186,9 +195,13 @@ def _compiled(
         every = fixed | dict(zip(made, cells, strict=True))
         return FunctionType(code, module, closure=tuple(every[name] for name in code.co_freevars))
 
+    function: Callable[..., Any] = with_cells(*(CellType() for _ in made))
+    vars(function)[SYNTAX_DIGEST] = syntax_digest(own)
     if not made:
-        return with_cells()
-    return lambda *args: with_cells(*args[: len(made)])(*args[len(made) :])
+        return function
+    wrapper = lambda *args: with_cells(*args[: len(made)])(*args[len(made) :])  # noqa: E731
+    vars(wrapper)["__wrapped__"] = function  # A checkpoint looks there for what the code uses.
+    return wrapper
 
 
 def parse(template: str, place: ast.expr | ast.stmt, name: str = "_df") -> list[ast.stmt]:

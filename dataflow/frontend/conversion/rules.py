@@ -1,7 +1,7 @@
 """The switches for those rules of conversion that change what graph a function gets.
 
-A checkpoint names positions in its run's graph, so it resumes only under the rules that were on
-when it was written. It lists them, and one that lists none had all of them off.
+A checkpoint names the nodes of its run's graph, so it resumes under the rules that were on when it
+was written. It lists them, and one that lists none had all of them off.
 """
 
 import contextlib

@@ -8,14 +8,24 @@ import dis
 import functools
 import inspect
 import linecache
+import threading
 from collections.abc import Iterator, Sequence
 from types import CodeType, FunctionType
 from typing import Any, TypeVar, cast
 
+from dataflow.frontend.conversion.packages import module_package
 from dataflow.ops.compiling import compile_module, parse
+from dataflow.ops.source import is_library_file
+from dataflow.values.digest import fingerprint
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 Tree = TypeVar("Tree", bound=ast.AST)
+
+SYNTAX_DIGEST = "__dataflow_syntax__"
+"""The attribute that stands in for the source of a function that conversion has made."""
+
+compiling = threading.RLock()
+"""Two threads in Python 3.11's `ast` at once can raise `SystemError`."""
 
 # These depend on what else the file holds, such as which names it imports.
 _INCIDENTAL = {"NOP", "PUSH_NULL", "EXTENDED_ARG"}
@@ -72,6 +82,54 @@ def _definitions_by_line(text: str) -> dict[int, list[tuple[Definition, str]]]:
         inner = node.name.lstrip("_") if isinstance(node, ast.ClassDef) else class_name
         pending += ((child, inner) for child in ast.iter_child_nodes(node))
     return found
+
+
+def code_digest(function: FunctionType) -> str:
+    """What tells a function's code from others, in any version of Python if it has its source.
+
+    A library's function counts by its name alone, so that the library may be upgraded.
+    """
+    if digest := vars(function).get(SYNTAX_DIGEST):
+        return str(digest)
+    code = function.__code__
+    if module_package(function.__globals__) == "dataflow" or is_library_file(code.co_filename):
+        wrapped = getattr(function, "__wrapped__", None)
+        return code_digest(wrapped) if type(wrapped) is FunctionType else code.co_name
+    with compiling:
+        definition = find_definition(function)
+    if definition is None:
+        return fingerprint([*instructions(code)])
+    arguments = [x.arg for x in ast.walk(definition.args) if isinstance(x, ast.arg)]
+    body = definition.body if isinstance(definition.body, list) else [definition.body]
+    return fingerprint([arguments, syntax_digest(body)])
+
+
+def syntax_digest(nodes: Sequence[ast.AST]) -> str:
+    """Empty fields do not count, as each version of Python adds some."""
+
+    def shape(value: Any) -> Any:
+        is_node = isinstance(value, ast.AST)
+        return [*map(shape, value)] if type(value) is list else is_node or repr(value)
+
+    rows = (
+        (
+            type(node).__name__,
+            [(k, shape(x)) for k, x in ast.iter_fields(node) if x not in (None, [])],
+        )
+        for root in nodes
+        for node in ast.walk(root)
+    )
+    return fingerprint(repr([*rows]))
+
+
+def instructions(code: CodeType) -> Iterator[Any]:
+    """The bytecode, names and constants of some code, without its lines."""
+    yield code.co_code, code.co_names
+    for constant in code.co_consts:
+        if type(constant) is CodeType:
+            yield from instructions(constant)
+        else:
+            yield sorted(map(repr, constant)) if type(constant) is frozenset else repr(constant)
 
 
 def clone(tree: Tree) -> Tree:

@@ -2,72 +2,65 @@
 
 The same call finds them all again, so a checkpoint holds only their names, and digests that show
 them to be the same. Those that the run has changed, such as a generator, are saved and put back.
+The names depend neither on the plan nor on Python's version, and as little as can be on the code.
 """
 
 import functools
 import itertools
 import random
-from collections.abc import Sequence
-from types import CellType, FunctionType
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from types import CellType, CodeType, FunctionType
 from typing import Any
 
 import numpy as np
 
 from dataflow.frontend.conversion.opaque import Ending
-from dataflow.graph.nodes import Node
+from dataflow.frontend.conversion.sources import code_digest
+from dataflow.frontend.tracing.scope import unique
+from dataflow.graph.nodes import Graph, Node
 from dataflow.ops.base import Call, Constant, ResultKind, Slot, Verbatim
 from dataflow.ops.library import syntax
 from dataflow.ops.library.custom import users_function
-from dataflow.scheduler.plan import Plan
-from dataflow.scheduler.snapshots import MARKERS
 from dataflow.storage.checkpoints.objects import (
     NAMED_ITEMS,
     Place,
     code_referents,
-    contents,
-    digest_of,
-    is_container,
     is_random,
     is_same,
-    items_of,
-    may_change,
-    refill,
 )
+from dataflow.storage.checkpoints.tracking import TrackedObjects
 from dataflow.values import nests
-from dataflow.values.abstract_types import is_immutable
 
-_MAX_DEPTH = 8
+CONSTANT = "constant"
+"""How the names start that are only numbered, and that an edit may therefore shift."""
 
 
-class ExternalState:
+class ExternalState(TrackedObjects):
     """The objects that a run was given, with digests that tell which of them it has changed."""
 
-    def __init__(self, plan: Plan, arguments: Sequence[Any]) -> None:
-        markers = [*syntax.Missing, *Ending]
-        self.known: dict[str, Any] = MARKERS | {str(marker): marker for marker in markers}
-        self.labels: dict[str, str] = {}
-        """What a user calls each object that must be the same when the run is resumed."""
-        self._names = {id(value): name for name, value in self.known.items()}
-        self._mutable: list[str] = []
-        self._holders: dict[int, int] = {}
-        self._functions: list[tuple[FunctionType, str]] = []
-        for step, value in zip(plan.parameters, arguments, strict=True):
-            name = f"the argument {step.node.name}"
-            self._add(value, name, name, is_spared=True)
-        for node, position in plan.positions.items():
-            self._add_literals(node, f"op {position}")
+    def __init__(self, graph: Graph, arguments: Sequence[Any]) -> None:
+        super().__init__()
+        self._taken: Counter[str] = Counter()
+        self._places: set[tuple[int, str]] = set()
+        for marker in [*syntax.Missing, *Ending]:
+            self.name(marker, str(marker))
+        for node, value in zip(graph.parameters, arguments, strict=True):
+            name = f"the argument {node.name}"
+            self.add(value, name, name, is_spared=True)
+        for node, name in self.named_nodes(graph):
+            self._add_literals(node, name)
         # Last, so that an object which both an op and the graph use is checked and put back.
-        for function, name in self._functions:
-            self._add_code(function, name)
-        self._first = {name: self._digest(name) for name in self._mutable}
+        for function, name in self.functions:
+            for item, item_name in self.named_referents(function, name):
+                if self.name(item, item_name) and is_random(item):
+                    self.mutable.append(item_name)
+        self.settle()
 
     @functools.cached_property
     def digests(self) -> dict[str, str]:
         """As they were when the run began."""
-        return {name: self._first.get(name) or self._digest(name) for name in self.labels}
-
-    def changed(self) -> list[str]:
-        return [name for name in self._mutable if self._digest(name) != self._first[name]]
+        return {name: self.first.get(name) or self.digest(name) for name in self.labels}
 
     def is_among(self, name: str, objects: dict[str, Any]) -> bool:
         """Whether this is one of the very same objects, or was found inside one."""
@@ -76,39 +69,35 @@ class ExternalState:
             path in objects and is_same(objects[path], self.known.get(path)) for path in paths
         )
 
-    def put_back(self, changes: dict[str, Any], digests: dict[str, str]) -> None:
-        """`digests` are the first run's, so that later checkpoints are held to the same start."""
-        for name, saved in changes.items():
-            refill(self.known[name], saved)
-        self.digests = digests
-        self._first |= {name: digests.get(name, "") for name in changes}
+    def named_nodes(self, graph: Graph) -> Iterable[tuple[Node, str]]:
+        """The nodes whose literals count, and what the names of those start with."""
+        return ((node, f"{CONSTANT} {node.keys[0]}") for node in graph.nodes if node.keys)
 
-    def _name(self, value: Any, name: str) -> bool:
-        """Returns whether the object is new."""
-        if id(value) in self._names:
-            return False
-        self.known[name], self._names[id(value)] = value, name
-        return True
+    def place_name(self, place: Place) -> str:
+        return unique(f"the global {place.name}", self._taken)
 
-    def _add(self, value: Any, name: str, label: str, *, is_spared: bool, depth: int = 0) -> None:
-        """A run never writes into the `spared` arrays."""
-        if is_immutable(value) and not depth:
-            self.known[name], self.labels[name] = value, label
-        if is_immutable(value) or not self._name(value, name):
-            return
-        self.labels[name] = label
-        if may_change(value, is_spared):
-            self._mutable.append(name)
-        if isinstance(value, FunctionType):
-            self._functions.append((value, name))
-        for key, item in items_of(value) if depth < _MAX_DEPTH else ():
-            spares = is_spared and nests.is_nest(value)
-            self._add(item, f"{name}/{key}", label, is_spared=spares, depth=depth + 1)
+    def generator_name(self, module: str, prefix: str) -> str:
+        """The name of a module's own random generator."""
+        return f"the generator of {module}"
+
+    def named_referents(self, function: FunctionType, prefix: str) -> Iterator[tuple[Any, str]]:
+        """The code, cells and generators that a function leads to. The rest is its own affair."""
+        pending: list[tuple[str, Any]] = [("", function)]
+        for via, item in pending:
+            if item is function or id(item) not in self.names:
+                if type(item) is FunctionType:
+                    via = code_digest(item)
+                    if type(wrapped := vars(item).get("__wrapped__")) is FunctionType:
+                        pending.append(("", wrapped))
+                yield item, unique(f"{type(item).__name__} {via}", self._taken)
+                for label, inner in code_referents(item) if len(pending) < NAMED_ITEMS else ():
+                    # A code object goes by the digest of the function that it is part of.
+                    pending.append((f"{via} {label}" if type(inner) is CodeType else label, inner))
 
     def _add_literals(self, node: Node, name: str) -> None:
         op, label = node.op, f"a value used at {node.source}"
         if isinstance(op, Constant):
-            self._add(op.value, name, label, is_spared=True)
+            self.add(op.value, name, label, is_spared=True)
         if not isinstance(op, Call):
             return
         kernel = op.kernel
@@ -116,44 +105,25 @@ class ExternalState:
         literals = [x.value if type(x) is Verbatim else x for x in literals]
         is_named = kernel.attribute and (kernel.result is ResultKind.OUTSIDE or len(op.args) == 2)
         if is_named and type(op.args[0]) is Verbatim and type(literals[0]) is not CellType:
-            self._add_place(literals.pop(0), str(kernel.attribute))
+            self._add_place(Place(literals.pop(0), str(kernel.attribute)))
         elif kernel is syntax.UNKNOWN_GLOBAL:
-            self._add_place(*literals)
+            self._add_place(Place(*literals))
             literals = []
         elif kernel.name.startswith(("random.", "numpy.random.")):
             shared: Any = random.random if kernel.name.startswith("random.") else np.random.rand
-            self._add_unchecked(shared.__self__, f"{name} generator")
+            generator = self.generator_name(kernel.name.partition(".")[0], name)
+            if self.name(shared.__self__, generator):
+                self.mutable.append(generator)
         literals = [x for x in literals if not isinstance(x, syntax.Failure)]
         for index, literal in enumerate(literals):
             # A slice that holds inputs is made anew for each call.
             literal = repr(literal) if type(literal) is slice else literal
-            self._add(literal, f"{name} literal {index}", label, is_spared=False)
+            self.add(literal, f"{name} literal {index}", label, is_spared=False)
         if kernel.custom or kernel.name.startswith(("python.", "call.")):
             label = f"the code of {node.text} ({node.source})"
-            self._add(users_function(kernel), f"{name} code", label, is_spared=False)
+            self.add(users_function(kernel), f"{name} code", label, is_spared=False)
 
-    def _add_place(self, holder: Any, attribute: str) -> None:
-        place = Place(holder, attribute)
-        name = f"global {self._holders.setdefault(place.key, len(self._holders))} {attribute}"
-        if name not in self.known:
-            self._add(place, name, f"the global {attribute}", is_spared=False)
-
-    def _add_unchecked(self, generator: Any, name: str) -> None:
-        if self._name(generator, name):
-            self._mutable.append(name)
-
-    def _add_code(self, function: FunctionType, name: str) -> None:
-        """What an op's code refers to is its own affair, apart from its random generators."""
-        pending: list[Any] = [function]
-        for index, item in enumerate(pending):
-            if is_random(item):
-                self._add_unchecked(item, f"{name} {index}")
-            elif self._name(item, f"{name} {index}") or item is function:
-                pending += code_referents(item) if len(pending) < NAMED_ITEMS else ()
-
-    def _digest(self, name: str) -> str:
-        value = self.known[name]
-        if not (is_container(value) or nests.is_nest(value)):
-            return digest_of(value)
-        items = [x if is_immutable(x) else [self._names.get(id(x), x)] for x in contents(value)]
-        return digest_of(sorted(map(digest_of, items)) if type(value) is set else items)
+    def _add_place(self, place: Place) -> None:
+        if (place.key, place.name) not in self._places:
+            self._places.add((place.key, place.name))
+            self.add(place, self.place_name(place), f"the global {place.name}", is_spared=False)

@@ -7,9 +7,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from dataflow.errors import CheckpointError
 from dataflow.storage import archive
 
-FORMAT = archive.Format("dataflow checkpoint", 1)
+FORMAT = archive.Format("dataflow checkpoint", 2)
 
 _NAME = re.compile(r"checkpoint-(\d+)\.zip")
 
@@ -43,6 +44,18 @@ class Folder:
         for path in [*self.files(), *self.path.glob(".checkpoint-*.partial")]:
             if path not in but:
                 path.unlink(missing_ok=True)
+
+    @contextlib.contextmanager
+    def trying(self, action: str) -> Iterator[None]:
+        """Turn a failure of the disk into a `CheckpointError`."""
+        try:
+            yield
+        except OSError as error:
+            raise CheckpointError(
+                f"Cannot {action} a checkpoint in {self.path}: {error.strerror or error}. "
+                "Those before it are unharmed. Make room, or give a folder that can be written.",
+                "disk",
+            ) from error
 
     def _numbered(self) -> Iterator[tuple[int, Path]]:
         with contextlib.suppress(FileNotFoundError):

@@ -10,7 +10,7 @@ import itertools
 import operator
 import random
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from types import CellType, CodeType, FunctionType, GeneratorType, MethodType, SimpleNamespace
 from typing import Any
@@ -94,17 +94,19 @@ def _is_users(value: Any) -> bool:
     return type(value) is SimpleNamespace or (is_instance and _is_own(type(value)))
 
 
-def digest_of(value: Any, depth: int = _DIGEST_DEPTH) -> str:
+def digest_of(
+    value: Any, code_of: Callable[[FunctionType], Any], depth: int = _DIGEST_DEPTH
+) -> str:
     """The same in every process. An object of unknown kind counts by its name or its type."""
     if type(value) is FunctionType:
-        value = [*_instructions(value.__code__)]
+        value = code_of(value)
     elif is_random(value):
         value = contents(value)
     try:
         return digest(value)
     except Opaque:
         name = repr(value) if is_immutable(value) else getattr(value, "__name__", None)
-        inner = [digest_of(part, depth - 1) for part in _inside(value)] if depth else []
+        inner = [digest_of(part, code_of, depth - 1) for part in _inside(value)] if depth else []
         is_unordered = type(value) in (set, frozenset)
         return fingerprint([type(value).__name__, name, sorted(inner) if is_unordered else inner])
 
@@ -135,13 +137,12 @@ def _inside(value: Any) -> Any:
     return taken[1] if taken else []
 
 
-def _instructions(code: CodeType) -> Iterator[Any]:
-    yield code.co_code, code.co_names
-    for constant in code.co_consts:
-        if type(constant) is CodeType:
-            yield from _instructions(constant)
-        else:
-            yield sorted(map(repr, constant)) if type(constant) is frozenset else repr(constant)
+def entries_of(value: Any) -> dict[Any, Any] | None:
+    """The items of a small dict with plain keys, or the slots of an object."""
+    if _has_slots(value):
+        return parts.slots_of(value)
+    is_small = type(value) is dict and len(value) <= NAMED_ITEMS
+    return value if is_small and all(type(key) in (str, int) for key in value) else None
 
 
 def items_of(value: Any) -> Iterator[tuple[Any, Any]]:
@@ -157,30 +158,37 @@ def items_of(value: Any) -> Iterator[tuple[Any, Any]]:
         yield "attributes", vars(value)
 
 
-def code_referents(item: Any) -> list[Any]:
-    """What leads from a function to other code, and to random generators."""
+def code_referents(item: Any) -> list[tuple[str, Any]]:
+    """What leads from a function to other code, and to random generators, each with a label."""
+    found: list[tuple[str, Any]] = []
     if type(item) is CodeType:
-        found = list(item.co_consts)
+        found = [(getattr(x, "co_name", ""), x) for x in item.co_consts]
     elif type(item) is CellType:
-        found = contents(item)
+        found = [("in a cell", x) for x in contents(item)]
     elif type(item) is MethodType:
-        found = [item.__func__, item.__self__]
+        found = [("", item.__func__), ("self", item.__self__)]
     elif type(item) is FunctionType and _may_look_into(item):
-        codes, names = [item.__code__], item.__globals__
-        for code in codes:
-            codes += code_referents(code)
-        found = [item.__code__, names, *(item.__closure__ or ()), *(item.__defaults__ or ())]
-        used = [name for code in codes for name in code.co_names]
-        found += [names[name] for name in used if name in names]
-        found += _shared_generators(found, used)
+        code, names = item.__code__, item.__globals__
+        codes = [code]
+        for one in codes:
+            codes += (inner for _, inner in code_referents(one))
+        used = [name for one in codes for name in one.co_names]
+        found = [
+            ("", code),
+            ("globals", names),
+            *zip(code.co_freevars, item.__closure__ or (), strict=True),
+        ]
+        found += [("default", x) for x in item.__defaults__ or ()]
+        found += [(name, names[name]) for name in used if name in names]
+        found += [("shared", x) for x in _shared_generators([x for _, x in found], used)]
     elif type(item) is dict and "__builtins__" not in item:
-        found = [x for x in item.values() if type(x) is CellType or is_random(x)]
-    else:
-        found = [x for x in vars(item).values() if is_random(x)] if _is_users(item) else []
-    lists = (x for x in found if type(x) in (list, tuple))
-    found += [x for items in lists for x in items[:NAMED_ITEMS] if is_random(x)]
+        found = [(f"{k!s:.40}", x) for k, x in item.items() if type(x) is CellType or is_random(x)]
+    elif _is_users(item):
+        found = [(name, x) for name, x in vars(item).items() if is_random(x)]
+    lists = [(label, x) for label, x in found if type(x) in (list, tuple)]
+    found += [(label, x) for label, items in lists for x in items[:NAMED_ITEMS] if is_random(x)]
     kinds = CodeType, CellType, FunctionType, MethodType, dict
-    return [x for x in found if type(x) in kinds or is_random(x) or _is_users(x)]
+    return [(label, x) for label, x in found if type(x) in kinds or is_random(x) or _is_users(x)]
 
 
 def _shared_generators(found: list[Any], used: list[str]) -> list[Any]:

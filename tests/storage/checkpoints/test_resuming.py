@@ -3,6 +3,7 @@ import collections
 import dataclasses
 import enum
 import errno
+import functools
 import json
 import os
 import random
@@ -18,77 +19,31 @@ import numpy as np
 import pytest
 import scipy.sparse
 import threadpoolctl
+from crashing import Crash, Crashes, all_settings
 from support import PATIENCE, assert_identical, first_event, named, read_log
 from textbook import CASES
 
 import dataflow as df
 from dataflow.frontend.conversion import rules
 from dataflow.primitives import enter, exit, loop_cond, merge, next_iteration, switch
-from dataflow.scheduler import safepoints
-from dataflow.scheduler.executor import Executor
-from dataflow.scheduler.loops import slices
-from dataflow.scheduler.threads import pool
+from dataflow.scheduler.state import safepoints
+from dataflow.scheduler.tuning import Tuning
 from dataflow.storage.checkpoints import checkpointer
-from dataflow.storage.checkpoints.checkpointer import Checkpointer
-
-
-class Crash(BaseException):
-    pass
 
 
 @pytest.fixture
 def crashes(monkeypatch):
-    """Each run is saved after a few steps, and then dies. Returns the layouts that were saved."""
-    saved, save = [], Checkpointer.save
-    run_slice, may_go_on = slices.SlicedLoop.run_slice, Executor._may_go_on
-
-    class SoonUp(list):
-        left = 0
-
-        def __bool__(self):
-            self.left -= 1
-            return self.left < 0
-
-        def set(self):
-            pass
-
-    def short_slice(loop):
-        loop.pause = SoonUp()
-        loop.pause.left = 5 + 3 * len(saved)
-        return run_slice(loop)
-
-    def due_soon(executor, still):
-        vars(still)["asked"] = asked = vars(still).get("asked", 0) + 1
-        still.is_wanted |= asked > 3 + 4 * len(saved) * (not executor._loops)
-        return may_go_on(executor, still)
-
-    def save_and_die(checkpoint_sink, snapshot):
-        if not save(checkpoint_sink, snapshot):
-            return False
-        saved.append(snapshot.layout)
-        raise Crash
-
-    monkeypatch.setattr(slices.SlicedLoop, "run_slice", short_slice)
-    monkeypatch.setattr(Executor, "_may_go_on", due_soon)
-    monkeypatch.setattr(Checkpointer, "save", save_and_die)
     monkeypatch.setattr(os, "fsync", lambda descriptor: None)
-    return saved
-
-
-def through_crashes(function, arguments, folder, **options):
-    for _ in range(500):
-        try:
-            return df.run(function, *arguments(), checkpoint=folder, timeout=PATIENCE, **options)
-        except Crash:
-            pass
-    raise AssertionError("The run makes no progress.")
+    return Crashes()
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
-def test_a_textbook_algorithm_survives_many_crashes(case, crashes, tmp_path):
-    result = through_crashes(case.function, lambda: case.arguments(large=False), tmp_path)
-    assert_identical(result, case.function(*case.arguments(large=False)))
-    assert crashes and not os.listdir(tmp_path)
+def test_a_textbook_algorithm_survives_many_crashes_under_any_settings(case, crashes, tmp_path):
+    crashes.growth = 20
+    arguments = functools.partial(case.arguments, large=False)
+    result = crashes.through(case.function, arguments, tmp_path, all_settings())
+    assert_identical(result, case.function(*arguments()))
+    assert crashes.saved and not os.listdir(tmp_path)
 
 
 @df.op
@@ -126,9 +81,9 @@ def test_parallel_nested_and_async_frames_resume(crashes, tmp_path, fuse):
     def arguments():
         return np.arange(3.0), np.random.default_rng(0)
 
-    assert_identical(through_crashes(traced, arguments, tmp_path, fuse=fuse), traced(*arguments()))
-    assert max(len(layout["live"][0]["children"]) for layout in crashes) > 1
-    assert through_crashes(wired, lambda: [30], tmp_path, fuse=fuse) == 30
+    assert_identical(crashes.through(traced, arguments, tmp_path, fuse=fuse), traced(*arguments()))
+    assert max(len(event["iterations"]) for event in crashes.saved) > 1
+    assert crashes.through(wired, lambda: [30], tmp_path, fuse=fuse) == 30
 
 
 RNG = np.random.default_rng(5)
@@ -166,9 +121,9 @@ def test_what_the_run_changes_around_it_is_put_back(crashes, tmp_path, fuse):
         checkpointer._left_changed.clear()
         return Chain(), {"a": 1.0, "b": -2.0}
 
-    result = through_crashes(Chain.run, fresh_process, tmp_path, fuse=fuse)
+    result = crashes.through(Chain.run, fresh_process, tmp_path, fuse=fuse)
     assert_identical(result, Chain.run(*fresh_process()))
-    assert len(crashes) > 2
+    assert len(crashes.saved) > 2
 
 
 @df.function
@@ -180,9 +135,9 @@ def wander(x, rng, steps):
 
 def test_a_generator_that_this_process_advanced_may_be_given_again(crashes, tmp_path):
     rng, expected = np.random.default_rng(0), np.random.default_rng(0)
-    result = through_crashes(wander, lambda: (np.eye(2), rng, 60), tmp_path)
+    result = crashes.through(wander, lambda: (np.eye(2), rng, 60), tmp_path)
     assert_identical(result, wander(np.eye(2), expected, 60))
-    assert crashes and rng.random() == expected.random()
+    assert crashes.saved and rng.random() == expected.random()
 
 
 def start(seed=0, size=2, steps=400):
@@ -194,7 +149,7 @@ def folder(crashes, tmp_path):
     """It holds two checkpoints of `wander`."""
     for _ in range(3):
         with pytest.raises(Crash):
-            df.run(wander, *start(), checkpoint=tmp_path / "saved")
+            crashes.once(wander, *start(), checkpoint=tmp_path / "saved")
     return tmp_path / "saved"
 
 
@@ -205,7 +160,6 @@ def folder(crashes, tmp_path):
         ((wander, *start(size=3)), {}, "the argument x of wander differs"),
         ((wander, *start(steps=9)), {}, "the argument steps of wander differs"),
         ((wired, 5), {}, "another graph: wander, and not of wired"),
-        ((wander, *start()), {"fuse": False}, "with other code, arguments or options"),
     ],
 )
 def test_the_checkpoint_of_another_call_is_refused_and_kept(folder, call, options, words):
@@ -220,22 +174,22 @@ def test_another_constant_is_refused(crashes, tmp_path):
         return lambda: df.while_loop(lambda i: i < 999, lambda i: i + step, 0)
 
     with pytest.raises(Crash):
-        df.run(count(1), checkpoint=tmp_path)
+        crashes.once(count(1), checkpoint=tmp_path)
     with pytest.raises(df.CheckpointError, match=r"a value used at .*test_resuming.py:\d+"):
         df.run(count(2), checkpoint=tmp_path)
 
 
 @pytest.mark.parametrize("damaged", [1, 2])
-def test_a_damaged_checkpoint_gives_way_to_the_one_before(folder, damaged, tmp_path):
+def test_a_damaged_checkpoint_gives_way_to_the_one_before(folder, damaged, crashes):
     files = sorted(folder.iterdir(), reverse=True)
     assert len(files) == 2
     for path in files[:damaged]:
         data = bytearray(path.read_bytes())
         data[len(data) // 2] ^= 1
         path.write_bytes(data)
-    result = through_crashes(wander, start, folder, log=tmp_path / "log")
+    log = crashes.events = []
+    result = crashes.through(wander, start, folder)
     assert_identical(result, wander(*start()))
-    log = read_log(tmp_path / "log")
     first_run = [event for event in log if event["run_id"] == log[0]["run_id"]]
     assert len(named(first_run, "checkpoint.warning")) == damaged
     resumed = [event["path"] for event in named(first_run, "checkpoint.resumed")]
@@ -251,14 +205,14 @@ def test_a_later_release_is_named(folder):
         df.run(wander, *start(), checkpoint=folder)
 
 
-def test_a_full_disk_spares_the_earlier_checkpoints(folder, monkeypatch):
+def test_a_full_disk_spares_the_earlier_checkpoints(folder, crashes, monkeypatch):
     def full(descriptor):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     before = sorted(os.listdir(folder))
     monkeypatch.setattr(os, "fsync", full)
     with pytest.raises(df.CheckpointError, match=r"Cannot write a checkpoint in .*No space left"):
-        df.run(wander, *start(), checkpoint=folder)
+        crashes.once(wander, *start(), checkpoint=folder)
     assert sorted(os.listdir(folder)) == before
 
 
@@ -271,7 +225,7 @@ def holds_a_lock(n):
 
 def test_a_value_that_cannot_be_saved_is_named(crashes, tmp_path, fuse):
     with pytest.raises(df.CheckpointError, match=r"guard.* \(.*py:\d+\).* holds a lock"):
-        through_crashes(holds_a_lock, lambda: [99], tmp_path, fuse=fuse)
+        crashes.through(holds_a_lock, lambda: [99], tmp_path, fuse=fuse)
 
 
 class Side(enum.Enum):
@@ -322,8 +276,8 @@ def test_records_iterators_and_spawned_generators_resume(crashes, tmp_path, fuse
         groups, rng = collections.defaultdict(list), np.random.default_rng(0)
         return groups, iter(range(99)), rng, slotted, bytearray(1)
 
-    result = through_crashes(keeps_books, fresh_process, tmp_path, fuse=fuse)
-    assert result == keeps_books(*fresh_process()) and len(crashes) > 2
+    result = crashes.through(keeps_books, fresh_process, tmp_path, fuse=fuse)
+    assert result == keeps_books(*fresh_process()) and len(crashes.saved) > 2
 
 
 @df.function
@@ -336,7 +290,7 @@ def adds_up(items, unused=None):
 
 def test_a_python_generator_that_the_run_was_given_is_named(crashes, tmp_path):
     with pytest.raises(df.CheckpointError, match=r"items.* holds a generator"):
-        through_crashes(adds_up, lambda: [(k for k in range(99))], tmp_path)
+        crashes.through(adds_up, lambda: [(k for k in range(99))], tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -355,10 +309,10 @@ def test_a_python_generator_that_the_run_was_given_is_named(crashes, tmp_path):
 )
 def test_arguments_of_rarer_types_are_told_apart(crashes, tmp_path, make):
     with pytest.raises(Crash):
-        df.run(adds_up, range(99), make(1), checkpoint=tmp_path)
+        crashes.once(adds_up, range(99), make(1), checkpoint=tmp_path)
     with pytest.raises(df.CheckpointError, match="the argument unused of adds_up differs"):
         df.run(adds_up, range(99), make(2), checkpoint=tmp_path)
-    assert through_crashes(adds_up, lambda: (range(99), make(1)), tmp_path) == sum(range(99))
+    assert crashes.through(adds_up, lambda: (range(99), make(1)), tmp_path) == sum(range(99))
 
 
 def halve(x):
@@ -384,13 +338,13 @@ def test_a_checkpoint_resumes_under_the_rules_that_it_was_written_with(
 ):
     function, arguments = df.function(sweep), ([np.arange(3.0)], {})
     with monkeypatch.context() as earlier, pytest.raises(Crash):
-        earlier.setattr(rules, "ALL", rules.Rules.only([]))
-        df.run(function, *arguments, checkpoint=tmp_path / "saved")
-    log = tmp_path / "log"
-    result = through_crashes(function, lambda: arguments, tmp_path / "saved", log=log)
+        earlier.setattr(checkpointer, "ALL", rules.Rules.only([]))
+        crashes.once(function, *arguments, checkpoint=tmp_path / "saved")
+    log = crashes.events = []
+    result = crashes.through(function, lambda: arguments, tmp_path / "saved")
     assert_identical(result, sweep(*arguments))
-    assert named(read_log(log), "checkpoint.resumed")
-    assert {event["frame"] for event in named(read_log(log), "frame.entered")} == {"halve"}
+    assert named(log, "checkpoint.resumed")
+    assert {event["frame"] for event in named(log, "frame.entered")} == {"halve"}
 
 
 class Halver:
@@ -404,9 +358,9 @@ class Halver:
 
 
 def test_a_method_whose_object_cannot_be_saved_goes_on_with_a_warning(crashes, tmp_path):
-    fit, log = df.function(lambda x: Halver().fit(x)), tmp_path / "log"
-    assert through_crashes(fit, lambda: [1.0], tmp_path / "saved", log=log) == fit(1.0)
-    warning = named(read_log(log), "checkpoint.warning")[0]
+    fit, log = df.function(lambda x: Halver().fit(x)), crashes.events
+    assert crashes.through(fit, lambda: [1.0], tmp_path / "saved") == fit(1.0)
+    warning = named(log, "checkpoint.warning")[0]
     assert "Halver" in warning["message"] and "goes on" in warning["message"]
 
 
@@ -422,8 +376,8 @@ def test_the_blas_thread_count_is_that_of_the_first_run(crashes, tmp_path):
 
     before = blas_threads()
     with threadpoolctl.threadpool_limits(1), pytest.raises(Crash):
-        df.run(counts, checkpoint=tmp_path)
-    assert set(through_crashes(counts, tuple, tmp_path)) == {1}
+        crashes.once(counts, checkpoint=tmp_path)
+    assert set(crashes.through(counts, tuple, tmp_path)) == {1}
     assert blas_threads() == before
 
 
@@ -452,23 +406,20 @@ async def test_a_run_is_saved_on_request_even_while_it_awaits(tmp_path):
         assert await run == 5
 
 
-def test_loops_that_wait_for_each_other_are_not_held_up_for_ever(monkeypatch, tmp_path):
-    monkeypatch.setattr(safepoints, "INTERVAL", 0)
-    monkeypatch.setattr(safepoints, "_FIRST_PATIENCE", 1e-3)
-    monkeypatch.setattr(pool, "TICK", 1e-3)
+def test_loops_that_wait_for_each_other_are_not_held_up_for_ever(tmp_path):
+    tuning = Tuning(checkpoint_interval=0, patience=1e-3, tick=1e-3)
     barrier = threading.Barrier(2, timeout=PATIENCE)
     meet = df.op(lambda k: k + 1 + 0 * barrier.wait())
 
     def both():
         return [df.while_loop(lambda k: k < 200, meet, 0) for _ in range(2)]
 
-    assert df.run(both, checkpoint=tmp_path) == [200, 200]
+    assert df.run(both, checkpoint=tmp_path, _tuning=tuning) == [200, 200]
 
 
-def test_saving_takes_at_most_its_share_of_the_time(monkeypatch):
+def test_saving_takes_at_most_its_share_of_the_time():
     now = [0.0]
-    monkeypatch.setattr(safepoints, "perf_counter", lambda: now[0])
-    still, starts = safepoints.Safepoint(), []
+    still, starts = safepoints.Safepoint(Tuning(clock=lambda: now[0])), []
     for cost in (0.01, 0.5, 0.01):
         while not still.tick():
             now[0] += 0.01
@@ -479,9 +430,9 @@ def test_saving_takes_at_most_its_share_of_the_time(monkeypatch):
 
 PROGRAM = """
 import sys, numpy as np, dataflow as df
-from dataflow.scheduler import safepoints
+from dataflow.scheduler.tuning import Tuning
 
-safepoints.INTERVAL = 0.02
+options = {"checkpoint": sys.argv[1], "_tuning": Tuning(checkpoint_interval=0.02)}
 names = {"a", "b", "c"}
 
 def relax(x, rng):
@@ -502,7 +453,7 @@ class Announce:
     info = warning = debug
 
 args = [np.ones(400), np.ones(400)], np.random.default_rng(0), np.random.default_rng(1)
-run = (lambda *a: df.run(both, *a, checkpoint=sys.argv[1], log=Announce())) if sys.argv[1] else both
+run = (lambda *a: df.run(both, *a, log=Announce(), **options)) if sys.argv[1] else both
 print(np.concatenate(run(*args)[:2]).tobytes().hex())
 """
 

@@ -13,49 +13,60 @@ class Safepoint:
     """The state of a run's next stop for a checkpoint: when it is due, and who is still busy."""
 
     def __init__(self, tuning: Tuning) -> None:
-        self._tuning = tuning
-        self.is_wanted = False
+        self._tuning, self._clock = tuning, tuning.clock
         self.busy: set[int] = set()
         """The threads that are running a task."""
-        self._due = self._tuning.clock() + self._tuning.checkpoint_interval
+        self._due = self._clock() + tuning.checkpoint_interval
         self._patience = tuning.patience
+        self._wanted_since: float | None = None
         self._idle_since: float | None = None
         self._requests: list[Callable[[bool], None]] = []
+
+    @property
+    def is_wanted(self) -> bool:
+        if self._wanted_since is None and ((now := self._clock()) >= self._due):
+            self._wanted_since = now
+        return self._wanted_since is not None
 
     def request(self, on_done: Callable[[bool], None]) -> None:
         self._requests.append(on_done)
 
+    def may_drain(self) -> bool:
+        """Whether there is still time to finish the iterations that have begun."""
+        allowed = self._tuning.patience * (1 if self._requests else 4)
+        since = self._wanted_since
+        return since is not None and self._clock() - since < allowed
+
     def tick(self) -> bool:
         """Returns whether the run needs a thread now: to be saved, or to go on unsaved."""
-        now = self._tuning.clock()
-        if not self.is_wanted and (now >= self._due or self._requests):
-            self.is_wanted = True
+        now = self._clock()
+        if self._wanted_since is None and (now >= self._due or self._requests):
+            self._wanted_since = now
         elif self._idle_since and self.busy and now - self._idle_since > self._patience:
             self._patience *= 2
-            self._end(now, cost=0.0)
+            self._end(now + self._patience, cost=0.0)
         else:
-            return self.is_wanted and not self.busy
+            return self._wanted_since is not None and not self.busy
         return True
 
     def wait(self) -> None:
-        """A thread leaves work undone because another is still busy."""
-        self._idle_since = self._idle_since or self._tuning.clock()
+        """A thread leaves work undone for the sake of the checkpoint."""
+        self._idle_since = self._idle_since or self._clock()
 
     def hold(self, save: Callable[[], bool]) -> None:
         """Save a run that stands still."""
-        started, requests = self._idle_since or self._tuning.clock(), list(self._requests)
+        started, requests = self._idle_since or self._clock(), list(self._requests)
         is_saved = save()
-        self._end(now := self._tuning.clock(), cost=now - started)
+        self._end(now := self._clock(), cost=now - started)
         self._answer(requests, is_saved)
 
     def close(self) -> None:
         self._answer(list(self._requests), False)
 
     def _end(self, now: float, cost: float) -> None:
-        self._due = now + max(
-            self._tuning.checkpoint_interval, cost / self._tuning.checkpoint_share
-        )
-        self.is_wanted, self._idle_since = False, None
+        tuning = self._tuning
+        self._due = now + max(tuning.checkpoint_interval, cost / tuning.checkpoint_share)
+        self._wanted_since = self._idle_since = None
 
     def _answer(self, requests: list[Callable[[bool], None]], is_saved: bool) -> None:
         del self._requests[: len(requests)]

@@ -1,0 +1,126 @@
+"""Resumes a checkpoint in a program whose code or arguments have changed since."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from dataflow.graph.nodes import For, Graph
+from dataflow.scheduler.state.run_state import Iterations, RunState
+from dataflow.storage.checkpoints import documents
+from dataflow.storage.checkpoints.entries import LoopEntry
+from dataflow.storage.checkpoints.external_state import CONSTANT, ExternalState
+from dataflow.storage.checkpoints.objects import is_iterator
+from dataflow.storage.checkpoints.outlines import read_outline
+from dataflow.storage.checkpoints.tracking import TrackedObjects
+from dataflow.storage.checkpoints.translation import Translation, Untranslatable, catch_up
+from dataflow.storage.codec import Decoder, Unknown
+from dataflow.values.arrays import is_dense
+
+_Change = tuple[TrackedObjects, str, Any, list[str] | None]
+"""An object by its name, the part that has its saved contents, and its keys that were touched."""
+
+
+class EditedResume:
+    """The loops of one checkpoint, which wait for the code before them to run again."""
+
+    def __init__(
+        self, document: dict[str, Any], arrays: list[Any], graph: Graph, external: ExternalState
+    ) -> None:
+        self._document, self._arrays, self._external = document, arrays, external
+        self._names = _present_names(document, external)
+        self._is_first = True
+        outlines = {key: read_outline(saved) for key, saved in document["outlines"].items()}
+        records = [document, *(x for loop in document["entered"].values() for x in loop.values())]
+        rebound = {
+            key.strip("'") for x in records for keys in x["touched"].values() for key in keys
+        }
+        rebound |= {name.removeprefix("the global ") for name in document["changes"]}
+        self._translation = Translation(graph, outlines, rebound)
+        self.loops = self._translation.outermost(documents.read_state(document["state"]))
+
+    def restore(self, entries: Mapping[str, LoopEntry]) -> dict[str, Iterations]:
+        """The states of these loops, which have been entered. Their objects are filled too."""
+        document, state = self._document, RunState(loops={k: self.loops.pop(k) for k in entries})
+        changes: list[_Change] = [
+            (self._external, self._names[name], part, document["touched"].get(name))
+            for name, part in document["changes"].items()
+            if self._is_first and name in self._names
+        ]
+        self._is_first, same = False, []
+        for key, entry in entries.items():
+            for name, saved in document["entered"].get(self._translation.old_keys[key], {}).items():
+                tracked = entry.objects.get(name) or TrackedObjects()
+                same += [
+                    (x, tracked.known[n]) for n, x in saved["objects"].items() if n in tracked.known
+                ]
+                changes += [
+                    (tracked, inner, part, saved["touched"].get(inner))
+                    for inner, part in saved["changes"].items()
+                    if inner in tracked.known
+                ]
+        # An array is filled from a reading of its own, as in the other it stands for itself.
+        arrays = [change for change in changes if is_dense(change[0].known[change[1]])]
+        contents = self._decoder([part for _, _, part, _ in arrays], [])
+        for change in arrays:
+            _put_back(change, contents)
+        others = [x for x in changes if not is_dense(x[0].known[x[1]])]
+        wanted = [part for one in state.walk() for part in one.values.values()]
+        decoder = self._decoder(wanted + [part for _, _, part, _ in others], same)
+        documents.decode(state, decoder.get)
+        # A cursor reads its list as the checkpoint had it, and may take from a saved iterator.
+        iterators = [x for x in others if is_iterator(x[0].known[x[1]])]
+        for change in (x for x in others if not is_iterator(x[0].known[x[1]])):
+            _put_back(change, decoder)
+        for key, entry in entries.items():
+            if isinstance((loop := self._translation.nodes[key]).op, For):
+                catch_up(loop, state.loops[key], entry.cursor)
+        for change in iterators:
+            _put_back(change, decoder)
+        return state.loops
+
+    def _decoder(self, wanted: list[Any], same: list[tuple[Any, Any]]) -> Decoder:
+        known = {old: self._external.known[new] for old, new in self._names.items()}
+        rows = self._document["values"]
+        try:
+            return Decoder(rows, self._arrays, known, is_running=True, wanted=wanted, given=same)
+        except Unknown as error:
+            what = self._document["labels"].get(error.name, "a function or a constant")
+            raise Untranslatable(f"a loop holds {what}, which this code no longer has") from None
+
+
+def _put_back(change: _Change, decoder: Decoder) -> None:
+    tracked, name, part, touched = change
+    value, saved = tracked.known[name], decoder.get(part)
+    if is_dense(value) and (np.shape(saved), getattr(saved, "dtype", 0)) != (
+        value.shape,
+        value.dtype,
+    ):
+        raise Untranslatable(
+            f"the loop has written into {tracked.labels[name]}, which now has another shape or type"
+        )
+    try:
+        tracked.put_back(name, saved, touched)
+    except (TypeError, ValueError) as error:
+        label = tracked.labels.get(name, name)
+        raise Untranslatable(
+            f"the loop has changed {label}, which is now of another kind"
+        ) from error
+
+
+def _present_names(document: dict[str, Any], external: ExternalState) -> dict[str, str]:
+    """What this run calls the checkpoint's external objects. A constant is found by its digest."""
+    names = {name: name for name in external.known if not name.startswith(CONSTANT)}
+    free: dict[str, list[str]] = {}
+    for name, digest in external.digests.items():
+        if name.startswith(CONSTANT):
+            free.setdefault(digest, []).append(name)
+    for name, digest in document["inputs"].items():
+        if name.startswith(CONSTANT) and free.get(digest):
+            names[name] = free[digest].pop(0)
+        elif name.startswith(CONSTANT) and name in document["changes"]:
+            raise Untranslatable(
+                f"the run had changed {document['labels'][name]}, and this code has nothing that "
+                "starts out like it"
+            )
+    return names

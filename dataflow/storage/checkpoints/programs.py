@@ -1,0 +1,50 @@
+"""What a checkpoint belongs to: a numbered graph, and the objects that its run is given."""
+
+import functools
+import weakref
+from typing import Any
+
+from dataflow.frontend.conversion.rules import Rules
+from dataflow.graph.nodes import Graph
+from dataflow.passes.numbering import numbered
+from dataflow.passes.optimizer import optimize
+from dataflow.scheduler.plan import Plan, fitting, prepare
+from dataflow.storage.checkpoints.external_state import ExternalState
+from dataflow.storage.checkpoints.identity import graph_digest
+
+_numbered: "weakref.WeakKeyDictionary[Graph, dict[str, Graph]]" = weakref.WeakKeyDictionary()
+
+
+class Program:
+    """One call, as its checkpoints know it.
+
+    Its keys are those of the `source` graph in some `form`. That is `pruned`, unless the run was
+    once resumed from format 1: then it is the graph that had run, `optimized` or `unoptimized`.
+    """
+
+    def __init__(
+        self, source: Graph, arguments: list[Any], rules: Rules, form: str = "pruned"
+    ) -> None:
+        self.source, self.arguments = fitting(source, arguments), arguments
+        self.rules, self.form = rules, form
+
+    @functools.cached_property
+    def graph(self) -> Graph:
+        source, forms = self.source, _numbered.setdefault(self.source, {})
+        if self.form == "optimized" and source.report is None:
+            return numbered(fitting(optimize(source), self.arguments), is_pruned=False)
+        if self.form not in forms:
+            forms[self.form] = numbered(source, is_pruned=self.form == "pruned")
+        return forms[self.form]
+
+    @functools.cached_property
+    def digest(self) -> str:
+        return graph_digest(self.graph)
+
+    @functools.cached_property
+    def external(self) -> ExternalState:
+        return ExternalState(self.graph, self.arguments)
+
+    def plan(self, *, fuse: bool, optimize: bool) -> Plan:
+        is_optimized = optimize and self.form == "pruned"
+        return prepare(self.graph, self.arguments, fuse=fuse, optimize=is_optimized)

@@ -1,0 +1,1 @@
+"""A run's state apart from any plan: how it is taken at a safepoint, and resumed."""

@@ -1,0 +1,89 @@
+"""The executor's side of checkpoints: it brings a run to a safepoint, and hands its state over."""
+
+import threading
+from collections.abc import Collection
+from typing import Any, Protocol
+
+from dataflow.scheduler.loops.slice_queue import SliceQueue
+from dataflow.scheduler.state.capture import Capture
+from dataflow.scheduler.state.replay import ReplayingPropagator
+from dataflow.scheduler.state.run_state import RunState
+from dataflow.scheduler.state.safepoints import Safepoint
+from dataflow.scheduler.steps import FramePlan, Step
+from dataflow.scheduler.tokens.frame_state import Firing
+from dataflow.scheduler.tuning import Tuning
+
+
+class CheckpointSink(Protocol):
+    """What stores a run's states, and finds the one to resume from."""
+
+    def start(self, propagator: ReplayingPropagator, arguments: list[Any]) -> None:
+        """Start the run, from a checkpoint if there is one."""
+
+    def entered(self, loop: FramePlan, enter: Step, value: Any) -> None:
+        """Learn of a value that enters an outermost loop."""
+
+    def unpark(self, propagator: ReplayingPropagator) -> None:
+        """Give the loops that wait for it their state. All else that can run has run."""
+
+    def save(self, state: RunState) -> bool:
+        """Returns whether it could."""
+
+
+class Checkpointing:
+    """One run's checkpoints. The executor calls it under its lock.
+
+    When one is due, the run first *drains*: its loops admit no more iterations, and finish those
+    that have begun. If that takes too long, they are saved as they are.
+    """
+
+    def __init__(self, sink: CheckpointSink, tuning: Tuning, loops: SliceQueue) -> None:
+        self.sink = sink
+        self.safepoint = Safepoint(tuning)
+        self._loops = loops
+
+    def may_go_on(
+        self,
+        propagator: ReplayingPropagator,
+        ready: list[tuple[int, Firing]],
+        awaited: Collection[Firing],
+        *,
+        has_failed: bool,
+    ) -> bool:
+        """Whether this thread may take a task. The last one to end its task saves the run."""
+        safepoint = self.safepoint
+        safepoint.busy.discard(threading.get_ident())
+        is_idle = not (ready or awaited or self._loops or safepoint.busy)
+        if propagator.parked and is_idle and not has_failed:
+            self.sink.unpark(propagator)
+        if not safepoint.is_wanted or has_failed or propagator.is_done or propagator.awaited:
+            self._release(propagator)
+            return True
+        propagator.is_admitting, self._loops.is_held = False, True
+        firings = [*(firing for _, firing in ready), *awaited]
+        steps = propagator.plan.steps
+        is_replaying = any(firing.step is not steps[firing.step.position] for firing in firings)
+        if is_replaying or (safepoint.may_drain() and any(map(_is_in_loop, firings))):
+            if self._loops or len(awaited) > 1:
+                safepoint.wait()
+            return True
+        if safepoint.busy:
+            safepoint.wait()
+            return False
+        # An async op that is in flight is saved as one that is yet to start.
+        capture = Capture(propagator.plan, propagator.keys, firings, dict(self._loops))
+        root = propagator.root.live[0]
+        safepoint.hold(lambda: self.sink.save(capture.take(root, propagator.results)))
+        self._release(propagator)
+        return True
+
+    def _release(self, propagator: ReplayingPropagator) -> None:
+        if self._loops.is_held:
+            self._loops.is_held = False
+            propagator.admit_again()
+
+
+def _is_in_loop(firing: Firing) -> bool:
+    """Whether draining waits for a task. A map's iterations overlap, so it never drains."""
+    loop = firing.iteration.frame.plan.frame.loop
+    return loop is not None and loop.kind != "map"
