@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from dataflow.storage.graphs.writer import save
     from dataflow.termination.report import Report
     from dataflow.termination.watch import Watch
+    from dataflow.values.user_types import register_type
     from dataflow.views.recorder import Recorder
     from dataflow.worker import JobQueue
 
@@ -56,6 +57,7 @@ __all__ = [
     "op",
     "optimize",
     "primitives",
+    "register_type",
     "run",
     "save",
     "scan",
@@ -82,6 +84,7 @@ _MODULES = {
     "storage.graphs.writer": "save",
     "termination.report": "Report",
     "termination.watch": "Watch",
+    "values.user_types": "register_type",
     "views.recorder": "Recorder",
     "worker": "JobQueue",
 }

@@ -24,6 +24,10 @@ class TooNewError(FormatError):
     """A file was written by a later release."""
 
 
+class UnregisteredError(FormatError):
+    """A file holds a value of a type that `register_type` has not been given in this process."""
+
+
 class CheckpointError(Exception):
     """A run cannot be saved or resumed.
 

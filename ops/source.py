@@ -1,19 +1,11 @@
-"""Places in the user's program, and whose code a file holds."""
+"""Places in the user's program."""
 
 import copy
 import linecache
-import os
-import site
-import sysconfig
 from types import CodeType
 from typing import NamedTuple, Self
 
 MAX_TEXT = 60
-
-_STANDARD_FOLDER = os.path.join(sysconfig.get_path("stdlib"), "")
-_PACKAGE_FOLDERS = tuple(
-    os.path.join(folder, "") for folder in (site.getusersitepackages(), *site.getsitepackages())
-)
 
 
 class Span(NamedTuple):
@@ -80,15 +72,6 @@ class Source(_Line):
 
 def shortened(text: str) -> str:
     return text if len(text) <= MAX_TEXT else f"{text[: MAX_TEXT - 3]}..."
-
-
-def is_library_file(path: str) -> bool:
-    """Whether a file belongs to the standard library or to an installed package."""
-    return path.startswith((_STANDARD_FOLDER, *_PACKAGE_FOLDERS, "<frozen"))
-
-
-def is_standard_file(path: str) -> bool:
-    return is_library_file(path) and not path.startswith(_PACKAGE_FOLDERS)
 
 
 def line_at(code: CodeType, offset: int) -> int:

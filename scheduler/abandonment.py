@@ -4,9 +4,9 @@ from collections.abc import Callable
 from time import perf_counter
 
 from dataflow import events
-from dataflow.ops.source import is_library_file
 from dataflow.scheduler.observer.observer import Observer, StopObstacle
 from dataflow.scheduler.telemetry.emission import Emitter
+from dataflow.values.ownership import is_library_file
 
 WARNED_AFTER = 0.1
 """Python code has been interrupted by then, and so have most kernels returned."""

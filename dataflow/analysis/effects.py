@@ -15,7 +15,7 @@ from dataflow.graph.nodes import OUTSIDE, Compound, Cond, Graph, Node, Value, Wh
 from dataflow.ops.base import Call, Constant, ResultKind
 from dataflow.ops.library import known, syntax
 from dataflow.ops.stopping import check_stop
-from dataflow.values.abstract_types import ValueCategory
+from dataflow.values.handlers import ValueCategory
 
 
 class Effects:

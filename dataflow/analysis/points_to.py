@@ -10,13 +10,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from dataflow.graph.nodes import Node, Value
-from dataflow.values.abstract_types import (
-    AbstractType,
-    ValueCategory,
-    abstract_type_of,
-    overlap_groups,
-)
+from dataflow.values.abstract_types import AbstractType, abstract_type_of, overlap_groups
 from dataflow.values.arrays import is_generator
+from dataflow.values.handlers import ValueCategory
 
 NEVER = float("inf")
 

@@ -8,7 +8,7 @@ from dataflow.graph.nodes import Node
 from dataflow.ops.base import Call, ResultKind, Verbatim, slots
 from dataflow.ops.library import syntax
 from dataflow.values import nests
-from dataflow.values.abstract_types import ValueCategory
+from dataflow.values.handlers import ValueCategory
 
 _JOINING = {"add", "sub", "mul", "and", "or", "xor"}
 """The operators that make a container out of containers."""

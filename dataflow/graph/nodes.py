@@ -56,6 +56,12 @@ class Node:
         return isinstance(self.op, Call) and self.op.kernel is kernel
 
     @property
+    def only_describes(self) -> bool:
+        """Whether it computes nothing, and tells samples which comparisons can end a loop."""
+        op = self.op
+        return isinstance(op, Call) and (op.kernel is syntax.CONTINUES or syntax.is_note(op.kernel))
+
+    @property
     def text(self) -> str:
         """What a message calls it: the user's expression, or failing that, the function."""
         op = self.op

@@ -15,8 +15,9 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from dataflow.errors import FormatError, reading_file
-from dataflow.storage import archive, parts
+from dataflow.storage import archive
 from dataflow.values.arrays import owner, shared_memory
+from dataflow.values.handlers import UNKNOWN, Medium, handler_of, readers, take_apart
 
 FORMAT = archive.Format("dataflow value", 1)
 
@@ -31,12 +32,13 @@ class Unsavable(FormatError):
         self.kind = (value if isinstance(value, type) else type(value)).__name__
         super().__init__(
             f"A value of type {self.kind} cannot be saved. Use numbers, strings, arrays, sparse "
-            "matrices and random generators, in tuples, lists, dicts and sets."
+            "matrices and random generators, in tuples, lists, dicts and sets. For a job, "
+            "df.register_type adds a type."
         )
 
 
 def dumps(value: Any) -> bytes:
-    encoder, file = Encoder(), io.BytesIO()
+    encoder, file = Encoder(medium=Medium.JOB), io.BytesIO()
     root = encoder.add(value)
     rows, arrays = encoder.finish()
     archive.write(file, FORMAT, {"root": root, "values": rows}, arrays)
@@ -47,7 +49,7 @@ def loads(data: bytes) -> Any:
     name = "A stored value"
     document, arrays = archive.read(io.BytesIO(data), FORMAT, name)
     with reading_file(name, FORMAT.name):
-        return Decoder(document["values"], arrays).get(document["root"])
+        return Decoder(document["values"], arrays, medium=Medium.JOB).get(document["root"])
 
 
 def _is_scalar(value: Any) -> bool:
@@ -67,12 +69,10 @@ class Encoder:
     """The writer of values as rows of JSON and a list of arrays.
 
     `known` objects are at hand when the value is read, so only their names are saved.
-
-    `is_running` allows what only a run in progress holds, such as iterators.
     """
 
-    def __init__(self, known: Mapping[str, Any] = _NOTHING, *, is_running: bool = False) -> None:
-        self._is_running = is_running
+    def __init__(self, known: Mapping[str, Any] = _NOTHING, medium: Medium = Medium.GRAPH) -> None:
+        self._medium = medium
         self._names = {id(value): name for name, value in [*known.items()][::-1]}
         wholes = (value for value in known.values() if _is_plain_array(value))
         self._wholes = {id(owner(array)): array for array in wholes if array.flags.forc}
@@ -122,7 +122,7 @@ class Encoder:
 
     def _again(self, item: Any) -> list[int]:
         reference = self._seen[id(item)][1]
-        if not reference and type(item).__name__ not in parts.EMPTY:
+        if not reference and not handler_of(type(item)).empty:
             raise Unsavable(item)  # It holds itself, and cannot be made empty first.
         return reference
 
@@ -132,11 +132,11 @@ class Encoder:
             return ["known"], [self._names[id(item)]]
         if _is_plain_array(item):
             return self._start_array(item)
-        found = parts.take_apart(item)
+        found = take_apart(item)
         is_foreign = type(item) is FunctionType and id(item.__code__) not in self._names
-        if found is None or is_foreign or (found[0] in parts.RUNNING and not self._is_running):
+        if found is None or is_foreign or found[0].medium > self._medium:
             raise Unsavable(item)
-        return [found[0]], found[1]
+        return [found[0].tag], found[1]
 
     def _start_array(self, array: Any) -> tuple[list[Any], Sequence[Any]]:
         layout = [array.dtype, array.flags.writeable, *array.shape, *array.strides]
@@ -170,8 +170,8 @@ class Decoder:
         rows: list[list[Any]],
         arrays: Sequence[Any],
         known: Mapping[str, Any] = _NOTHING,
+        medium: Medium = Medium.GRAPH,
         *,
-        is_running: bool = False,
         wanted: Iterable[Any] | None = None,
         given: Iterable[tuple[Any, Any]] = (),
     ) -> None:
@@ -187,17 +187,18 @@ class Decoder:
                 is_whole = row[4:] == [*value.shape, *value.strides] and not row[1]
                 if is_whole and value.nbytes == memories[row[0]].nbytes:
                     memories[row[0]] = value  # The other views of that memory are now views of it.
-        makers: dict[str, Any] = parts.DATA | (parts.RUNNING if is_running else {})
+        handlers = readers(medium)
+        makers: dict[str, Any] = {tag: handler.build for tag, handler in handlers.items()}
         makers |= {"known": find, "view": _view}
         makers["array"] = lambda index, *layout: _view(memories[index], *layout)
         indexes = range(len(rows)) if wanted is None else self._needed(rows, wanted)
         unread = [(index, rows[index]) for index in indexes if index not in self._values]
-        self._values |= {
-            i: parts.EMPTY[row[0]](row[1:]) for i, row in unread if row[0] in parts.EMPTY
-        }
         for index, (tag, *row) in unread:
-            if index in self._values:
-                parts.refill(self._values[index], [*map(self.get, row)])
+            if empty := handlers.get(tag, UNKNOWN).empty:
+                self._values[index] = empty(row)
+        for index, (tag, *row) in unread:
+            if index in self._values and (refill := handlers[tag].refill):
+                refill(self._values[index], [*map(self.get, row)])
             else:
                 self._values[index] = makers[tag](*map(self.get, row))
 

@@ -1,30 +1,9 @@
 """What a Python value may be and hold, as far as the order of ops depends on it."""
 
-import enum
-from collections import deque
-from collections.abc import Iterable
-from fractions import Fraction
 from typing import Any
 
-import numpy as np
-
-from dataflow.values import nests
-from dataflow.values.arrays import NUMBERS, arrays_in, is_dense, is_generator, is_sparse, owner
-
-
-class ValueCategory(enum.Enum):
-    """A kind of mutable value, as far as the order of ops depends on it."""
-
-    ARRAY = enum.auto()
-    """A dense or sparse array of numbers."""
-    CONTAINER = enum.auto()
-    """A tuple, list, dict, set or deque."""
-    ITERATOR = enum.auto()
-    GENERATOR = enum.auto()
-    """A random generator."""
-    OBJECT = enum.auto()
-    """Anything else that is mutable. Any use of it may run the user's code."""
-
+from dataflow.values.arrays import arrays_in, is_generator, owner
+from dataflow.values.handlers import ValueCategory, handler_of
 
 AbstractType = frozenset[Any]
 """The categories that a value may be of. A container appears as the abstract type of its items,
@@ -34,16 +13,13 @@ MAX_ITEMS = 200_000
 MAX_NESTING = 6
 """A larger or deeper container counts as an object, so that describing it stays quick."""
 
-_IMMUTABLE = frozenset([*NUMBERS[:4], str, bytes, range, Fraction, type(None), type(Ellipsis)])
-_IMMUTABLE_BASES = (*NUMBERS[4:], np.str_, np.dtype, np.finfo, np.iinfo, enum.Enum)
-
 
 def is_immutable(value: object) -> bool:
-    return is_immutable_type(type(value))
+    return handler_of(type(value)).category is None
 
 
 def is_immutable_type(kind: type) -> bool:
-    return kind in _IMMUTABLE or issubclass(kind, _IMMUTABLE_BASES)
+    return handler_of(kind).category is None
 
 
 def abstract_type_of(value: Any) -> AbstractType:
@@ -55,24 +31,23 @@ def _abstract_type_of_all(values: list[Any], depth: int) -> AbstractType:
     parts: set[Any] = set()
     items: list[Any] | None = None
     for value in (value for value in values if type(value) in kinds) if kinds else ():
-        if nests.is_nest(value) or type(value) in (set, frozenset, deque):
+        if (category := handler_of(type(value)).category) is ValueCategory.CONTAINER:
             items = [] if items is None else items
             if not depth or len(items) + len(value) > MAX_ITEMS:
                 return frozenset([ValueCategory.OBJECT])
             items += [*value, *value.values()] if type(value) is dict else value
         else:
-            parts.update(_parts_of_leaf(value))
+            parts.add(category)
+            if category is ValueCategory.ARRAY and not _is_plain_array(value):
+                parts.add(ValueCategory.OBJECT)
     if items is not None:
         parts.add(_abstract_type_of_all(items, depth - 1))
     return frozenset(parts)
 
 
-def _parts_of_leaf(value: Any) -> Iterable[ValueCategory]:
-    if is_dense(value) or is_sparse(value):
-        is_library_type = type(value).__module__.partition(".")[0] in ("numpy", "scipy")
-        is_plain = is_library_type and not value.dtype.hasobject
-        return [ValueCategory.ARRAY] if is_plain else [ValueCategory.ARRAY, ValueCategory.OBJECT]
-    return [ValueCategory.GENERATOR if is_generator(value) else ValueCategory.OBJECT]
+def _is_plain_array(array: Any) -> bool:
+    is_library_type = type(array).__module__.partition(".")[0] in ("numpy", "scipy")
+    return is_library_type and not array.dtype.hasobject
 
 
 def may_hold(abstract_type: AbstractType, part: ValueCategory) -> bool:

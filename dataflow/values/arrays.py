@@ -26,17 +26,23 @@ def is_dense(value: object) -> bool:
 
 
 def is_sparse(value: object) -> bool:
+    return is_sparse_type(type(value))
+
+
+def is_sparse_type(kind: type) -> bool:
     sparse = sys.modules.get("scipy.sparse")  # Unless the user imported it, there are none.
     if sparse is None:
         return False
     # Another thread may be half way through importing it.
-    return issubclass(
-        type(value), (vars(sparse).get("sparray", ()), vars(sparse).get("spmatrix", ()))
-    )
+    return issubclass(kind, (vars(sparse).get("sparray", ()), vars(sparse).get("spmatrix", ())))
 
 
 def is_generator(value: object) -> bool:
-    return type(value).__name__ in ("Generator", "RandomState") and hasattr(value, "standard_t")
+    return is_generator_type(type(value))
+
+
+def is_generator_type(kind: type) -> bool:
+    return kind.__name__ in ("Generator", "RandomState") and hasattr(kind, "standard_t")
 
 
 def is_mutable(value: object) -> bool:

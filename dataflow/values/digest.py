@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from dataflow.values import nests
-from dataflow.values.arrays import is_dense, is_generator, is_sparse
+from dataflow.values.arrays import is_dense, is_sparse
+from dataflow.values.handlers import handler_of
 
 _PRINTED_EXACTLY = (bool, str, bytes, range, type(None), type(Ellipsis))
-_SPARSE_PARTS = ("data", "indices", "indptr", "coords", "offsets")
 _CHECKSUM_FROM = 1 << 16
 _COST_OF_ITEM = 1000
 _WEIGHTS = np.frombuffer(hashlib.shake_128(b"weights").digest(4096), np.uint64) | np.uint64(1)
@@ -67,22 +67,10 @@ def _parts(value: Any, strict: bool) -> Iterator[Any]:
         yield hex(value).encode()  # Decimal printing refuses very long integers.
     elif kind in _PRINTED_EXACTLY:
         yield ascii(value).encode()
-    elif nests.is_nest(value):
-        yield str(len(value)).encode()
-        children = value.items() if kind is dict else value
-    elif kind is deque:
-        children = value.maxlen, *value
-    elif kind is CellType:
-        children = gc.get_referents(value)  # Its contents, unless it is empty.
-    elif kind is slice:
-        children = value.start, value.stop, value.step
-    elif kind is np.ma.MaskedArray:
-        children = value.data, value.mask, value.fill_value
-    elif is_sparse(value) and value.format not in ("dok", "lil"):
-        children = value.shape, *(getattr(value, part, None) for part in _SPARSE_PARTS)
-    elif is_generator(value):
-        modern = hasattr(value, "bit_generator")
-        children = [value.bit_generator.state if modern else value.get_state()]
+    elif (compared := handler_of(kind).compared(value)) is not None:
+        children = compared
+        if nests.is_nest(value):
+            yield str(len(value)).encode()
     elif strict:
         raise Opaque
     for child in children:

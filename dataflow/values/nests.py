@@ -6,7 +6,11 @@ from typing import Any
 
 def is_nest(value: object) -> bool:
     kind = type(value)
-    return kind in (tuple, list, dict) or (issubclass(kind, tuple) and hasattr(kind, "_fields"))
+    return kind in (tuple, list, dict) or (issubclass(kind, tuple) and is_named_tuple(kind))
+
+
+def is_named_tuple(kind: type) -> bool:
+    return issubclass(kind, tuple) and hasattr(kind, "_fields")
 
 
 def keys(nest: Any) -> Iterable[Any]:

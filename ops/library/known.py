@@ -12,7 +12,8 @@ import numpy as np
 
 from dataflow.ops.base import Kernel, ResultKind
 from dataflow.ops.library import numpy_names, table
-from dataflow.values.abstract_types import ValueCategory, is_immutable
+from dataflow.values.abstract_types import is_immutable
+from dataflow.values.handlers import ValueCategory
 
 _EFFECT = {"pure": False, "ordered": True}
 _WRITES = {"writes_first": True}

@@ -17,7 +17,7 @@ import numpy as np
 from dataflow.errors import GraphError
 from dataflow.ops.base import Kernel
 from dataflow.ops.library import intrinsics, known, numpy_names, syntax, table
-from dataflow.values.abstract_types import ValueCategory
+from dataflow.values.handlers import ValueCategory
 
 _GLUE = (
     *(

@@ -134,6 +134,4 @@ def _header(side: int, taken: str, is_guarded: bool, first_site: int, last_site:
 
 def _is_implied(node: Node) -> bool:
     """Notes, and the ops of a `for` loop's cursor, are written as part of the loop itself."""
-    kernel = node.op.kernel if isinstance(node.op, Call) else None
-    own = (syntax.CONTINUES, syntax.ADVANCE, syntax.CURRENT)
-    return kernel is not None and (kernel in own or syntax.is_note(kernel))
+    return node.only_describes or node.calls(syntax.ADVANCE) or node.calls(syntax.CURRENT)

@@ -12,11 +12,12 @@ from collections.abc import Callable
 from time import perf_counter
 from types import FrameType
 
-from dataflow.ops.source import is_library_file, is_standard_file, line_at
+from dataflow.ops.source import line_at
 from dataflow.ops.stopping import Stopped
 from dataflow.scheduler.observer.bytecode import CodeLoop, map_of
 from dataflow.scheduler.observer.frames import existing_mark, module_of, stack_from
 from dataflow.scheduler.observer.probe import Handler
+from dataflow.values.ownership import is_library_file, is_standard_file
 
 EVENTS_PER_TICK = 3000
 """Looking for a place slows the code down, so cleanup code is looked at only in bursts."""

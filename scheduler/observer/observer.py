@@ -19,7 +19,7 @@ from dataflow.frontend.tracing.callsite import source_of
 from dataflow.frontend.tracing.scope import unique
 from dataflow.graph.nodes import Node
 from dataflow.ops.base import why_opaque
-from dataflow.ops.source import Source, is_library_file, is_standard_file
+from dataflow.ops.source import Source
 from dataflow.ops.stopping import Flag
 from dataflow.scheduler.observer.bytecode import CodeLoop, map_of
 from dataflow.scheduler.observer.frames import (
@@ -36,6 +36,7 @@ from dataflow.scheduler.observer.threads import ObservedThread, call_in_flight
 from dataflow.scheduler.telemetry.emission import logger
 from dataflow.scheduler.telemetry.sampling import NOTICED_AFTER, RunSampler, Sampler
 from dataflow.scheduler.tracebacks import is_internal
+from dataflow.values.ownership import is_library_file, is_standard_file
 
 MAX_LOOPS = 12
 """Of the loops that a thread is in at once, only so many are observed, from the outside in."""

@@ -9,13 +9,14 @@ from types import FrameType
 from typing import Any, Self
 
 from dataflow.frontend.tracing.callsite import source_of
-from dataflow.ops.source import Source, is_standard_file
+from dataflow.ops.source import Source
 from dataflow.scheduler.observer.bytecode import map_of
 from dataflow.scheduler.observer.frames import Stack, stack_of
 from dataflow.scheduler.observer.interrupts import EVENTS_PER_TICK, Interrupter
 from dataflow.scheduler.observer.loops import EVENT_SECONDS, TRACED_SLOWDOWN, Burst, ObservedLoop
 from dataflow.scheduler.observer.probe import Handler, InterpreterProbe
 from dataflow.scheduler.tracebacks import is_internal
+from dataflow.values.ownership import is_standard_file
 
 if sys.version_info >= (3, 12):
     from dataflow.scheduler.observer.monitoring_probe import MonitoringProbe as _Probe

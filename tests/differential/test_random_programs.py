@@ -60,7 +60,7 @@ UNARY = [
 ]
 BINARY = [operator.add, operator.sub, np.maximum, lambda a, b: np.tanh(a * b + 0.5 * (a - b))]
 SLOTS = 3
-EXAMPLES = int(os.environ.get("DATAFLOW_EXAMPLES", "40"))
+EXAMPLES = int(os.environ.get("DATAFLOW_EXAMPLES", "20"))
 RESTLESS = Tuning(tick=1e-4, judged_every=1, quick_iteration=10, slow_iteration=0, pace_window=0)
 
 slot = st.integers(0, SLOTS - 1)

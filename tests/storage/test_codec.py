@@ -13,6 +13,7 @@ from support import assert_identical
 
 import dataflow as df
 from dataflow.storage.codec import Decoder, Encoder, dumps, loads
+from dataflow.values.handlers import Medium
 
 Point = collections.namedtuple("Point", "x y")
 GRID = np.arange(12.0).reshape(3, 4)
@@ -71,10 +72,12 @@ def test_an_iterator_goes_on_where_it_was_but_only_in_a_checkpoint():
     table, items = {"a": 1, "b": 2}, [1, 2, 3]
     iterator = enumerate(zip(items, GRID, table.items(), "xyz", reversed(range(9)), strict=False))
     next(iterator)
-    encoder = Encoder({"grid": GRID}, is_running=True)
+    encoder = Encoder({"grid": GRID}, medium=Medium.CHECKPOINT)
     root = encoder.add((iterator, items, table))
     rows, arrays = encoder.finish()
-    iterator, items, table = Decoder(rows, arrays, {"grid": GRID}, is_running=True).get(root)
+    iterator, items, table = Decoder(rows, arrays, {"grid": GRID}, medium=Medium.CHECKPOINT).get(
+        root
+    )
     items[1], table["b"] = 20, 30
     assert_identical([*iterator], [(1, (20, GRID[1], ("b", 30), "y", 7))])
     assert not arrays

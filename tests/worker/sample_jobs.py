@@ -109,3 +109,27 @@ def unsavable():
     while not is_told_to_end():
         lock = keep(lock)
     return np.arange(3)
+
+
+class Interval:
+    def __init__(self, low, high):
+        self.low, self.high = low, high
+
+
+df.register_type(Interval, save=vars, restore=lambda data: Interval(**data))
+
+
+@df.function
+def negated():
+    i = 0
+    while not is_told_to_end():
+        i += 1
+    return -i
+
+
+@df.function
+def with_a_new_variable():
+    i = total = 0
+    while not is_told_to_end():
+        i, total = i + 1, total + i
+    return total

@@ -141,13 +141,54 @@ async def test_a_stopped_worker_hands_its_job_back_with_a_checkpoint(queue, fold
     assert list(folder.glob("jobs.db-work/*/*")) == []
 
 
-async def test_a_job_whose_code_has_changed_starts_over(queue, sample):
+def kept_files(job):
+    return sorted(Path(re.search(r"is kept in (\S+)\.", job.note)[1]).iterdir())
+
+
+async def test_a_job_whose_code_has_changed_starts_over_and_its_checkpoint_is_kept(queue, sample):
     job_id = await queue.submit(sample.count_until_told)
     await stop_midway(queue, job_id)
     sample.count_until_told = sample.redeployed
     await queue.work(until_empty=True)
     assert await queue.result(job_id) == -1
-    assert "started over" in (await queue.job(job_id)).note
+    job = await queue.job(job_id)
+    assert "started over" in job.note and kept_files(job)
+    await queue.prune()
+    assert list(Path().glob("jobs.db-work/set-aside/*")) == []
+
+
+async def test_a_damaged_checkpoint_is_kept_too(queue):
+    job_id = await queue.submit("sample_jobs:count_until_told")
+    await stop_midway(queue, job_id)
+    for path in Path().glob("jobs.db-work/checkpoints/*/*/*"):
+        path.write_bytes(b"cut short")
+    await queue.work(until_empty=True)
+    job = await queue.job(job_id)
+    assert job.status == "done" and {x.read_bytes() for x in kept_files(job)} == {b"cut short"}
+
+
+async def test_a_retry_may_allow_changes(queue, sample):
+    job_id = await queue.submit(sample.count_until_told)
+    await stop_midway(queue, job_id)
+    await queue.cancel(job_id)
+    sample.count_until_told = sample.with_a_new_variable
+    await queue.retry(job_id, allow_changes=True)
+    await queue.work(until_empty=True)
+    job = await queue.job(job_id)
+    assert (job.status, job.attempts) == ("failed", 1) and "variable total" in job.error
+    sample.count_until_told = sample.negated
+    await queue.retry(job_id, allow_changes=True)
+    await queue.work(until_empty=True)
+    assert await queue.result(job_id) < 0 and "with changes" in (await queue.job(job_id)).note
+    with pytest.raises(QueueError, match="not both"):
+        await queue.retry(job_id, restart=True, allow_changes=True)
+
+
+async def test_a_job_takes_and_gives_a_registered_type(queue, sample):
+    job_id = await queue.submit(sample.echo, [sample.Interval(np.zeros(2), 1.5)])
+    await queue.work(until_empty=True)
+    (result,) = await queue.result(job_id)
+    assert_identical((type(result), result.low, result.high), (sample.Interval, np.zeros(2), 1.5))
 
 
 async def test_a_job_that_cannot_be_saved_runs_without_checkpoints(queue):

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from types import CodeType, FunctionType
 from typing import Any
 
-from dataflow.frontend.conversion.environment import ABSENT, is_library_module, stored_attribute
+from dataflow.frontend.conversion.environment import ABSENT, stored_attribute
+from dataflow.values.ownership import is_users
 
 AttributePath = tuple[str, ...]
 
@@ -25,11 +26,6 @@ _PROCESS_STATE = re.compile(
 
 class Unshippable(Exception):
     """Some work would not do on another machine what it does here. The message says why."""
-
-
-def is_users(module_name: str | None) -> bool:
-    """A worker may lack such a module, or hold other data in it. So its code goes by value."""
-    return module_name == "__main__" or not is_library_module(sys.modules.get(module_name or ""))
 
 
 def check_attribute(module: str, name: str) -> None:

@@ -13,13 +13,7 @@ from typing import Any
 import numpy as np
 
 from dataflow.backends.cluster import states
-from dataflow.backends.cluster.captures import (
-    AttributePath,
-    Unshippable,
-    captures,
-    check_attribute,
-    is_users,
-)
+from dataflow.backends.cluster.captures import AttributePath, Unshippable, captures, check_attribute
 from dataflow.frontend.conversion.environment import ABSENT, Namespace
 from dataflow.frontend.conversion.inlining import decorated
 from dataflow.graph.nodes import OUTSIDE, Graph, Node, While
@@ -29,6 +23,7 @@ from dataflow.ops.library.custom import custom_op_of, users_function
 from dataflow.values import nests
 from dataflow.values.abstract_types import is_immutable
 from dataflow.values.arrays import is_data
+from dataflow.values.ownership import is_users
 
 _VALUES = (
     *(Slot, syntax.Failure, operator.attrgetter, operator.itemgetter, np.ufunc),
@@ -58,7 +53,7 @@ def containers_in(values: Sequence[Any]) -> set[int]:
     found: set[int] = set()
     pending = list(values)
     for value in pending:
-        is_container = isinstance(value, tuple) or type(value) in states.CONTAINERS
+        is_container = isinstance(value, tuple) or states.is_container(value)
         if is_container and id(value) not in found:
             found.add(id(value))
             pending += value if isinstance(value, tuple) else states.read(value)
@@ -83,7 +78,7 @@ class Inventory:
         self._effect = next(filter(_is_effect, nodes), None)
         # What is captured comes first, as an object is judged where it is first found.
         for node in nodes:
-            if isinstance(node.op, Call) and not _only_describes(node.op):
+            if isinstance(node.op, Call) and not node.only_describes:
                 self._add_call(node, node.op)
         for node in nodes:
             if isinstance(node.op, Constant):
@@ -163,10 +158,6 @@ class Inventory:
             elif value is not ABSENT:
                 self.excerpts.setdefault(id(holder), {})[attribute] = value
                 yield attribute, value
-
-
-def _only_describes(call: Call) -> bool:
-    return call.kernel is syntax.CONTINUES or syntax.is_note(call.kernel)
 
 
 def _is_effect(node: Node) -> bool:

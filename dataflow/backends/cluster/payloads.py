@@ -17,15 +17,17 @@ from typing import Any
 import cloudpickle  # type: ignore[import-untyped]
 
 from dataflow.backends.cluster import memory, states
-from dataflow.backends.cluster.captures import Unshippable, is_users
+from dataflow.backends.cluster.captures import Unshippable
 from dataflow.backends.cluster.inventory import Inventory
 from dataflow.frontend.conversion.environment import Namespace
 from dataflow.frontend.conversion.inlining import decorated
+from dataflow.frontend.conversion.sources import SYNTAX_DIGEST, code_digest
 from dataflow.frontend.tracing.decorators import op
 from dataflow.graph.nodes import Graph
 from dataflow.ops.base import Kernel
 from dataflow.ops.library import intrinsics, syntax, table
 from dataflow.ops.library.custom import custom_op_of
+from dataflow.values.ownership import is_users
 
 _KERNELS = [
     kernel
@@ -115,7 +117,13 @@ class _Sender(cloudpickle.Pickler):  # type: ignore[misc]
             return functools.partial(op, **options), (custom.function,)
         if isinstance(value, FunctionType | type) and is_users(value.__module__):
             with _by_value(value.__module__):
-                return super().reducer_override(value)
+                reduced = super().reducer_override(value)
+            if type(value) is FunctionType and type(reduced) is tuple:
+                # The worker has no source to tell it from other code by.
+                attributes, slots = reduced[2]
+                state = attributes | {SYNTAX_DIGEST: code_digest(value)}, slots
+                return (*reduced[:2], state, *reduced[3:])
+            return reduced
         return super().reducer_override(value)
 
 

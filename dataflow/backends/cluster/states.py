@@ -1,28 +1,32 @@
 """The state of one mutable object: read on the worker, and written into the caller's original."""
 
-import gc
 import hashlib
 import operator
 import pickle
-from collections import deque
-from types import CellType, FunctionType, ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from dataflow.backends.cluster import memory
-from dataflow.backends.cluster.captures import Unshippable, is_users
+from dataflow.backends.cluster.captures import Unshippable
 from dataflow.values.arrays import is_sparse, owner
+from dataflow.values.handlers import handler_of
+from dataflow.values.ownership import is_users
+from dataflow.values.python_types import pairs, unpaired
 
 RANDOM = (np.random.BitGenerator, np.random.RandomState)
 
-CONTAINERS = (list, dict, set, deque, CellType)
 _OTHERS = (*RANDOM, np.random.Generator, np.random.SeedSequence, FunctionType, type, ModuleType)
+
+
+def is_container(value: Any) -> bool:
+    return handler_of(type(value)).empty is not None
 
 
 def is_stateful(value: Any) -> bool:
     """Whether all that can change in this object is known here."""
-    if type(value) in CONTAINERS or isinstance(value, _OTHERS):
+    if is_container(value) or isinstance(value, _OTHERS):
         return True
     bases = type(value).__mro__[:-1]
     is_instance = hasattr(value, "__dict__") and all(
@@ -42,43 +46,28 @@ def parts(value: Any) -> list[Any]:
     return [] if isinstance(value, (*RANDOM, np.random.SeedSequence)) else read(value)
 
 
-def read(value: Any) -> list[Any]:
+def read(value: Any) -> Any:
     """What `write` takes. For a container, the very objects that it holds."""
     if isinstance(value, np.ndarray):
         return [memory.raw(value).tobytes()]
-    if isinstance(value, np.random.BitGenerator):
-        return [value.state]
-    if isinstance(value, np.random.RandomState):
-        return [value.get_state(legacy=False)]
-    if type(value) is CellType:
-        return gc.get_referents(value)
-    if type(value) in (list, set, deque):
-        return list(value)
-    mapping = value if type(value) is dict else getattr(value, "__dict__", {})
+    if (state := handler_of(type(value)).state) and (
+        is_container(value) or isinstance(value, RANDOM)
+    ):
+        return state(value)
     # Pickling an instance leaves a note in its class.
-    return [item for pair in mapping.items() if pair[0] != "__slotnames__" for item in pair]
+    return pairs({k: x for k, x in getattr(value, "__dict__", {}).items() if k != "__slotnames__"})
 
 
-def write(value: Any, state: list[Any]) -> None:
+def write(value: Any, state: Any) -> None:
+    refill = handler_of(type(value)).refill
     if isinstance(value, np.ndarray):
         memory.raw(value)[:] = np.frombuffer(state[0], np.uint8)
-    elif isinstance(value, np.random.BitGenerator):
-        value.state = state[0]
-    elif isinstance(value, np.random.RandomState):
-        value.set_state(state[0])
-    elif type(value) is CellType:
-        if state:
-            value.cell_contents = state[0]
-        else:
-            del value.cell_contents
-    elif type(value) in (list, set, deque):
-        value.clear()
-        (value.update if type(value) is set else value.extend)(state)
+    elif refill and (is_container(value) or isinstance(value, RANDOM)):
+        refill(value, state)
     else:
-        mapping = value if type(value) is dict else vars(value)
         if not is_sparse(value):  # Another frame may be reading it: SciPy caches as it reads.
-            mapping.clear()
-        mapping.update(zip(state[::2], state[1::2], strict=True))
+            vars(value).clear()
+        vars(value).update(unpaired(state))
 
 
 class ChangeDetector:

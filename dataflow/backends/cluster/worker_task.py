@@ -26,7 +26,8 @@ from dataflow.scheduler.telemetry.listeners import Listeners
 from dataflow.scheduler.telemetry.sampling import LoopStates
 from dataflow.scheduler.threads.pool import Pool
 from dataflow.termination.watch import Watch
-from dataflow.values.abstract_types import ValueCategory, abstract_type_of, may_hold
+from dataflow.values.abstract_types import abstract_type_of, may_hold
+from dataflow.values.handlers import ValueCategory
 
 Queue: Any = distributed.Queue
 

@@ -48,11 +48,13 @@ from dataflow.graph.verifier import after_pass
 from dataflow.ops.base import Slot
 from dataflow.ops.library import known, syntax
 from dataflow.ops.library.custom import is_async_callable
-from dataflow.ops.source import Source, is_library_file
+from dataflow.ops.source import Source
 from dataflow.passes.pruning import prune
 from dataflow.values import nests
-from dataflow.values.abstract_types import ValueCategory, abstract_type_of, may_hold, overlap_groups
+from dataflow.values.abstract_types import abstract_type_of, may_hold, overlap_groups
 from dataflow.values.arrays import is_mutable
+from dataflow.values.handlers import ValueCategory
+from dataflow.values.ownership import is_library_file
 
 
 class Root(NamedTuple):

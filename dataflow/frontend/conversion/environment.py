@@ -27,14 +27,9 @@ from dataflow.graph.guards import HasAbstractType, IsFixed, is_flag, is_same
 from dataflow.graph.signature import Guard
 from dataflow.ops.base import Verbatim
 from dataflow.ops.library import known, syntax
-from dataflow.ops.source import is_library_file
 from dataflow.values import nests
-from dataflow.values.abstract_types import (
-    AbstractType,
-    ValueCategory,
-    abstract_type_of,
-    is_immutable,
-)
+from dataflow.values.abstract_types import AbstractType, abstract_type_of, is_immutable
+from dataflow.values.handlers import ValueCategory
 
 ABSENT = object()
 
@@ -50,13 +45,6 @@ def is_code(value: Any) -> bool:
     """Whether a value is fixed in the graph, and not read as data."""
     kinds = ModuleType, type, FunctionType, MethodType, np.ufunc, functools.partial
     return isinstance(value, kinds) or known.known_kernel(value) is not None
-
-
-def is_library_module(value: Any) -> bool:
-    return isinstance(value, ModuleType) and (
-        value.__name__.partition(".")[0] in ("dataflow", "numpy", "scipy")
-        or is_library_file(vars(value).get("__file__") or "<frozen")
-    )
 
 
 def stored_attribute(holder: Any, name: str) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 
 from dataflow.frontend.conversion import opaque
 from dataflow.frontend.conversion.activation import Activation, expression
-from dataflow.frontend.conversion.environment import ABSENT, Same, is_code, is_library_module
+from dataflow.frontend.conversion.environment import ABSENT, Same, is_code
 from dataflow.frontend.conversion.symbolic_values import (
     FALSE,
     NONE,
@@ -25,6 +25,7 @@ from dataflow.frontend.conversion.symbolic_values import (
 from dataflow.ops.base import Kernel, Verbatim
 from dataflow.ops.library import known, syntax, table
 from dataflow.values.abstract_types import is_immutable
+from dataflow.values.ownership import is_library_module
 
 MAX_DEPTH = 40
 """Code that is nested deeper than this many loops and branches runs as one op."""

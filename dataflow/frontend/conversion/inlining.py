@@ -2,7 +2,6 @@
 
 import ast
 import inspect
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from types import FunctionType
@@ -25,7 +24,7 @@ from dataflow.frontend.conversion.activation import (
     Conversion,
     expression,
 )
-from dataflow.frontend.conversion.environment import GuardedEnvironment, Same, is_library_module
+from dataflow.frontend.conversion.environment import GuardedEnvironment, Same
 from dataflow.frontend.conversion.sources import Definition, find_definition
 from dataflow.frontend.conversion.symbolic_values import (
     NONE,
@@ -37,7 +36,8 @@ from dataflow.frontend.conversion.symbolic_values import (
 )
 from dataflow.graph.nodes import While
 from dataflow.ops.library.custom import custom_op_of
-from dataflow.ops.source import Source, is_library_file
+from dataflow.ops.source import Source
+from dataflow.values.ownership import is_library_file, is_users
 
 MAX_CALL_DEPTH = 16
 MAX_OPS = 20_000
@@ -116,8 +116,8 @@ def why_not_inlined(item: SymbolicValue, activation: Activation) -> str:
     name = getattr(function, "__name__", type(function).__name__)
     if type(function) is not FunctionType or not _is_surely_wanted(function, activation):
         package = str(getattr(function, "__module__", None) or "builtins").partition(".")[0]
-        is_users = isinstance(function, type) and not is_library_module(sys.modules.get(package))
-        return f"{name} is a class" if is_users else f"{name} is library code, of {package}"
+        is_own = isinstance(function, type) and is_users(package)
+        return f"{name} is a class" if is_own else f"{name} is library code, of {package}"
     if (definition := find_definition(function)) is None:
         return f"the source of {name} cannot be read, or has changed since it was imported"
     return (

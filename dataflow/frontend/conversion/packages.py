@@ -5,7 +5,7 @@ import inspect
 from types import FunctionType
 from typing import Any
 
-from dataflow.ops.source import is_standard_file
+from dataflow.values.ownership import is_standard_file
 
 LIBRARIES = frozenset(
     [

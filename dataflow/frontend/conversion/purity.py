@@ -4,11 +4,12 @@ import ast
 
 from dataflow.frontend.conversion import names
 from dataflow.frontend.conversion.activation import Activation, CellVariable
-from dataflow.frontend.conversion.environment import ABSENT, is_library_module
+from dataflow.frontend.conversion.environment import ABSENT
 from dataflow.frontend.conversion.symbolic_values import Dynamic, may_be_unbound
 from dataflow.ops.base import Call, Kernel, ResultKind, Slot
 from dataflow.ops.library import known
-from dataflow.values.abstract_types import ValueCategory
+from dataflow.values.handlers import ValueCategory
+from dataflow.values.ownership import is_library_module
 
 _NEVER_PURE = (ast.Await, ast.Yield, ast.YieldFrom, ast.NamedExpr)
 _DISPLAYS = (ast.List, ast.Tuple, ast.Set, ast.Dict)

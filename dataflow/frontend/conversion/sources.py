@@ -15,8 +15,8 @@ from typing import Any, TypeVar, cast
 
 from dataflow.frontend.conversion.packages import module_package
 from dataflow.ops.compiling import compile_module, parse
-from dataflow.ops.source import is_library_file
 from dataflow.values.digest import fingerprint
+from dataflow.values.ownership import is_library_file
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 Tree = TypeVar("Tree", bound=ast.AST)

@@ -9,7 +9,13 @@ from typing import Any
 
 from dataflow.frontend.conversion import names
 from dataflow.frontend.conversion.activation import Callee
-from dataflow.frontend.conversion.sources import Definition, clone, compile_definition
+from dataflow.frontend.conversion.sources import (
+    SYNTAX_DIGEST,
+    Definition,
+    clone,
+    compile_definition,
+    syntax_digest,
+)
 from dataflow.frontend.conversion.symbolic_values import NONE, Builder, Dynamic, SymbolicValue
 from dataflow.ops.base import Kernel, Verbatim
 from dataflow.ops.library import syntax
@@ -89,4 +95,5 @@ def _binder(callee: Callee) -> FunctionType:
     binder.__defaults__ = tuple(syntax.UNBOUND for name in positional if name in callee.optional)
     binder.__kwdefaults__ = {name: syntax.UNBOUND for name in keywords if name in callee.optional}
     binder.__qualname__ = callee.qualified_name
+    vars(binder)[SYNTAX_DIGEST] = syntax_digest([definition.body])
     return binder

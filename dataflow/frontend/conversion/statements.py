@@ -8,11 +8,12 @@ import numpy as np
 
 from dataflow.frontend.conversion import blocks, calls, inlining, names, opaque
 from dataflow.frontend.conversion.activation import Activation, statement
-from dataflow.frontend.conversion.environment import is_code, is_library_module
+from dataflow.frontend.conversion.environment import is_code
 from dataflow.frontend.conversion.expressions import OPERATORS, apply, attribute, decide, subscript
 from dataflow.frontend.conversion.symbolic_values import NONE, UNBOUND, Static, SymbolicValue
 from dataflow.ops.base import Verbatim
 from dataflow.ops.library import intrinsics, syntax, table
+from dataflow.values.ownership import is_library_module
 
 _GET_ITEM, _SET_ITEM = table.OPERATORS["getitem"], table.OPERATORS["setitem"]
 

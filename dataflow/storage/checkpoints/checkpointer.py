@@ -10,7 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from dataflow import events
-from dataflow.errors import CheckpointError, FormatError, TooNewError, reading_file
+from dataflow.errors import (
+    CheckpointError,
+    FormatError,
+    TooNewError,
+    UnregisteredError,
+    reading_file,
+)
 from dataflow.frontend.conversion.rules import ALL, Rules
 from dataflow.graph.nodes import Graph
 from dataflow.scheduler.plan import Plan
@@ -29,6 +35,7 @@ from dataflow.storage.checkpoints.programs import Program
 from dataflow.storage.checkpoints.translation import Untranslatable
 from dataflow.storage.checkpoints.writer import write_checkpoint
 from dataflow.storage.codec import Decoder
+from dataflow.values.handlers import Medium
 
 GraphMaker = Callable[[Rules], tuple[Graph, list[Any]]]
 """Gives a run's graph under some rules of conversion, and its parameters' values."""
@@ -195,7 +202,7 @@ class Checkpointer:
                     self._edited = EditedResume(document, arrays, program.graph, program.external)
                 self._resume = self._resume_edited
             else:
-                decoder = Decoder(document["values"], arrays, external.known, is_running=True)
+                decoder = Decoder(document["values"], arrays, external.known, Medium.CHECKPOINT)
                 resume = self._resume_format_1 if document["version"] == 1 else self._resume_exactly
                 self._resume = functools.partial(resume, document, decoder, external)
             self._pin(document["blas_threads"], path)
@@ -334,5 +341,7 @@ def _reading(path: Path) -> Iterator[None]:
     try:
         with reading_file(str(path), FORMAT.name):
             yield
+    except UnregisteredError as error:
+        raise CheckpointError(f"{path} cannot be resumed. {error}", "mismatch") from None
     except FormatError as error:
         raise error.__cause__ if isinstance(error.__cause__, CheckpointError) else error from None

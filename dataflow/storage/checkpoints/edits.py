@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from dataflow.errors import UnregisteredError
 from dataflow.graph.nodes import For, Graph
 from dataflow.scheduler.state.run_state import Iterations, RunState
 from dataflow.storage.checkpoints import documents
@@ -16,6 +17,7 @@ from dataflow.storage.checkpoints.tracking import TrackedObjects
 from dataflow.storage.checkpoints.translation import Translation, Untranslatable, catch_up
 from dataflow.storage.codec import Decoder, Unknown
 from dataflow.values.arrays import is_dense
+from dataflow.values.handlers import Medium
 
 _Change = tuple[TrackedObjects, str, Any, list[str] | None]
 """An object by its name, the part that has its saved contents, and its keys that were touched."""
@@ -83,7 +85,9 @@ class EditedResume:
         known = {old: self._external.known[new] for old, new in self._names.items()}
         rows = self._document["values"]
         try:
-            return Decoder(rows, self._arrays, known, is_running=True, wanted=wanted, given=same)
+            return Decoder(rows, self._arrays, known, Medium.CHECKPOINT, wanted=wanted, given=same)
+        except UnregisteredError as error:
+            raise Untranslatable(str(error).rstrip(".")) from None
         except Unknown as error:
             what = self._document["labels"].get(error.name, "a function or a constant")
             raise Untranslatable(f"a loop holds {what}, which this code no longer has") from None

@@ -16,10 +16,10 @@ from typing import Any
 import numpy as np
 
 from dataflow.frontend.conversion.opaque import Ending
-from dataflow.frontend.conversion.sources import code_digest
+from dataflow.frontend.conversion.sources import SYNTAX_DIGEST, code_digest
 from dataflow.frontend.tracing.scope import unique
 from dataflow.graph.nodes import Graph, Node
-from dataflow.ops.base import Call, Constant, ResultKind, Slot, Verbatim
+from dataflow.ops.base import Call, Constant, Kernel, ResultKind, Slot, Verbatim
 from dataflow.ops.library import syntax
 from dataflow.ops.library.custom import users_function
 from dataflow.storage.checkpoints.objects import (
@@ -71,7 +71,16 @@ class ExternalState(TrackedObjects):
 
     def named_nodes(self, graph: Graph) -> Iterable[tuple[Node, str]]:
         """The nodes whose literals count, and what the names of those start with."""
-        return ((node, f"{CONSTANT} {node.keys[0]}") for node in graph.nodes if node.keys)
+        nodes = (node for node in graph.nodes if node.keys and not node.only_describes)
+        return ((node, f"{CONSTANT} {node.keys[0]}") for node in nodes)
+
+    def has_code(self, kernel: Kernel) -> bool:
+        """Whether a kernel runs code of the user's, which its name does not stand for."""
+        function = getattr(kernel.function, "__wrapped__", kernel.function)
+        is_made = hasattr(function, SYNTAX_DIGEST) or kernel.name.startswith(
+            ("python.named_tuple", "call.")
+        )
+        return kernel.custom or is_made
 
     def place_name(self, place: Place) -> str:
         return unique(f"the global {place.name}", self._taken)
@@ -119,7 +128,7 @@ class ExternalState(TrackedObjects):
             # A slice that holds inputs is made anew for each call.
             literal = repr(literal) if type(literal) is slice else literal
             self.add(literal, f"{name} literal {index}", label, is_spared=False)
-        if kernel.custom or kernel.name.startswith(("python.", "call.")):
+        if self.has_code(kernel):
             label = f"the code of {node.text} ({node.source})"
             self.add(users_function(kernel), f"{name} code", label, is_spared=False)
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from dataflow.frontend.conversion.sources import instructions
 from dataflow.graph.nodes import Graph, Node
+from dataflow.ops.base import Kernel
 from dataflow.scheduler.loops.slices import LoopActivation, SlicedLoop
 from dataflow.scheduler.plan import Plan
 from dataflow.scheduler.state.replay import ReplayingPropagator
@@ -81,6 +82,9 @@ class _ExternalState(ExternalState):
 
     def named_nodes(self, graph: Graph) -> Iterable[tuple[Node, str]]:
         return ((node, f"op {position}") for node, position in self._plan.positions.items())
+
+    def has_code(self, kernel: Kernel) -> bool:
+        return kernel.custom or kernel.name.startswith(("python.", "call."))
 
     def place_name(self, place: Place) -> str:
         return f"global {self._holders.setdefault(place.key, len(self._holders))} {place.name}"

@@ -1,15 +1,11 @@
 """Looks into the kinds of object that surround a run, and puts their contents back."""
 
-import array
-import collections
 import contextlib
 import dataclasses
 import functools
 import io
-import itertools
 import operator
 import random
-import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from types import CellType, CodeType, FunctionType, GeneratorType, MethodType, SimpleNamespace
@@ -19,20 +15,21 @@ import numpy as np
 
 from dataflow.frontend.conversion import opaque
 from dataflow.frontend.conversion.packages import module_package
-from dataflow.ops.source import is_library_file
-from dataflow.storage import parts
 from dataflow.storage.codec import Unsavable
 from dataflow.values import nests
 from dataflow.values.abstract_types import is_immutable
-from dataflow.values.arrays import is_dense, is_generator, is_sparse
+from dataflow.values.arrays import is_dense, is_sparse
 from dataflow.values.digest import Opaque, digest, fingerprint
+from dataflow.values.handlers import handler_of, take_apart
+from dataflow.values.ownership import is_library_file, is_users
+from dataflow.values.python_types import pairs, set_attributes, skip, slots_of, unpaired
+from dataflow.values.user_types import REGISTERED
 
 NAMED_ITEMS = 1000
 """The items of a longer container get no names of their own."""
 
 _DIGEST_DEPTH = 6
-_BUFFERS = bytearray, array.array
-_CONTAINERS = list, set, collections.deque, CellType, *parts.MAPPINGS
+_RANDOM = "Generator", "RandomState", "BitGenerator", "SeedSequence", "Random"
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,40 +55,38 @@ def is_same(first: Any, second: Any) -> bool:
 
 
 def is_container(value: Any) -> bool:
-    return type(value) in _CONTAINERS or type(value) is Place or _has_slots(value)
+    return bool(handler_of(type(value)).empty) or type(value) is Place or _has_slots(value)
 
 
 def is_iterator(value: Any) -> bool:
-    """Those of the user's own classes count by their attributes."""
-    return isinstance(value, Iterator) and not _is_own(type(value))
+    """Whether it is an iterator that counts by its position, and not by its attributes."""
+    return isinstance(value, Iterator) and not (_is_own(value) or handler_of(type(value)).state)
 
 
 def is_random(value: Any) -> bool:
-    is_part = isinstance(value, np.random.SeedSequence | np.random.BitGenerator)
-    return is_generator(value) or is_part or type(value) is random.Random
+    return handler_of(type(value)).tag in _RANDOM
 
 
 def may_change(value: Any, is_spared: bool) -> bool:
     if is_dense(value) or is_sparse(value):
         return not is_spared
-    return is_random(value) or is_container(value) or is_iterator(value) or type(value) in _BUFFERS
+    return bool(handler_of(type(value)).state) or is_container(value) or is_iterator(value)
 
 
-def _is_own(kind: type) -> bool:
-    path = getattr(sys.modules.get(module := kind.__module__), "__file__", None)
-    is_own = module == "__main__" or bool(path and not is_library_file(path))
-    return is_own and "dataflow." not in module
+def _is_own(value: Any) -> bool:
+    """Whether its class is the user's. One that is registered counts by what it saves instead."""
+    return is_users(type(value).__module__) and handler_of(type(value)).tag != REGISTERED
 
 
 def _has_slots(value: Any) -> bool:
-    kind = type(value)
-    return bool(getattr(kind, "__slots__", ())) and _is_own(kind) and not nests.is_nest(value)
+    has_slots = bool(getattr(type(value), "__slots__", ()))
+    return has_slots and _is_own(value) and not nests.is_nest(value)
 
 
 def _is_users(value: Any) -> bool:
-    """Whether it is an instance of one of the user's classes, with attributes to look into."""
+    """Whether it is an instance with attributes to look into."""
     is_instance = hasattr(value, "__dict__") and not isinstance(value, type)
-    return type(value) is SimpleNamespace or (is_instance and _is_own(type(value)))
+    return type(value) is SimpleNamespace or (is_instance and _is_own(value))
 
 
 def digest_of(
@@ -115,6 +110,8 @@ def _inside(value: Any) -> Any:
     """What tells a value from others of its type, where `digest` does not know the type."""
     if isinstance(value, type) or is_immutable(value):
         return []
+    if handler_of(type(value)).tag == REGISTERED:
+        return contents(value)
     if type(value) is GeneratorType:
         frame = value.gi_frame
         return [frame.f_lasti, *frame.f_locals.values()] if frame else []
@@ -127,20 +124,20 @@ def _inside(value: Any) -> Any:
         return [repr(value)]
     if hasattr(type(value), "to_numpy"):  # A data frame or a series.
         return [np.ascontiguousarray(value.to_numpy())]
-    if type(value) in _BUFFERS:
+    if handler_of(type(value)).tag == "buffer":
         return [bytes(value)]
     if type(value) in (map, filter):
         return value.__reduce__()[1]
     if dataclasses.is_dataclass(value):
         return []  # Its attributes have digests of their own.
-    taken = parts.take_apart(value)
+    taken = take_apart(value)
     return taken[1] if taken else []
 
 
 def entries_of(value: Any) -> dict[Any, Any] | None:
     """The items of a small dict with plain keys, or the slots of an object."""
     if _has_slots(value):
-        return parts.slots_of(value)
+        return slots_of(value)
     is_small = type(value) is dict and len(value) <= NAMED_ITEMS
     return value if is_small and all(type(key) in (str, int) for key in value) else None
 
@@ -209,41 +206,16 @@ def _may_look_into(function: FunctionType) -> bool:
 
 
 def contents(value: Any) -> Any:
+    """All that can change in an object, as values that can be saved."""
     if type(value) is Place:
         return [value.names[value.name]] if value.name in value.names else []
-    if is_dense(value) or is_sparse(value):
-        return value.copy()
-    if type(value) in _BUFFERS:
-        return [*value]
-    if type(value) is random.Random:
-        return value.getstate()
-    if type(value) is np.random.SeedSequence:
-        return value.state
-    if type(value) is np.random.RandomState:
-        return value.get_state(legacy=False)
-    if is_random(value):
-        bits = getattr(value, "bit_generator", value)
-        return bits.state, getattr(bits.seed_seq, "n_children_spawned", 0)
+    if state := handler_of(type(value)).state:
+        return state(value)
     if is_iterator(value):
         if (left := operator.length_hint(value, -1)) < 0:
             raise Unsavable(value)
         return left
-    if _has_slots(value):
-        return [part for pair in parts.slots_of(value).items() for part in pair]
-    taken = parts.take_apart(tuple(value) if isinstance(value, tuple) else value)
-    assert taken is not None
-    return list(taken[1])
-
-
-def _refill_sparse(matrix: Any, saved: Any) -> None:
-    """Its arrays are written into where they fit, as the caller may hold them too."""
-    before, after = vars(matrix), dict(vars(saved))
-    for name, part in after.items():
-        if is_dense(part) and is_dense(old := before.get(name)) and np.shape(old) == part.shape:
-            before[name][...] = part
-            after[name] = old
-    before.clear()
-    before.update(after)
+    return list(value) if isinstance(value, tuple) else pairs(slots_of(value))
 
 
 def refill(value: Any, saved: Any) -> None:
@@ -252,24 +224,9 @@ def refill(value: Any, saved: Any) -> None:
         put = value.names.__setitem__ if type(value.holder) is dict else None
         for item in saved:
             (put or functools.partial(setattr, value.holder))(value.name, item)
-    elif is_dense(value):
-        value[...] = saved
-    elif is_sparse(value):
-        _refill_sparse(value, saved)
-    elif type(value) in _BUFFERS:
-        del value[:]
-        value.extend(saved)
-    elif isinstance(bits := getattr(value, "bit_generator", value), np.random.BitGenerator):
-        bits.state, spawned = saved
-        if type(seed := bits.seed_seq) is np.random.SeedSequence:
-            refill(seed, {**seed.state, "n_children_spawned": spawned})
-    elif type(value) is np.random.SeedSequence:
-        np.random.SeedSequence.__init__(value, **saved)  # Its count of children is read-only.
+    elif put_back := handler_of(type(value)).refill:
+        put_back(value, saved)
     elif is_iterator(value):
-        collections.deque(itertools.islice(value, operator.length_hint(value) - saved), maxlen=0)
-    elif _has_slots(value):
-        parts.set_attributes(value, saved)
-    elif is_random(value):
-        (value.setstate if type(value) is random.Random else value.set_state)(saved)
+        skip(value, operator.length_hint(value) - saved)
     else:
-        parts.refill(value, saved)
+        set_attributes(value, unpaired(saved))

@@ -16,6 +16,7 @@ from dataflow.storage.checkpoints.objects import (
 )
 from dataflow.values import nests
 from dataflow.values.abstract_types import is_immutable
+from dataflow.values.python_types import pairs, unpaired
 
 _MAX_DEPTH = 8
 
@@ -85,9 +86,9 @@ class TrackedObjects:
         """Give an object the saved contents. With `touched`, only those keys of it change."""
         value = self.known[name]
         if touched is not None and (fresh := entries_of(value)) is not None:
-            old = dict(zip(saved[::2], saved[1::2], strict=True))
+            old = unpaired(saved)
             kept = {key: item for key, item in fresh.items() if repr(key) not in touched}
-            saved = [part for pair in (old | kept).items() for part in pair]
+            saved = pairs(old | kept)
         refill(value, saved)
 
     def digest(self, name: str) -> str:

@@ -5,9 +5,7 @@ loop has, goes on where it was: the statements that were done are found in the n
 run again.
 """
 
-import collections
 import functools
-import itertools
 from collections.abc import Container, Iterator, Mapping
 from typing import Any
 
@@ -18,6 +16,7 @@ from dataflow.passes.numbering import output_keys
 from dataflow.scheduler.state.run_state import Gone, Iterations, RunState
 from dataflow.storage.checkpoints.outlines import LOOP, Landmark, align, outline, variable_names
 from dataflow.values.abstract_types import is_immutable
+from dataflow.values.python_types import skip
 
 _COUNTERS = (".count", ".counter")
 _FLAGS = (".", ".iterates", ".stops", ".returned", ".result", ".ended")
@@ -125,7 +124,7 @@ def catch_up(loop: Node, iterations: Iterations, cursor: list[Any]) -> None:
     """Take from a `for` loop's new cursor as many items as the old one had given."""
     assert isinstance(loop.op, For)
     first, item = min(iterations), loop.op.item
-    collections.deque(itertools.islice(cursor[0], first), maxlen=0)
+    skip(cursor[0], first)
     for number, state in sorted(iterations.items()):
         if not state.decisions.get(loop.keys[0]):
             return

@@ -18,6 +18,7 @@ from dataflow.storage.checkpoints.tracking import TrackedObjects
 from dataflow.storage.codec import Encoder, Unsavable
 from dataflow.values.abstract_types import is_immutable
 from dataflow.values.arrays import is_dense
+from dataflow.values.handlers import Medium
 
 
 def write_checkpoint(
@@ -26,7 +27,7 @@ def write_checkpoint(
     """The document and its arrays. Raises `CheckpointError` at a value that cannot be saved."""
     external, graph = program.external, program.graph
     assert graph.signature is not None
-    encoder = Encoder(external.known, is_running=True)
+    encoder = Encoder(external.known, Medium.CHECKPOINT)
 
     def encode(key: str, value: Any) -> Any:
         return _named(lambda: encoder.add(value), lambda: _describe(key, keys))

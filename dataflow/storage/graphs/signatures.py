@@ -9,7 +9,8 @@ from dataflow.graph.signature import FACTS, ArrayKind, Guard, Signature
 from dataflow.ops.source import Source
 from dataflow.storage.codec import Decoder, Encoder
 from dataflow.storage.graphs.templates import read_template, write_template
-from dataflow.values.abstract_types import AbstractType, ValueCategory
+from dataflow.values.abstract_types import AbstractType
+from dataflow.values.handlers import ValueCategory
 
 
 def write_signature(signature: Signature, values: Encoder) -> dict[str, Any]:

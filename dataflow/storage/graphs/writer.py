@@ -22,7 +22,8 @@ from dataflow.storage.graphs.kernels import library_kernel, traits_of
 from dataflow.storage.graphs.reader import FORMAT, problem_with
 from dataflow.storage.graphs.signatures import write_kind, write_signature
 from dataflow.storage.graphs.templates import LITERALS, write_template
-from dataflow.values.abstract_types import ValueCategory, may_hold
+from dataflow.values.abstract_types import may_hold
+from dataflow.values.handlers import ValueCategory
 
 
 def save(graph: Graph, path: str | os.PathLike[str]) -> None:

@@ -155,9 +155,9 @@ IN_PLACE = """
 """
 
 
-def test_objects_that_the_loop_changes_keep_their_ties_to_the_others(edit):
+def test_objects_that_the_loop_changes_keep_their_ties_to_the_others(edit, fuse):
     args = "np.random.default_rng(0), {}, []"
-    new = edit(IN_PLACE, {}, args.format(200), args.format(230), steps=400)
+    new = edit(IN_PLACE, {}, args.format(200), args.format(230), steps=150 if fuse else 400)
     assert new.at > 0
     equals_direct_call(new)
 

@@ -20,7 +20,7 @@ import pytest
 import scipy.sparse
 import threadpoolctl
 from crashing import Crash, Crashes, all_settings
-from support import PATIENCE, assert_identical, first_event, named, read_log
+from support import PATIENCE, assert_identical, first_event, named
 from textbook import CASES
 
 import dataflow as df
@@ -29,6 +29,7 @@ from dataflow.primitives import enter, exit, loop_cond, merge, next_iteration, s
 from dataflow.scheduler.state import safepoints
 from dataflow.scheduler.tuning import Tuning
 from dataflow.storage.checkpoints import checkpointer
+from dataflow.values import user_types
 
 
 @pytest.fixture
@@ -209,7 +210,7 @@ def test_a_full_disk_spares_the_earlier_checkpoints(folder, crashes, monkeypatch
     def full(descriptor):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    before = sorted(os.listdir(folder))
+    before, crashes.saved = sorted(os.listdir(folder)), []
     monkeypatch.setattr(os, "fsync", full)
     with pytest.raises(df.CheckpointError, match=r"Cannot write a checkpoint in .*No space left"):
         crashes.once(wander, *start(), checkpoint=folder)
@@ -319,13 +320,87 @@ def halve(x):
     return df.while_loop(lambda s: s[0] < 40, lambda s: (s[0] + 1, s[1] / 2 + 1), (0, x))
 
 
-def test_a_checkpoint_of_format_1_goes_on_resuming(tmp_path):
+@pytest.mark.parametrize("name", ["format-1.zip", "format-2.zip"])
+@pytest.mark.parametrize("optimize", [True, False])
+def test_a_checkpoint_of_each_format_goes_on_resuming(name, fuse, optimize, crashes, tmp_path):
     """Users hold such files. If this fails, mend the code, and do not write the file again."""
-    shutil.copy(Path(__file__).with_name("format-1.zip"), tmp_path / "checkpoint-000001.zip")
-    result = df.run(halve, np.arange(3.0), checkpoint=tmp_path, log=tmp_path / "log")
-    assert_identical(result, halve(np.arange(3.0)))
-    (resumed,) = named(read_log(tmp_path / "log"), "checkpoint.resumed")
-    assert 0 < resumed["iterations"]["halve"] < 40
+    shutil.copy(Path(__file__).with_name(name), tmp_path / "checkpoint-000001.zip")
+    options = {"fuse": fuse, "optimize": optimize}
+    assert_identical(
+        crashes.through(halve, lambda: [np.arange(3.0)], tmp_path, **options), halve(np.arange(3.0))
+    )
+    first, *later = named(crashes.events, "checkpoint.resumed")
+    assert 0 < first["iterations"]["halve"] < 40 and later
+
+
+def hoisted(a, x):
+    def step(state):
+        return state[0] + 1, np.tanh(state[1] + gram(a + shift) @ state[1])
+
+    shift = noise()
+    return df.while_loop(lambda state: state[0] < 60, step, (0, x))[1]
+
+
+GRAMS = []
+gram = df.op(pure=True)(lambda a: GRAMS.append(1) or a.T @ a)
+
+
+def test_what_was_hoisted_is_computed_again_but_only_once(crashes, tmp_path):
+    def arguments():
+        globals()["HIDDEN"] = np.random.default_rng(6)
+        return np.eye(2), np.ones(2)
+
+    expected = hoisted(*arguments())
+    GRAMS.clear()
+    assert_identical(crashes.through(hoisted, arguments, tmp_path), expected)
+    assert 1 < len(GRAMS) <= 1 + len(crashes.saved) < 20
+    crashes.saved.clear()
+    assert_identical(crashes.through(hoisted, arguments, tmp_path, all_settings()), expected)
+
+
+class Factor:
+    """Its lock cannot be saved, and need not be."""
+
+    def __init__(self, value):
+        self.value, self.lock = value, threading.Lock()
+
+    def grow(self):
+        self.value = self.value * 1.01
+
+
+df.register_type(Factor, save=lambda x: {"value": x.value}, restore=lambda data: Factor(**data))
+
+
+@df.function
+def grows(given):
+    own = Factor(np.ones(2))
+    for _ in range(60):
+        given.grow()
+        own.grow()
+    return own.value, given.value
+
+
+def test_a_registered_type_is_saved_and_put_back(crashes, tmp_path, fuse):
+    result = crashes.through(grows, lambda: [Factor(2.0)], tmp_path, fuse=fuse)
+    assert_identical(result, grows(Factor(2.0)))
+    assert crashes.saved
+
+
+def test_a_type_that_is_no_longer_registered_is_named(crashes, tmp_path, monkeypatch):
+    with pytest.raises(Crash):
+        crashes.once(grows, Factor(2.0), checkpoint=tmp_path)
+    with pytest.raises(df.CheckpointError, match="the argument given of grows differs"):
+        df.run(grows, Factor(3.0), checkpoint=tmp_path)
+    monkeypatch.setattr(user_types, "_restorers", {})
+    with pytest.raises(df.CheckpointError, match="Factor, which is not registered"):
+        df.run(grows, Factor(2.0), checkpoint=tmp_path)
+    assert os.listdir(tmp_path)
+
+
+@pytest.mark.parametrize("kind", [list, np.ndarray, Factor(1)])
+def test_only_a_class_of_ones_own_can_be_registered(kind):
+    with pytest.raises(TypeError, match=r"[Rr]egister"):
+        df.register_type(kind, save=vars, restore=dict)
 
 
 def sweep(start, options):

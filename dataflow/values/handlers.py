@@ -1,0 +1,98 @@
+"""The registry of type handlers: all that the library knows of one kind of value, in one record.
+
+Digests, abstract types, the codec, checkpoints and the cluster each read the fields that they need.
+`python_types` and `numpy_types` have the standard ones, and `register_type` adds a user's.
+"""
+
+import enum
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+
+class ValueCategory(enum.Enum):
+    """A kind of mutable value, as far as the order of ops depends on it."""
+
+    ARRAY = enum.auto()
+    """A dense or sparse array of numbers."""
+    CONTAINER = enum.auto()
+    """A tuple, list, dict, set or deque."""
+    ITERATOR = enum.auto()
+    GENERATOR = enum.auto()
+    """A random generator."""
+    OBJECT = enum.auto()
+    """Anything else that is mutable. Any use of it may run the user's code."""
+
+
+class Medium(enum.IntEnum):
+    """A kind of file. Each may hold the values that those before it may, and more."""
+
+    GRAPH = enum.auto()
+    JOB = enum.auto()
+    CHECKPOINT = enum.auto()
+
+
+@dataclass(frozen=True)
+class Handler:
+    """How the values of some types are taken apart, rebuilt, compared and changed in place."""
+
+    tag: str
+    """What files call it, and so it never changes."""
+    types: type | Callable[[type], bool]
+    """One exact type, or a test."""
+    parts: Callable[[Any], Sequence[Any] | None] = lambda value: None
+    """The simpler values that it is made of, or `None` if it cannot be saved."""
+    build: Callable[..., Any] | None = None
+    """Makes it from those parts."""
+    empty: Callable[[Sequence[Any]], Any] | None = None
+    """In place of `build`, for a container. It is filled later, so that it may hold itself."""
+    state: Callable[[Any], Any] | None = None
+    """All that can change in it. A container's is its parts."""
+    refill: Callable[[Any, Any], object] | None = None
+    """Gives an existing value such a state."""
+    compared: Callable[[Any], Sequence[Any] | None] = lambda value: None
+    """The values that decide all its behaviour, if that is known. Proofs rest on it."""
+    category: ValueCategory | None = ValueCategory.OBJECT
+    """`None` for an immutable value."""
+    medium: Medium = Medium.GRAPH
+    """The first kind of file that may hold it."""
+
+
+UNKNOWN = Handler("unknown", lambda kind: True)
+
+_handlers: list[Handler] = []
+
+
+def register(*handlers: Handler) -> None:
+    """Add handlers. Where several fit a type, these come before the earlier ones."""
+    _handlers[:0] = handlers
+    _fitting.cache_clear()
+
+
+def handler_of(kind: Any) -> Handler:
+    return _fitting(kind)[0]
+
+
+def take_apart(value: Any) -> tuple[Handler, Sequence[Any]] | None:
+    """A value's parts, and the handler that rebuilds it. Arrays of numbers have none."""
+    kind: Any = type(value)
+    for handler in _fitting(kind):
+        if (parts := handler.parts(value)) is not None:
+            return handler, parts
+    return None
+
+
+def readers(medium: Medium) -> dict[str, Handler]:
+    """By their tags, the handlers that a kind of file may name."""
+    allowed = (x for x in _handlers if x.medium <= medium and (x.build or x.empty))
+    return {handler.tag: handler for handler in allowed}
+
+
+@functools.lru_cache(maxsize=4096)
+def _fitting(kind: type) -> list[Handler]:
+    return [
+        handler
+        for handler in [*_handlers, UNKNOWN]
+        if (kind is handler.types if isinstance(handler.types, type) else handler.types(kind))
+    ]

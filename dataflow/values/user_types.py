@@ -1,0 +1,68 @@
+"""`register_type`: a handler for one of the user's own types."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from dataflow.errors import UnregisteredError
+from dataflow.values.handlers import Handler, Medium, handler_of, register
+from dataflow.values.python_types import attributes_of, set_attributes
+
+T = TypeVar("T")
+
+REGISTERED = "registered"
+
+_restorers: dict[tuple[str, str], Callable[[Any], Any]] = {}
+"""By the module and the name of the class."""
+
+
+def register_type(cls: type[T], *, save: Callable[[T], Any], restore: Callable[[Any], T]) -> None:
+    """Teach checkpoints and jobs to store the instances of a class, though not of its subclasses.
+
+    `save(value)` gives data that can be stored, such as a dict of arrays, and `restore(data)` makes
+    the value again. A process that reads such a file must have registered the class too.
+    """
+    if not (isinstance(cls, type) and callable(save) and callable(restore)):
+        raise TypeError(
+            "register_type takes a class and two functions, as in "
+            "df.register_type(Model, save=vars, restore=lambda data: Model(**data))."
+        )
+    known = handler_of(cls)
+    if known.types is cls and known.tag != REGISTERED:
+        raise TypeError(f"{cls.__name__} can be stored as it is. Register only your own types.")
+    name = cls.__module__, cls.__qualname__
+    _restorers[name] = restore
+
+    def refill(value: Any, saved: list[Any]) -> None:
+        if not (attributes := attributes_of(restore(saved[0]))):
+            raise TypeError(f"a {cls.__name__} has no attributes to put its saved state into")
+        set_attributes(value, attributes)
+
+    register(
+        Handler(
+            REGISTERED,
+            cls,
+            lambda value: [*name, save(value)],
+            _restore,
+            state=lambda value: [save(value)],
+            refill=refill,
+            compared=known.compared,
+            category=known.category,
+            medium=Medium.JOB,
+        )
+    )
+
+
+def _restore(module: str, name: str, data: Any) -> Any:
+    # A script is `__main__` to itself, and has its own name to a worker.
+    namesakes = [key for key in _restorers if key[1] == name and "__main__" in (key[0], module)]
+    for key in [(module, name), *namesakes[:1]]:
+        if key in _restorers:
+            return _restorers[key](data)
+    raise UnregisteredError(
+        f"The file holds a {module:.80}.{name:.80}, which is not registered in this process. Call "
+        "df.register_type for it first, or import the module that does."
+    )
+
+
+# So that a file with such a value is told apart from a damaged one, before any type is registered.
+register(Handler(REGISTERED, lambda kind: False, build=_restore, medium=Medium.JOB))
