@@ -1,6 +1,5 @@
 """The ops that every graph is made of: parameters, constants, tokens and calls."""
 
-import enum
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from dataflow.ops.definitions import OpDef, ResultKind
 from dataflow.values import nests
-from dataflow.values.abstract_types import AbstractType
 
 
 class Op:
@@ -55,53 +54,13 @@ class Constant(Op):
     value: Any
 
 
-class ResultKind(enum.Enum):
-    """What a kernel's result is, and so which arguments it may share memory with."""
-
-    FRESH = enum.auto()
-    VIEW_OF_FIRST = enum.auto()
-    VIEW_OF_ANY = enum.auto()
-    IMMUTABLE = enum.auto()
-    """A number, a string or the like."""
-    ITEM = enum.auto()
-    """An item of the first argument, or else one of the other arguments."""
-    HOLDER = enum.auto()
-    """A new container that holds the arguments."""
-    COLLECTION = enum.auto()
-    """A new container that holds the arguments' items."""
-    ITERATOR = enum.auto()
-    """An iterator over the arguments' items, or a live view of them."""
-    TUPLES = enum.auto()
-    """The same, with the items in tuples."""
-    COMPUTED = enum.auto()
-    """New arrays or containers. They may hold what the arguments hold."""
-    ANYTHING = enum.auto()
-    """The same, or any part of the arguments."""
-    GENERATOR = enum.auto()
-    """A random generator."""
-    OUTSIDE = enum.auto()
-    """A value that the caller has too, such as a global, of `Kernel.abstract_type`."""
-    CLOSURE = enum.auto()
-    """A function that keeps the arguments, and may do anything to them when it is called."""
-
-
-@dataclass(frozen=True, eq=False, slots=True)
-class Kernel:
-    """A function, and what every layer may assume about it."""
+@dataclass(frozen=True, eq=False)
+class Kernel(OpDef):
+    """One spelling of an operation: the function that a call runs, and how Python writes it."""
 
     name: str
+    """What files and events call it, such as `numpy.sum` or `method.sum`."""
     function: Callable[..., Any]
-    pure: bool = True
-    """It touches nothing but its arguments."""
-    result: ResultKind = ResultKind.FRESH
-    writes_first: bool = False
-    """It changes its first argument. Any kernel may also change its `out`."""
-    ordered: bool = False
-    """It keeps program order with all other ordered kernels."""
-    unknown: bool = False
-    """It may change any argument."""
-    check: bool = False
-    """It exists to raise, so it runs although nothing uses its result."""
     custom: bool = False
     """It is the user's own code, so it may block or be slow."""
     is_async: bool = False
@@ -113,11 +72,25 @@ class Kernel:
     """The name of the first argument's method that equals a call."""
     attribute: str | None = None
     """The name of the first argument's attribute that a call gets, or sets to the second."""
-    inert: bool = False
-    """It only passes its arguments on or tells them apart, so none of their own code runs."""
-    quick: bool = False
-    """It takes next to no time, unless an argument is a whole array."""
-    abstract_type: AbstractType = frozenset()
+
+    def __post_init__(self) -> None:
+        if not (self.operation or self.custom or self.unknown or self.attribute):
+            object.__setattr__(self, "operation", self.name)
+
+    @property
+    def module(self) -> str:
+        """Where its name comes from, such as `numpy`, `operator` or `method`."""
+        return "" if self.custom else self.name.rpartition(".")[0]
+
+    @property
+    def is_augmented(self) -> bool:
+        """Whether it is `+=` or the like, which writes only into what is mutable."""
+        return self.module == "operator" and self.writes_first and self.operation != "setitem"
+
+    @property
+    def label(self) -> str:
+        """Its name without that, for people."""
+        return self.name.rpartition(".")[2]
 
 
 @dataclass(frozen=True, slots=True)
@@ -242,13 +215,13 @@ class Call(Op):
             kernel.writes_first
             or named.get("overwrite_input", False) is not False
             or named.get("inplace", False) is not False
-            or (kernel.name == "numpy.nan_to_num" and named.get("copy", True) is not True)
+            or (kernel.operation == "nan_to_num" and named.get("copy", True) is not True)
         ):
             first = (named.get(name) for name in kernel.parameters[:1] or named)
             written.append(self.args[0] if self.args else [*first])
         if any(key.startswith("overwrite_") and named[key] is not False for key in named):
             written += [self.args, self.kwargs] if kernel.name.startswith("scipy.") else []
-        if kernel.name == "method.shuffle":
+        if kernel.operation == "generator.shuffle":
             written.append(named.get("x"))
         return written
 

@@ -3,15 +3,8 @@
 from collections.abc import Callable
 
 from dataflow.graph.nodes import Cond, Graph, Node, While
-from dataflow.ops.base import Call, ResultKind
-
-_MOVING_MEMORY = frozenset(
-    """
-    absolute add append concatenate copy divide empty empty_like full full_like hstack multiply
-    negative ones ones_like pad roll stack subtract vstack zeros zeros_like
-    """.split()  # noqa: SIM905
-)
-"""Two of these at once take more memory, and hardly less time."""
+from dataflow.ops.base import Call
+from dataflow.ops.definitions import Cost, ResultKind
 
 
 def has_independent_loops(body: Graph) -> bool:
@@ -32,10 +25,7 @@ def _may_be_heavy(node: Node) -> bool:
     call = node.op
     if not isinstance(call, Call) or call.light or call.kernel.result is ResultKind.VIEW_OF_FIRST:
         return False
-    module, _, name = call.kind.rpartition(".")
-    if module == "operator":
-        return name in ("matmul", "pow")
-    return module not in ("attribute", "builtins", "dataflow") and name not in _MOVING_MEMORY
+    return call.kernel.cost is Cost.COMPUTATION
 
 
 def _has_independent(body: Graph, counts: Callable[[Node], bool]) -> bool:

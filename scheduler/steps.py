@@ -122,4 +122,4 @@ class Fusion:
         if not isinstance(self.op, For) or self.inner:
             return False
         cursor = self.node.inputs[self.op.cursor].node
-        return bool(cursor.inputs) and cursor.inputs[0].node.op.kind == "builtins.range"
+        return bool(cursor.inputs) and cursor.inputs[0].node.operation == "builtins.range"

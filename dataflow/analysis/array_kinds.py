@@ -9,24 +9,7 @@ from dataflow.graph.nodes import Graph, Node, Value
 from dataflow.graph.signature import ArrayKind, plain_kind
 from dataflow.graph.traversal import topological_sort
 from dataflow.ops.base import Call, Constant, Slot, fill, slots
-
-# The result's type, dtype and rank follow from those of the arguments, whatever their sizes.
-_REARRANGING = {"transpose", "T", "mT", "swapaxes", "expand_dims", "matrix_transpose"}
-_KEEPING_ORDER = {"concatenate", "copy", "zeros_like", "ones_like", "cumsum"}
-
-
-def short_name(node: Node) -> str:
-    """`transpose` for the function and for the method. Nothing for a user's op."""
-    is_numpy = isinstance(node.op, Call) and not node.op.kernel.custom
-    return node.op.kind.partition(".")[2] if is_numpy else ""
-
-
-def is_elementwise(call: Call) -> bool:
-    kernel = call.kernel
-    if isinstance(kernel.function, np.ufunc):
-        return kernel.pure and kernel.function.signature is None
-    name = kernel.name.removeprefix("operator.")
-    return name != kernel.name and not kernel.custom and name not in ("matmul", "getitem")
+from dataflow.ops.definitions import Category
 
 
 class Kinds:
@@ -65,16 +48,19 @@ class Kinds:
             return None
         if not any(kind.type is np.ndarray for kind in inputs):
             return None  # The type of a Python number's power depends on its value.
-        return _by_trial(short_name(node), node.op, inputs)
+        return _by_trial(node.op, inputs)
 
 
-def _by_trial(name: str, call: Call, inputs: list[ArrayKind]) -> ArrayKind | None:
+def _by_trial(call: Call, inputs: list[ArrayKind]) -> ArrayKind | None:
     """Ask NumPy, by making the call on arrays of one element."""
+    kernel, name = call.kernel, call.kernel.operation
     if name == "reshape" and len(inputs) == 1 and not call.kwargs:
         shape = literal_shape(call)
         return None if shape is None else inputs[0]._replace(ndim=len(shape))
-    keeps_order = name in _KEEPING_ORDER or (is_elementwise(call) and not call.kwargs)
-    if not (keeps_order or name in _REARRANGING or name == "matmul"):
+    keeps_order = kernel.keeps_order or (
+        kernel.category is Category.ELEMENTWISE and not call.kwargs
+    )
+    if not (keeps_order or kernel.category is Category.REARRANGEMENT or name == "matmul"):
         return None
     samples = [
         np.ones((1,) * k.ndim, k.dtype) if k.type is np.ndarray else k.type(1) for k in inputs

@@ -7,8 +7,9 @@ from dataflow.analysis.frame_structure import Frame, is_back_edge, is_loop_merge
 from dataflow.analysis.loop_exits import Condition
 from dataflow.graph.nodes import Node
 from dataflow.graph.traversal import reachable
-from dataflow.ops.base import Call, Constant, Parameter, ResultKind, Slot, Verbatim, fill
+from dataflow.ops.base import Call, Constant, Parameter, Slot, Verbatim, fill
 from dataflow.ops.control import Enter, Exit, Merge, Switch
+from dataflow.ops.definitions import ResultKind
 from dataflow.ops.library import intrinsics, syntax
 from dataflow.ops.library.table import comparison_symbol
 from dataflow.values.arrays import is_number
@@ -17,13 +18,11 @@ MAX_LISTED = 32
 _MAX_LOGIC_DEPTH = 8
 
 _CONNECTIVES = {
-    **dict.fromkeys(["and", "logical_and", "bitwise_and"], "and"),
-    **dict.fromkeys(["or", "logical_or", "bitwise_or"], "or"),
+    **dict.fromkeys(["and", "logical_and"], "and"),
+    **dict.fromkeys(["or", "logical_or"], "or"),
     **dict.fromkeys(["invert", "logical_not"], "not"),
-    "any": "any",
-    "all": "all",
+    **{f"{module}{name}": name for module in ("", "builtins.") for name in ("any", "all")},
 }
-_ADDITIONS = {"add", "sub", "subtract", "iadd", "isub"}
 
 
 def describe(frame: Frame, condition: Condition | None) -> dict[str, Any]:
@@ -98,16 +97,10 @@ def _captured_names(condition: Condition) -> Iterator[str]:
             yield from node.op.args
 
 
-def _library_call(node: Node) -> str:
-    """`add` for `a + b`, `np.add` or `a.add`, and nothing for a user's op or a primitive."""
-    is_ours = isinstance(node.op, Call) and not node.op.kernel.custom
-    return node.op.kind.rpartition(".")[2] if is_ours else ""
-
-
 def _accumulates(merge: Node) -> bool:
     """Whether the variable's next value is its present one plus or minus a step."""
     update = next(value.node for value in merge.inputs if is_back_edge(value.node)).inputs[0].node
-    return _library_call(update) in _ADDITIONS and any(
+    return update.operation in ("add", "sub") and any(
         isinstance(value.node.op, Switch) and value.node.inputs[0].node is merge
         for value in update.inputs
     )
@@ -176,7 +169,7 @@ def value_text(node: Node, depth: int) -> str:
     args = [_argument_text(argument, node, depth - 1) for argument in op.args[:3]]
     if op.kernel.operator:
         return op.kernel.operator.format(*(f"({a})" if " " in a else a for a in args))
-    return f"{op.kind.rpartition('.')[2]}({', '.join(args)})"
+    return f"{op.kernel.label}({', '.join(args)})"
 
 
 def _frame_left(node: Node) -> str:
@@ -193,7 +186,7 @@ def _logic(node: Node, condition: Condition, depth: int) -> Any:
         index = condition.comparisons.index(node)
         is_cap = isinstance(node.op, Call) and node.op.kernel is intrinsics.UNDER_CAP
         return ["and", next(operands), index] if is_cap else index
-    connective = _CONNECTIVES.get(_library_call(node))
+    connective = _CONNECTIVES.get(node.operation)
     return [connective, *operands] if connective and depth < _MAX_LOGIC_DEPTH else None
 
 

@@ -12,7 +12,8 @@ from typing import Any
 from dataflow.analysis.points_to import PointsToGraph, Sites
 from dataflow.analysis.result_sites import CallSites
 from dataflow.graph.nodes import OUTSIDE, Compound, Cond, Graph, Node, Value, While
-from dataflow.ops.base import Call, Constant, ResultKind
+from dataflow.ops.base import Call, Constant
+from dataflow.ops.definitions import ResultKind
 from dataflow.ops.library import known, syntax
 from dataflow.ops.stopping import check_stop
 from dataflow.values.handlers import ValueCategory
@@ -176,7 +177,7 @@ class Effects:
                 node, {site for site in use.reached if site.part is ValueCategory.ITERATOR}, set()
             )
         self._write(node, targets, use.stored)
-        is_untracked = call.written and not targets and not call.kind.startswith("operator.i")
+        is_untracked = call.written and not targets and not call.kernel.is_augmented
         if call.kernel.ordered or is_untracked:
             self._barriers.add(node)
         return use.result()

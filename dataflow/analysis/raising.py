@@ -7,14 +7,8 @@ from dataflow.graph.nodes import Node
 from dataflow.graph.traversal import reachable
 from dataflow.ops.base import Call, slots
 from dataflow.ops.control import Enter, Switch
+from dataflow.ops.definitions import Raising
 from dataflow.ops.library import syntax
-
-_INDEXING = {"operator.getitem", "operator.setitem", "numpy.take", "method.take"}
-# Python's own numbers raise where NumPy's give inf or NaN, and only converted code is full of them.
-_DIVIDING = {"truediv", "floordiv", "mod", "itruediv", "ifloordiv", "imod", "divmod"}
-_PARTIAL = {"pow", "ipow", "int", "round", "chr", "cholesky", "inv", "solve"}
-_PARTIAL_MODULES = ("math.", "cmath.", "scipy.linalg.")
-_TAKING = {"next", "pop", "popleft", "popitem", "remove", "index", "delitem", "delete", "heappop"}
 
 
 def may_raise_on(nodes: list[Node]) -> Iterator[Node]:
@@ -32,23 +26,22 @@ def may_raise_on(nodes: list[Node]) -> Iterator[Node]:
             yield from [node] if op.kernel.pure else []
         elif op.in_order and _is_partial(op):
             yield node
-        elif op.kind in _INDEXING or (op.in_order and _name(op) in _DIVIDING):
+        elif op.kernel.raising is Raising.INDEX or (
+            op.in_order and op.kernel.raising is Raising.DIVISOR
+        ):
+            # Only converted code is full of Python's own numbers. NumPy's give inf or NaN.
             yield from (node.inputs[index].node for index in slots(op.args[1:2]))
-
-
-def _name(call: Call) -> str:
-    return call.kind.rpartition(".")[2]
 
 
 def _is_partial(call: Call) -> bool:
     traps = "raise" in (call.errstate or {}).values() and not call.kernel.inert
-    return traps or _name(call) in _PARTIAL | _TAKING or call.kind.startswith(_PARTIAL_MODULES)
+    return traps or call.kernel.raising is Raising.VALUES
 
 
 def _is_part_of_itself(update: Node) -> bool:
     """Whether a variable is updated as in `rest = rest[1:]`, so that it may run out."""
     op = update.op
-    if not (isinstance(op, Call) and op.in_order and op.kind == "operator.getitem"):
+    if not (isinstance(op, Call) and op.in_order and update.operation == "getitem"):
         return False
     return any(isinstance(value.node.op, Switch) for value in update.inputs[:1]) and (
         type(getattr(op.args[1], "value", op.args[1])) is slice

@@ -5,16 +5,14 @@ from typing import Any
 
 from dataflow.analysis.points_to import PointsToGraph, Sites
 from dataflow.graph.nodes import Node
-from dataflow.ops.base import Call, ResultKind, Verbatim, slots
+from dataflow.ops.base import Call, Verbatim, slots
+from dataflow.ops.definitions import Category, Cost, ResultKind
 from dataflow.ops.library import syntax
 from dataflow.values import nests
 from dataflow.values.handlers import ValueCategory
 
 _JOINING = {"add", "sub", "mul", "and", "or", "xor"}
 """The operators that make a container out of containers."""
-_INDEXING = {"operator.getitem", "operator.setitem"}
-_ALWAYS_LIGHT = {"advance", "cursor", "enumerate", "len", "reversed", "zip"}
-_REDUCING = {"all", "any", "argmax", "argmin", "det", "item", "max", "mean", "min", "norm", "sum"}
 
 
 class CallSites:
@@ -22,7 +20,7 @@ class CallSites:
 
     def __init__(self, points_to: PointsToGraph, node: Node, call: Call) -> None:
         self._points_to, self._node, self._call = points_to, node, call
-        self.name = call.kind.rpartition(".")[2]
+        self._kernel, self._name = call.kernel, call.kernel.operation
         given = [*call.args, *call.kwargs.values()]
         sites = [self._argument(template, place) for place, template in enumerate(given)]
         count = min(len(call.args), 1)
@@ -37,7 +35,7 @@ class CallSites:
     def _argument(self, template: Any, place: int) -> Sites:
         """A tuple that is written out in the call is a container too, though no op makes it."""
         sites = self.sites_at(slots(template))
-        is_key = place == 1 and self._call.kind in _INDEXING
+        is_key = place == 1 and self._kernel.category is Category.INDEXING
         if not (sites and nests.is_nest(template)) or is_key or self._call.kernel is syntax.DISPLAY:
             return sites
         own = self._points_to.site((self._node, place), ValueCategory.CONTAINER)
@@ -48,30 +46,30 @@ class CallSites:
     def stored(self) -> Sites:
         """What the call may put into a container that it writes."""
         items = self._points_to.items(self.others)
-        takes_pairs = self.name in ("update", "ior")
+        takes_pairs = self._name in ("container.update", "or")
         return self.others | items | (self._points_to.items(items) if takes_pairs else set())
 
     @property
     def makes_object_array(self) -> bool:
         """Such an array holds whatever is put into it, so it counts as an object."""
         call = self._call
-        if not call.kind.startswith("numpy.") and self.name != "astype":
+        if not call.kernel.module.startswith("numpy") and self._name != "astype":
             return False
         given = [*call.args, *call.kwargs.values()]
         if any(type(x) is str and x in ("O", "object") for x in given):
             return True
-        if self.name in ("full", "full_like"):
+        if self._name in ("full", "full_like"):
             return call.kwargs.get("fill_value", [*call.args, 0, 0][1]) is None
-        return self.name in ("array", "asarray") and self._points_to.none in self._points_to.reach(
+        return self._name in ("array", "asarray") and self._points_to.none in self._points_to.reach(
             self.first
         )
 
     @property
     def is_light(self) -> bool:
         kernel = self._call.kernel
-        if kernel.inert or kernel.attribute or self.name in _ALWAYS_LIGHT:
+        if kernel.inert or kernel.attribute or kernel.cost is Cost.NOTHING:
             return True
-        if self._call.kind in _INDEXING:
+        if self._kernel.category is Category.INDEXING:
             return self._points_to.bulk not in self.others and not self._has_slice()
         return kernel.quick and self._points_to.bulk not in self.all
 
@@ -85,13 +83,17 @@ class CallSites:
             case ResultKind.VIEW_OF_FIRST | ResultKind.VIEW_OF_ANY:
                 return self._view()
             case ResultKind.ITEM:
-                is_choice = self.name in ("max", "min") and len(self._call.args) > 1
+                is_choice = (
+                    self._name in ("builtins.max", "builtins.min") and len(self._call.args) > 1
+                )
                 return self.all if is_choice else points_to.items(self.first) | self.others
             case ResultKind.HOLDER:
                 return self._holder()
             case ResultKind.COLLECTION:
                 items = points_to.items(self.all)
-                pairs = self.all | points_to.items(items) if self.name == "dict" else set()
+                pairs = (
+                    self.all | points_to.items(items) if self._name == "builtins.dict" else set()
+                )
                 return self._container(items | pairs)
             case ResultKind.ITERATOR | ResultKind.TUPLES:
                 items = points_to.items(self.all)
@@ -127,7 +129,9 @@ class CallSites:
 
     def _array(self) -> Sites:
         call = self._call
-        is_number = self.name in _REDUCING and len(call.args) == 1 and not call.kwargs
+        is_number = (
+            self._kernel.category is Category.REDUCTION and len(call.args) == 1 and not call.kwargs
+        )
         named = {*call.kernel.parameters[: len(call.args)], *call.kwargs}
         is_draw = "size" in call.kernel.parameters and "size" not in named
         is_small = is_number or self.is_light or (is_draw and self._points_to.bulk not in self.all)
@@ -145,7 +149,7 @@ class CallSites:
 
     def _bulk_unless_python(self) -> Sites:
         """A comprehension or a `tolist` gives Python's own numbers and lists, as a rule."""
-        is_python = self._call.kind.startswith("python.") or self.name == "tolist"
+        is_python = self._kernel.module == "python" or self._name == "tolist"
         return set() if is_python else self.all & {self._points_to.bulk}
 
     def _fresh(self) -> Sites:
@@ -155,7 +159,7 @@ class CallSites:
             return set()  # A shape, a dtype or the like.
         # Arithmetic on numbers gives a number. A ufunc also makes an array of a list.
         sites: Sites = set()
-        is_ufunc = not self._call.kind.startswith(("operator.", "builtins.", "math."))
+        is_ufunc = self._kernel.module not in ("operator", "builtins", "math")
         has_nest = any(type(arg) is Verbatim or nests.is_nest(arg) for arg in self._call.args)
         if is_ufunc or any(site.part is ValueCategory.ARRAY for site in self.reached):
             sites = self._array()
@@ -164,9 +168,9 @@ class CallSites:
             for site in self.all
             if site.part in (ValueCategory.CONTAINER, ValueCategory.ITERATOR)
         }
-        if self.name.removeprefix("i") in _JOINING and not is_ufunc and (containers or has_nest):
+        if self._name in _JOINING and not is_ufunc and (containers or has_nest):
             sites |= self._container(self._points_to.items(containers))
-        if self.name == "sum" and len(self._call.args) + len(self._call.kwargs) > 1:
+        if self._name == "builtins.sum" and len(self._call.args) + len(self._call.kwargs) > 1:
             sites |= self._computed(self.reached) | self.others
         return sites
 
@@ -174,7 +178,7 @@ class CallSites:
         call = self._call
         if call.kernel.inert:
             return self.all
-        if call.kind == "operator.getitem":
+        if self._name == "getitem":
             sites = self._points_to.items(self.first)
             if not self.is_light and any(
                 site.part is ValueCategory.CONTAINER for site in self.first
@@ -184,7 +188,7 @@ class CallSites:
         if call.kernel.attribute:  # Of a container: a named tuple's field, or a bound method.
             return self.first | self._points_to.items(self.first)
         named = {*call.kernel.parameters[: len(call.args)], *call.kwargs}
-        copies = self.name in ("array", "astype") and "copy" not in named
+        copies = self._name in ("array", "astype") and "copy" not in named
         viewed = set() if copies else self._points_to.reach(self.sites_at(call.viewed))
         return self._array() | {site for site in viewed if site.part is ValueCategory.ARRAY}
 

@@ -51,6 +51,11 @@ class Node:
     def dependencies(self) -> tuple[Value, ...]:
         return self.inputs + self.after
 
+    @property
+    def operation(self) -> str:
+        """`sum` for `np.sum` and for `x.sum`. Nothing for a user's op, or for what is no call."""
+        return self.op.kernel.operation if isinstance(self.op, Call) else ""
+
     def calls(self, kernel: Kernel) -> bool:
         """Whether it is a call of this very kernel."""
         return isinstance(self.op, Call) and self.op.kernel is kernel
@@ -67,8 +72,7 @@ class Node:
         op = self.op
         if not isinstance(op, Call) or not self.source.function:
             return self.name  # It is a primitive or an input, or has its name from a file.
-        function = op.kind.rpartition(".")[2]
-        return function if op.kernel.custom else self.source.expression or function
+        return op.kernel.label if op.kernel.custom else self.source.expression or op.kernel.label
 
     def __repr__(self) -> str:
         return f"<{self.op.kind} {self.name} at {self.source}>"

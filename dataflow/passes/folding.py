@@ -6,26 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from dataflow.analysis.array_kinds import is_elementwise, short_name
 from dataflow.graph.nodes import Compound, Cond, Node, Value
 from dataflow.ops.base import Call, Constant, fill
+from dataflow.ops.definitions import Category
 from dataflow.ops.library import intrinsics
 from dataflow.passes.editor import Editor, Replacement, only
 from dataflow.values import nests
 from dataflow.values.arrays import is_number
 from dataflow.values.digest import size_in_bytes
-
-# The result has no more elements than the arguments together, give or take a small factor.
-_NOT_GROWING = frozenset(
-    """
-    T all any argmax argmin argsort array asarray astype bool common_length concatenate copy cumprod
-    cumsum diagonal dtype expand_dims flatten flip hstack identity imag len linalg.cholesky
-    linalg.det linalg.inv linalg.norm max mean min ndim prod ravel real reshape roll shape size sort
-    squeeze stack sum swapaxes trace transpose under_cap unpack vstack
-    """.split()  # noqa: SIM905
-)
-_FILLED = frozenset(["zeros", "ones", "full"])
-_FILLED_LIKE = frozenset(["zeros_like", "ones_like", "full_like"])
 
 
 def fold_constants(node: Node, editor: Editor) -> Replacement:
@@ -69,14 +57,14 @@ def _is_risky(argument: Any) -> bool:
 
 def _most_elements(node: Node, call: Call, values: list[Any]) -> int | None:
     """A bound on the result's size that costs nothing to find. `None` if there is none."""
-    name, args = short_name(node), fill(call.args, values)
+    name, category, args = node.operation, call.kernel.category, fill(call.args, values)
     if call.kernel is intrinsics.EXPECT or (name == "getitem" and type(args[0]) is tuple):
         return 0
     if not all(_is_plain(leaf) or type(leaf) is range for leaf in nests.leaves(values)):
         return None
     if any(map(_is_risky, nests.leaves((args, fill(dict(call.kwargs), values))))):
         return None
-    if is_elementwise(call) or name == "where":
+    if category is Category.ELEMENTWISE or name == "where":
         if not all(map(_is_plain, args)):
             return None
         if name in ("pow", "lshift") and type(args[0]) is type(args[1]) is int:
@@ -86,10 +74,10 @@ def _most_elements(node: Node, call: Call, values: list[Any]) -> int | None:
         return math.prod(np.shape(args[0])[:-1]) * math.prod(np.shape(args[1])[1:])
     if name == "getitem":
         return math.prod(np.size(leaf) for leaf in nests.leaves(args) if _is_plain(leaf))
-    if name in _FILLED:
+    if category is Category.FILL:
         return math.prod(np.atleast_1d(args[0]).tolist())
-    if name in _NOT_GROWING or (
-        name in _FILLED_LIKE and len(args) < 3 and "shape" not in call.kwargs
+    if not call.kernel.grows or (
+        category is Category.FILL_LIKE and len(args) < 3 and "shape" not in call.kwargs
     ):
         return sum(len(x) if type(x) is range else np.size(x) for x in nests.leaves(args))
     return None

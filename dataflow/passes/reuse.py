@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from dataflow.analysis.array_kinds import is_elementwise, short_name
 from dataflow.graph.nodes import Compound, Cond, Graph, Node, Value, While
 from dataflow.ops.base import Call, Constant, Parameter, Slot, Verbatim
+from dataflow.ops.definitions import Category
 from dataflow.passes.editor import Editor, Replacement, only
 from dataflow.passes.numbering import HOISTED
 from dataflow.values import nests
@@ -18,7 +18,7 @@ def merge_common_subexpressions(node: Node, editor: Editor) -> Replacement:
     if isinstance(op, Constant) and is_number(op.value):
         first = editor.seen.setdefault(_key(op.value), node)
         return None if first is node else Value(first)
-    if not isinstance(op, Call) or op.is_required or short_name(node).startswith("empty"):
+    if not isinstance(op, Call) or op.is_required or node.operation in ("empty", "empty_like"):
         return None
     options = _key((dict(op.kwargs), op.errstate)) if op.kwargs or op.errstate else None
     first = editor.seen.setdefault((op.kernel, node.inputs, options, *map(_key, op.args)), node)
@@ -109,10 +109,9 @@ def _invariants(op: While, graph: Graph, editor: Editor) -> list[Node]:
 def _is_worth_a_test(node: Node, editor: Editor) -> bool:
     """Arithmetic on what may be mere scalars does not repay running the test once more."""
     assert isinstance(node.op, Call)
-    is_cheap = node.op.kernel.operator and (
-        is_elementwise(node.op) or short_name(node) == "getitem"
-    )
-    if node.op.kind.startswith(("attribute.", "dataflow.")):
+    kernel = node.op.kernel
+    is_cheap = kernel.operator and kernel.category in (Category.ELEMENTWISE, Category.INDEXING)
+    if kernel.module in ("attribute", "dataflow"):
         return False
     return not is_cheap or any(map(editor.kinds.array, node.inputs))
 

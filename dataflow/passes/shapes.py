@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from dataflow.analysis.array_kinds import literal_shape, short_name
+from dataflow.analysis.array_kinds import literal_shape
 from dataflow.graph.nodes import Node, Value
 from dataflow.ops.base import Call, Slot, fill
 from dataflow.ops.library import intrinsics
@@ -17,8 +17,10 @@ _TRANSPOSES = ("transpose", "T", "swapaxes")
 @only("identity", "asarray", *_TRANSPOSES)
 def drop_identity(node: Node, editor: Editor) -> Replacement:
     """An identity goes, and so do `asarray` of an array and a transpose that moves no axis."""
-    name = short_name(node)
-    if name not in ("identity", "asarray", *_TRANSPOSES) or not _is_free_unary(node, editor):
+    name = node.operation
+    if name not in ("dataflow.identity", "asarray", *_TRANSPOSES) or not _is_free_unary(
+        node, editor
+    ):
         return None
     assert isinstance(node.op, Call)
     (value,) = node.inputs
@@ -95,7 +97,7 @@ def flatten_concatenations(node: Node, editor: Editor) -> Replacement:
 
 
 def _concatenation(node: Node, editor: Editor) -> tuple[int, list[Value]] | None:
-    if short_name(node) != "concatenate" or not editor.is_free(node):
+    if node.operation != "concatenate" or not editor.is_free(node):
         return None
     arguments = editor.arguments(node)
     parts, axis = arguments.pop("arrays"), arguments.pop("axis", 0)
@@ -114,10 +116,10 @@ def _inner(
     node: Node, names: tuple[str, ...], inner_names: tuple[str, ...], editor: Editor
 ) -> Node | None:
     """The call that gives this one its operand, if both have the right names and can be moved."""
-    if short_name(node) not in names or not _is_free_unary(node, editor):
+    if node.operation not in names or not _is_free_unary(node, editor):
         return None
     inner = node.inputs[0].node
-    return inner if short_name(inner) in inner_names and _is_free_unary(inner, editor) else None
+    return inner if inner.operation in inner_names and _is_free_unary(inner, editor) else None
 
 
 def _permutation(node: Node, editor: Editor) -> list[int] | None:

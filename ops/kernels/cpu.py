@@ -106,6 +106,3 @@ CHEAPER: dict[str, tuple[Kernel, frozenset[str]]] = dict(
     ]
 )
 """A kernel's name -> the cheaper one, of the same name, and the arguments that it can take."""
-
-UFUNCS = {_SQRT.name: np.sqrt}
-"""The ufuncs behind those that stand in for one."""

@@ -12,7 +12,8 @@ from typing import Any
 
 import anyio
 
-from dataflow.ops.base import Kernel, ResultKind
+from dataflow.ops.base import Kernel
+from dataflow.ops.definitions import ResultKind
 from dataflow.ops.library.read_only_arguments import ReadOnlyArguments
 from dataflow.ops.stopping import check_stop, current_attendance, entry_point
 

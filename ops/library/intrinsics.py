@@ -2,13 +2,15 @@
 
 import copy
 import itertools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
 from dataflow.errors import GraphError
-from dataflow.ops.base import Kernel, ResultKind
+from dataflow.ops.base import Kernel
+from dataflow.ops.definitions import Category, Cost, ResultKind
+from dataflow.ops.library.table import spell
 from dataflow.values import nests
 from dataflow.values.arrays import is_dense, private_copies
 
@@ -76,25 +78,26 @@ def _under_cap(condition: Any, count: Any, cap: Any) -> Any:
     return condition and count < cap
 
 
+def _intrinsic(name: str, function: Callable[..., Any], **traits: Any) -> Kernel:
+    return Kernel(f"dataflow.{name}", function, cost=Cost.MEMORY, loadable=True, **traits)
+
+
 _ANY = ResultKind.VIEW_OF_ANY
 
-IDENTITY = Kernel(
-    "dataflow.identity", lambda value: value, operator="{0}", result=_ANY, inert=True, quick=True
+IDENTITY = _intrinsic(
+    "identity", lambda x: x, operator="{0}", result=_ANY, inert=True, quick=True, grows=False
 )
-TRUTH = Kernel("builtins.bool", bool)
-LEN = Kernel("builtins.len", len)
-TYPE = Kernel("builtins.type", type)
+TRUTH = spell("builtins.bool", bool)
+LEN = spell("builtins.len", len)
+TYPE = Kernel("builtins.type", type, category=Category.DESCRIPTION, loadable=True)
 SETATTR = Kernel("builtins.setattr", setattr, writes_first=True, result=_ANY)
-# A sparse matrix's shallow copy shares its data.
-SHALLOW_COPY = Kernel("copy.copy", copy.copy, result=_ANY)
-DEEP_COPY = Kernel("copy.deepcopy", copy.deepcopy)
-UNPACK = Kernel("dataflow.unpack", _unpack, result=ResultKind.COLLECTION, quick=True)
-EXPECT = Kernel("dataflow.expect", _expect, check=True)
-PRIVATE_COPIES = Kernel("dataflow.private_copies", private_copies)
-UNDER_CAP = Kernel("dataflow.under_cap", _under_cap, operator="{0} and {1} < {2}")
-COMMON_LENGTH = Kernel("dataflow.common_length", common_length)
+SHALLOW_COPY = spell("copy.copy", copy.copy)
+DEEP_COPY = spell("copy.deepcopy", copy.deepcopy, result=ResultKind.FRESH)
+UNPACK = _intrinsic("unpack", _unpack, result=ResultKind.COLLECTION, quick=True, grows=False)
+EXPECT = _intrinsic("expect", _expect, check=True)
+PRIVATE_COPIES = _intrinsic("private_copies", private_copies)
+UNDER_CAP = _intrinsic("under_cap", _under_cap, operator="{0} and {1} < {2}", grows=False)
+COMMON_LENGTH = _intrinsic("common_length", common_length, grows=False)
 # Results are gathered in a linked list: adding one takes constant time and writes nothing.
-LINK = Kernel(
-    "dataflow.link", lambda *pair: pair, operator="{0}, {1}", result=ResultKind.HOLDER, inert=True
-)
-STACK_LINKED = Kernel("dataflow.stack_linked", _stack_linked)
+LINK = _intrinsic("link", lambda *x: x, operator="{0}, {1}", result=ResultKind.HOLDER, inert=True)
+STACK_LINKED = _intrinsic("stack_linked", _stack_linked)

@@ -16,42 +16,20 @@ import numpy as np
 
 from dataflow.errors import GraphError
 from dataflow.ops.base import Kernel
-from dataflow.ops.library import intrinsics, known, numpy_names, syntax, table
+from dataflow.ops.library import intrinsics, known, registry, syntax, table
 from dataflow.values.handlers import ValueCategory
 
-_GLUE = (
-    *(
-        intrinsics.IDENTITY,
-        intrinsics.TRUTH,
-        intrinsics.LEN,
-        intrinsics.SHALLOW_COPY,
-        intrinsics.DEEP_COPY,
-        intrinsics.UNPACK,
-    ),
-    *(
-        intrinsics.EXPECT,
-        intrinsics.PRIVATE_COPIES,
-        intrinsics.UNDER_CAP,
-        intrinsics.COMMON_LENGTH,
-        intrinsics.LINK,
-    ),
-    intrinsics.STACK_LINKED,
-)
-_SYNTAX = (
-    *(syntax.TRUTH, syntax.NOT, syntax.IS, syntax.IS_NOT, syntax.IN, syntax.NOT_IN, syntax.DISPLAY),
-    *(syntax.DELETE_ITEM, syntax.BOUND, syntax.NEW_CELL, syntax.CELL_VALUE, syntax.SET_CELL),
-    *(syntax.RAISE, syntax.SCANNED, syntax.CURSOR, syntax.ADVANCE, syntax.CURRENT),
-    *(syntax.CONTINUES, *syntax.NOTES.values()),
-)
 TYPE_TESTS = (intrinsics.TYPE, syntax.TYPE)
-"""They give a class, so a file may pass their results only to `glue.EXPECT`."""
+"""They give a class, so a file may pass their results only to `intrinsics.EXPECT`."""
 
-_OWN = {k.name: k for k in (*table.OPERATORS.values(), *_GLUE, *_SYNTAX, *TYPE_TESTS)}
-_NUMPY = numpy_names.FRESH_FUNCTIONS | numpy_names.VIEW_FUNCTIONS | numpy_names.WRITING_FUNCTIONS
-_MODULES = frozenset(
-    "bisect builtins cmath collections fractions heapq itertools math numpy numpy.fft numpy.random "  # noqa: SIM905
-    "numpy.strings scipy.linalg scipy.sparse scipy.special".split()
-)
+_OWN = {
+    kernel.name: kernel
+    for holder in (table.OPERATORS, vars(intrinsics), vars(syntax), syntax.NOTES)
+    for kernel in holder.values()
+    if isinstance(kernel, Kernel) and kernel.loadable
+}
+_MODULES = {name.rpartition(".")[0] for name, x in registry.DEFINITIONS.items() if x.loadable}
+_MODULES -= {"attribute", "container", "generator", "method", "operator"}
 _UFUNC_METHODS = ("accumulate", "at", "outer", "reduce", "reduceat")
 _UNSAFE_METHODS = ("format_map", "setflags")
 _UNSAFE_ATTRIBUTES = ("base", "cffi", "ctypes", "flags")
@@ -76,8 +54,6 @@ def loadable_kernel(name: str, *, is_pure: bool) -> Kernel | None:
     if module == "method":
         is_safe = known.method_kernels(last, {None, *ValueCategory}) and last not in _UNSAFE_METHODS
         return table.method_kernel(last, maybe_random=not is_pure) if is_safe else None
-    if name.startswith("numpy.") and name.removeprefix("numpy.") in _NUMPY:
-        return table.function_kernel(getattr(importlib.import_module(module), last))
     method = "__call__"
     if last in _UFUNC_METHODS and module not in _MODULES:
         method, (module, _, last) = last, module.rpartition(".")
@@ -86,7 +62,7 @@ def loadable_kernel(name: str, *, is_pure: bool) -> Kernel | None:
         kernel: Kernel | None = table.ufunc_kernel(found, method)
     else:
         kernel = known.known_kernel(found)
-    return kernel if kernel and kernel.name == name and not kernel.ordered else None
+    return kernel if kernel and kernel.name == name and kernel.loadable else None
 
 
 @functools.lru_cache(maxsize=1024)

@@ -13,7 +13,8 @@ from types import CellType, MethodType, ModuleType
 from typing import Any, NoReturn
 
 from dataflow.errors import TraceError
-from dataflow.ops.base import Kernel, ResultKind
+from dataflow.ops.base import Kernel
+from dataflow.ops.definitions import Cost, Raising, ResultKind
 from dataflow.ops.library.intrinsics import common_length
 from dataflow.ops.library.table import COMPARISON_SYMBOLS, UNKNOWN, attribute_kernel
 from dataflow.values import nests
@@ -38,8 +39,11 @@ def _kernel(name: str, function: Callable[..., Any], result: ResultKind, **trait
     return Kernel(f"python.{name}", function, result=result, quick=True, **traits)
 
 
+_loadable = functools.partial(_kernel, loadable=True)
+
+
 def _test(name: str, function: Callable[..., Any], text: str, **traits: Any) -> Kernel:
-    return _kernel(name, function, ResultKind.IMMUTABLE, operator=text, **traits)
+    return _loadable(name, function, ResultKind.IMMUTABLE, operator=text, **traits)
 
 
 TRUTH = _test("truth", bool, "not not {0}")
@@ -48,8 +52,8 @@ IS = _test("is", operator.is_, "{0} is {1}", inert=True)
 IS_NOT = _test("is_not", operator.is_not, "{0} is not {1}", inert=True)
 IN = _test("in", lambda item, items: item in items, "{0} in {1}")
 NOT_IN = _test("not_in", lambda item, items: item not in items, "{0} not in {1}")
-DISPLAY = _kernel("display", lambda nest: nest, ResultKind.HOLDER, operator="{0}", inert=True)
-TYPE = _kernel("type", type, ResultKind.IMMUTABLE, inert=True)
+DISPLAY = _loadable("display", lambda nest: nest, ResultKind.HOLDER, operator="{0}", inert=True)
+TYPE = _loadable("type", type, ResultKind.IMMUTABLE, inert=True)
 METHOD_FUNCTION = _kernel(
     "method_function",
     lambda holder, name: getattr(getattr(holder, name), "__func__", None),
@@ -58,7 +62,9 @@ METHOD_FUNCTION = _kernel(
 )
 INDEX_TRICK = Kernel("numpy.index_trick", operator.getitem)
 """Indexes `np.r_` or the like."""
-DELETE_ITEM = _kernel("delitem", operator.delitem, ResultKind.IMMUTABLE, writes_first=True)
+DELETE_ITEM = _loadable(
+    "delitem", operator.delitem, ResultKind.IMMUTABLE, writes_first=True, raising=Raising.VALUES
+)
 
 
 # Variables.
@@ -99,7 +105,7 @@ def _global_value(names: dict[str, Any], name: str) -> Any:
     raise NameError(f"name {name!r} is not defined", name=name)
 
 
-BOUND = _kernel(
+BOUND = _loadable(
     "bound",
     lambda value, missing, fail: value if value is not missing else fail(),
     ResultKind.VIEW_OF_ANY,
@@ -108,11 +114,13 @@ BOUND = _kernel(
 )
 UNKNOWN_GLOBAL = Kernel("python.global", _global_value, **UNKNOWN)
 UNKNOWN_CELL_VALUE = Kernel("python.nonlocal", _cell_value, **UNKNOWN)
-NEW_CELL = _kernel("cell", lambda *name: CellType(), ResultKind.HOLDER, inert=True)
+NEW_CELL = _loadable("cell", lambda *name: CellType(), ResultKind.HOLDER, inert=True)
 """May take the variable's name, for reports."""
-CELL_VALUE = _kernel("cell_value", _cell_value, ResultKind.ITEM, inert=True)
-FILLED_CELL_VALUE = replace(attribute_kernel("cell_contents"), result=ResultKind.ITEM, inert=True)
-SET_CELL = _kernel(
+CELL_VALUE = _loadable("cell_value", _cell_value, ResultKind.ITEM, inert=True)
+FILLED_CELL_VALUE = replace(
+    attribute_kernel("cell_contents"), result=ResultKind.ITEM, inert=True, loadable=False
+)
+SET_CELL = _loadable(
     "set_cell",
     lambda cell, value: setattr(cell, "cell_contents", value),
     ResultKind.IMMUTABLE,
@@ -120,10 +128,11 @@ SET_CELL = _kernel(
     writes_first=True,
     inert=True,
 )
-UNCHANGED = _test(
+UNCHANGED = _kernel(
     "unchanged",
     lambda actual, expected, fail: actual is expected or fail(),
-    "{0} is {1} or {2}()",
+    ResultKind.IMMUTABLE,
+    operator="{0} is {1} or {2}()",
     inert=True,
 )
 """Checks that a function that was inlined is still the one that its name stands for."""
@@ -222,7 +231,7 @@ GATHERED = _kernel("gathered", operator.getitem, ResultKind.COLLECTION, inert=Tr
 CALL = Kernel("python.call", operator.call, **UNKNOWN)
 CALL_BESIDE_LOOP = Kernel("python.call", _call_beside_loop, **UNKNOWN)
 AWAIT_CALL = Kernel("python.await", _await_call, is_async=True, **UNKNOWN)
-RAISE = _kernel("raise", _raise, ResultKind.IMMUTABLE, inert=True)
+RAISE = _loadable("raise", _raise, ResultKind.IMMUTABLE, inert=True)
 
 
 # Loops. A `for` loop's cursor is the list [iterator, item].
@@ -257,19 +266,25 @@ class _Rows:
         return (self.count,)
 
 
-SCANNED = Kernel("python.scanned", _scanned, result=ResultKind.ANYTHING)
-CURSOR = _kernel(
-    "cursor", lambda items: [iter(items), None], ResultKind.ITERATOR, operator="[iter({0}), None]"
+SCANNED = Kernel("python.scanned", _scanned, result=ResultKind.ANYTHING, loadable=True)
+CURSOR = _loadable(
+    "cursor",
+    lambda items: [iter(items), None],
+    ResultKind.ITERATOR,
+    operator="[iter({0}), None]",
+    cost=Cost.NOTHING,
 )
-ADVANCE = _kernel("advance", _advance, ResultKind.IMMUTABLE)
-CURRENT = _kernel("current", operator.itemgetter(1), ResultKind.ITEM, inert=True)
-CONTINUES = _kernel(
+ADVANCE = _loadable("advance", _advance, ResultKind.IMMUTABLE, cost=Cost.NOTHING)
+CURRENT = _loadable("current", operator.itemgetter(1), ResultKind.ITEM, inert=True)
+CONTINUES = _loadable(
     "continues", lambda logic, going, *notes: going, ResultKind.IMMUTABLE, inert=True
 )
 """Ends a plain loop's test. Takes how its notes combine, the predicate, and the notes."""
 
 NOTES = {
-    symbol: Kernel(f"note.{name}", lambda *_: None, result=ResultKind.IMMUTABLE, inert=True)
+    symbol: Kernel(
+        f"note.{name}", lambda *_: None, result=ResultKind.IMMUTABLE, inert=True, loadable=True
+    )
     for name, symbol in [*COMPARISON_SYMBOLS.items(), ("count", "count")]
 }
 """A note computes nothing. It shows samples both sides of a comparison that can end the loop, and

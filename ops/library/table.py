@@ -1,17 +1,18 @@
-"""The kernel table: the stable name and the traits of everything that a trace can call."""
+"""Makes the kernels of operators, NumPy's functions, methods and attributes from the registry."""
 
 import functools
 import inspect
 import operator
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from dataflow.ops.base import Kernel, ResultKind
-from dataflow.ops.library import intrinsics
-from dataflow.ops.library import numpy_names as names
+from dataflow.ops.base import Kernel
+from dataflow.ops.definitions import Category, Cost, OpDef, ResultKind
+from dataflow.ops.library import registry
 
 BINARY_SYMBOLS = {
     "add": "+",
@@ -31,69 +32,54 @@ BINARY_SYMBOLS = {
 COMPARISON_SYMBOLS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
 UNARY_SYMBOLS = {"neg": "-", "pos": "+", "invert": "~"}
 
-OPERATOR_OF_UFUNC = {
-    "add": "add",
-    "subtract": "sub",
-    "multiply": "mul",
-    "divide": "truediv",
-    "floor_divide": "floordiv",
-    "remainder": "mod",
-    "power": "pow",
-    "matmul": "matmul",
-    "bitwise_and": "and",
-    "bitwise_or": "or",
-    "bitwise_xor": "xor",
-    "left_shift": "lshift",
-    "right_shift": "rshift",
-    "less": "lt",
-    "less_equal": "le",
-    "greater": "gt",
-    "greater_equal": "ge",
-    "equal": "eq",
-    "not_equal": "ne",
-}
+_OPERATOR_OF_UFUNC = registry.OPERATOR_OF_UFUNC | registry.UNARY_OPERATOR_OF_UFUNC
+_UFUNC_MODULES = ("numpy", "numpy.strings", "scipy.special")
 
 UNKNOWN: dict[str, Any] = {
-    "pure": False,
-    "ordered": True,
-    "unknown": True,
-    "result": ResultKind.VIEW_OF_ANY,
+    name: getattr(registry.UNKNOWN, name) for name in ("pure", "ordered", "unknown", "result")
 }
+"""The traits of a call that may do anything."""
 
 
-def _operator(name: str, **traits: Any) -> tuple[str, Kernel]:
-    function = getattr(operator, f"__{name}__")
-    return name, Kernel(f"operator.{name}", function, quick=True, **traits)
+def spell(
+    name: str, function: Callable[..., Any], like: OpDef | None = None, **more: Any
+) -> Kernel:
+    """The kernel of one spelling, with the traits of its own entry unless it is `like` another."""
+    definition = like or registry.definition_of(name) or registry.UNKNOWN
+    return Kernel(name, function, **vars(definition) | more)
 
 
-OPERATORS = dict(
-    [
-        *(
-            _operator(name, operator=f"{{0}} {symbol} {{1}}")
-            for name, symbol in (BINARY_SYMBOLS | COMPARISON_SYMBOLS).items()
-        ),
-        *(_operator(name, operator=f"{symbol}{{0}}") for name, symbol in UNARY_SYMBOLS.items()),
-        *(_operator(f"i{name}", writes_first=True) for name in BINARY_SYMBOLS),
-        _operator("abs"),
-        _operator("getitem", operator="{0}[{1}]", result=ResultKind.VIEW_OF_FIRST),
-        _operator("setitem", writes_first=True),
-        ("divmod", Kernel("builtins.divmod", divmod)),
-        ("round", Kernel("builtins.round", round)),
-        ("modular_pow", Kernel("builtins.pow", pow)),
-    ]
-)
+def _operator(name: str, text: str | None = None) -> Kernel:
+    return spell(f"operator.{name}", getattr(operator, f"__{name}__"), operator=text)
+
+
+def _in_place(name: str) -> Kernel:
+    plain, function = registry.DEFINITIONS[f"operator.{name}"], getattr(operator, f"__i{name}__")
+    return spell(f"operator.i{name}", function, plain, writes_first=True, ufunc="")
+
+
+OPERATORS = {
+    **{
+        k: _operator(k, f"{{0}} {x} {{1}}")
+        for k, x in (BINARY_SYMBOLS | COMPARISON_SYMBOLS).items()
+    },
+    **{name: _operator(name, f"{symbol}{{0}}") for name, symbol in UNARY_SYMBOLS.items()},
+    **{f"i{name}": _in_place(name) for name in BINARY_SYMBOLS},
+    "abs": _operator("abs"),
+    "getitem": _operator("getitem", "{0}[{1}]"),
+    "setitem": _operator("setitem"),
+    "divmod": spell("builtins.divmod", divmod),
+    "round": spell("builtins.round", round),
+    "modular_pow": spell("builtins.pow", pow),
+}
 
 
 def comparison_symbol(kernel: Kernel) -> str | None:
     """`<` for `a < b` and for `np.less(a, b)`, and `None` for what is no comparison."""
-    if kernel is intrinsics.UNDER_CAP:
-        return "<"  # Between its last two arguments.
-    module, _, name = kernel.name.rpartition(".")
-    if module == "note":
-        return COMPARISON_SYMBOLS.get(name, "<")
-    if module == "numpy":
-        name = OPERATOR_OF_UFUNC.get(name, "")
-    return None if kernel.custom else COMPARISON_SYMBOLS.get(name)
+    # A cap is compared in the last two arguments, and a count is below its limit.
+    if kernel.operation in ("dataflow.under_cap", "note.count"):
+        return "<"
+    return COMPARISON_SYMBOLS.get(kernel.operation.removeprefix("note."))
 
 
 def positional_names(function: Any) -> tuple[str, ...]:
@@ -108,29 +94,36 @@ def positional_names(function: Any) -> tuple[str, ...]:
 def function_kernel(function: Callable[..., Any]) -> Kernel:
     """The kernel for a function that dispatched to a tracer."""
     name = f"{function.__module__}.{function.__name__}"
-    short = name.removeprefix("numpy.")
-    traits: dict[str, Any] = UNKNOWN
-    if short in names.FRESH_FUNCTIONS:
-        traits = {}
-    elif short in names.VIEW_FUNCTIONS:
-        traits = {"result": ResultKind.VIEW_OF_ANY}
-    elif short in names.WRITING_FUNCTIONS:
-        traits = {"writes_first": True}
-    elif short in names.IMPURE_FUNCTIONS:
-        traits = {"pure": False, "ordered": True}
-    return Kernel(name, function, parameters=positional_names(function), **traits)
+    definition = registry.DEFINITIONS.get(name) if name.startswith("numpy.") else None
+    return spell(
+        name, function, definition or registry.UNKNOWN, parameters=positional_names(function)
+    )
 
 
 @functools.lru_cache(maxsize=4096)
 def ufunc_kernel(ufunc: np.ufunc, method: str) -> Kernel:
     """The kernel for a ufunc or one of its methods. NumPy has moved any `out` to the keywords."""
-    suffix = "" if method == "__call__" else f".{method}"
+    name, suffix = ufunc.__name__, "" if method == "__call__" else f".{method}"
     function = getattr(ufunc, method) if suffix else ufunc
-    for module in ("numpy", "numpy.strings", "scipy.special"):
-        if getattr(sys.modules.get(module), ufunc.__name__, None) is ufunc:
-            name = f"{module}.{ufunc.__name__}{suffix}"
-            return Kernel(name, function, writes_first=method == "at")
-    return Kernel(f"ufunc.{ufunc.__name__}{suffix}", function, **UNKNOWN)
+    homes = (x for x in _UFUNC_MODULES if getattr(sys.modules.get(x), name, None) is ufunc)
+    if (module := next(homes, None)) is None:
+        return spell(f"ufunc.{name}{suffix}", function)
+    spelling = f"{module}.{name}{suffix}"
+    operation = spelling.removeprefix("numpy.")
+    operation = _OPERATOR_OF_UFUNC.get(operation, operation)
+    is_elementwise = not suffix and ufunc.signature is None
+    return Kernel(
+        spelling,
+        function,
+        operation=operation,
+        category=Category.ELEMENTWISE if is_elementwise else Category.OTHER,
+        writes_first=method == "at",
+        ufunc=name if is_elementwise and module == "numpy" else "",
+        cost=OPERATORS[operation].cost
+        if operation in _OPERATOR_OF_UFUNC.values()
+        else Cost.COMPUTATION,
+        loadable=True,
+    )
 
 
 @functools.lru_cache(maxsize=4096)
@@ -140,24 +133,26 @@ def method_kernel(name: str, *, maybe_random: bool) -> Kernel:
     def call(receiver: Any, /, *args: Any, **kwargs: Any) -> Any:
         return getattr(receiver, name)(*args, **kwargs)
 
-    home: type = np.ndarray
-    traits: dict[str, Any]
-    if maybe_random and name in names.RANDOM_METHODS:
-        home, traits = np.random.Generator, {"pure": False, "writes_first": True}
-    elif name in names.FRESH_METHODS:
-        traits = {}
-    elif name in names.VIEW_METHODS:
-        traits = {"result": ResultKind.VIEW_OF_FIRST}
-    elif name in names.WRITING_METHODS:
-        traits = {"writes_first": True}
+    entries = registry.DEFINITIONS
+    if drawn := maybe_random and entries.get(f"generator.{name}"):
+        definition, home = drawn, getattr(np.random.Generator, name, None)
+    elif f"method.{name}" in entries:
+        definition, home = _of_receiver(entries[f"method.{name}"]), getattr(np.ndarray, name, None)
     else:
-        return Kernel(f"method.{name}", call, method=name, **UNKNOWN)
-    parameters = positional_names(getattr(home, name, None))
-    return Kernel(f"method.{name}", call, parameters=parameters, method=name, **traits)
+        # If the receiver proves to be a container, this is how it may raise and what it costs.
+        definition, home = replace(entries.get(f"container.{name}", OpDef()), **UNKNOWN), None
+        definition = replace(definition, writes_first=False)
+    return spell(f"method.{name}", call, definition, parameters=positional_names(home), method=name)
 
 
 @functools.lru_cache(maxsize=4096)
 def attribute_kernel(name: str) -> Kernel:
-    result = ResultKind.FRESH if name in names.DESCRIBING_ATTRIBUTES else ResultKind.VIEW_OF_FIRST
-    getter = operator.attrgetter(name)
-    return Kernel(f"attribute.{name}", getter, result=result, attribute=name, quick=True)
+    view = OpDef(result=ResultKind.VIEW_OF_FIRST, loadable=True)
+    definition = _of_receiver(registry.DEFINITIONS.get(f"attribute.{name}", view))
+    traits = {"attribute": name, "quick": True, "cost": Cost.NOTHING}
+    return spell(f"attribute.{name}", operator.attrgetter(name), definition, **traits)
+
+
+def _of_receiver(definition: OpDef) -> OpDef:
+    is_view = definition.result is ResultKind.VIEW_OF_ANY
+    return replace(definition, result=ResultKind.VIEW_OF_FIRST) if is_view else definition

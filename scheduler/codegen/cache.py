@@ -53,5 +53,5 @@ def _choosing(plan: FramePlan, fusion: Fusion, plain: Callable[..., Any]) -> Cal
 
 
 def _is_arithmetic(call: Call) -> bool:
-    in_place = call.kind in ("operator.iadd", "operator.isub")
+    in_place = call.kernel.is_augmented and call.kernel.operation in ("add", "sub")
     return not call.light and (in_place or elementwise_ufunc(call) is not None)

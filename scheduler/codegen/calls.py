@@ -14,13 +14,13 @@ from dataflow.graph.nodes import Graph, Node, Value
 from dataflow.graph.traversal import use_counts
 from dataflow.ops.base import Call, Constant, Token
 from dataflow.ops.compiling import compile_module
+from dataflow.ops.definitions import Category
 from dataflow.ops.stopping import Stopped
 from dataflow.scheduler.codegen.compiled import LINE_TABLE, LineTable
 from dataflow.scheduler.codegen.expressions import ExpressionEmitter
 from dataflow.scheduler.codegen.registers import Registers
 
 _MAX_INLINED = 16
-_ELEMENTWISE = {f"operator.{name}" for name in ("add", "sub", "mul", "truediv", "neg", "getitem")}
 _MAX_UNCHECKED = 3
 """So many elementwise operators may run without a look at the stop flag. Any other kernel is
 followed by one, unless it is light."""
@@ -267,7 +267,9 @@ class Writer:
         is_due = False
         if not call.light:
             is_due = self.unchecked >= _MAX_UNCHECKED
-            weight = 1 if call.kind in _ELEMENTWISE else _MAX_UNCHECKED
+            kernel = call.kernel
+            is_brief = kernel.operator and (kernel.ufunc or kernel.category is Category.INDEXING)
+            weight = 1 if is_brief else _MAX_UNCHECKED
             self.unchecked = weight if is_due else self.unchecked + weight
         heavy = [operand for operand in inside if not operand.is_light]
         for operand in heavy[1:]:

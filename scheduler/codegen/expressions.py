@@ -15,7 +15,6 @@ from dataflow.ops.library.table import BINARY_SYMBOLS, OPERATORS
 from dataflow.scheduler.loops.buffers import elementwise_ufunc
 from dataflow.values import nests
 
-_IN_PLACE = {OPERATORS[f"i{name}"]: f"{symbol}=" for name, symbol in BINARY_SYMBOLS.items()}
 _SET_ITEM = OPERATORS["setitem"]
 
 
@@ -46,7 +45,8 @@ class ExpressionEmitter:
         return name
 
     def in_place_symbol(self, call: Call) -> str | None:
-        return _IN_PLACE.get(call.kernel) if self._has_syntax(call) else None
+        is_written_so = call.kernel.is_augmented and self._has_syntax(call)
+        return f"{BINARY_SYMBOLS[call.kernel.operation]}=" if is_written_so else None
 
     def is_assignment(self, call: Call) -> bool:
         sets_attribute = call.kernel.attribute and len(call.args) == 2
@@ -94,7 +94,7 @@ class ExpressionEmitter:
             target = f"{args[0]}[{self._subscript(call.args[1], operands)}]"
             return " = ".join([target, *args[2:]])
         if kernel.operator:
-            if kernel.name.startswith("operator."):
+            if kernel.module == "operator":
                 args = [_literal(arg) or text for arg, text in zip(call.args, args, strict=True)]
             return kernel.operator.format(*args)
         if kernel.attribute:

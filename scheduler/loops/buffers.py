@@ -16,15 +16,6 @@ from dataflow.ops.kernels import cpu
 LARGE = 1 << 17
 """From this many bytes, a new array costs more than the checks that spare it."""
 
-_OPERATORS = {
-    "operator.add": np.add,
-    "operator.sub": np.subtract,
-    "operator.mul": np.multiply,
-    "operator.truediv": np.divide,
-    "operator.neg": np.negative,
-    "operator.abs": np.absolute,
-    "builtins.abs": np.absolute,
-}
 _FLOATS = np.dtype("f"), np.dtype("d")
 _MAX_SPARE = 2
 
@@ -39,8 +30,7 @@ _ONLY_OURS = _references([object()], 0)
 def elementwise_ufunc(call: Call) -> np.ufunc | None:
     """The ufunc that does what this call does to arrays of floats, and gives the same dtype."""
     kernel = call.kernel
-    ufunc = kernel.function if isinstance(kernel.function, np.ufunc) else None
-    ufunc = ufunc or _OPERATORS.get(kernel.name) or cpu.UFUNCS.get(kernel.name)
+    ufunc = kernel.function if isinstance(kernel.function, np.ufunc) else vars(np).get(kernel.ufunc)
     if not ufunc or kernel.custom or kernel.unknown or call.kwargs or len(call.args) != ufunc.nin:
         return None
     loops = {f"{char * ufunc.nin}->{char}" for char in "fd"}

@@ -7,27 +7,34 @@ import numpy.strings
 import pytest
 from numpy.testing import overrides
 
-from dataflow.ops.base import Call, ResultKind, Slot
-from dataflow.ops.library import numpy_names as names
+from dataflow.ops.base import Call, Slot
+from dataflow.ops.definitions import ResultKind
 from dataflow.ops.library import table
+from dataflow.ops.library.registry import DEFINITIONS
 from dataflow.values import nests
 
-GROUPS = [
-    names.FRESH_FUNCTIONS,
-    names.VIEW_FUNCTIONS,
-    names.WRITING_FUNCTIONS,
-    names.IMPURE_FUNCTIONS,
-    names.UNKNOWN_FUNCTIONS,
-]
 FUNCTIONS = {
     f"{function.__module__}.{function.__name__}".removeprefix("numpy."): function
     for function in overrides.get_overridable_numpy_array_functions()
 }
 
 
-def test_every_dispatching_function_is_in_exactly_one_group():
+def test_every_dispatching_function_has_an_entry():
     assert len(FUNCTIONS) > 300
-    assert [name for name in FUNCTIONS if sum(name in group for group in GROUPS) != 1] == []
+    assert [name for name in FUNCTIONS if f"numpy.{name}" not in DEFINITIONS] == []
+
+
+def test_the_spellings_of_an_operation_share_its_entry():
+    by_operation = {}
+    for entry in DEFINITIONS.values():
+        assert by_operation.setdefault(entry.operation, entry) is entry
+    spellings = table.function_kernel(np.sum), table.method_kernel("sum", maybe_random=False)
+    assert {kernel.operation for kernel in spellings} == {"sum"}
+    spellings = (
+        table.ufunc_kernel(np.subtract, "__call__"),
+        *map(table.OPERATORS.get, ["sub", "isub"]),
+    )
+    assert {kernel.operation for kernel in spellings} == {"sub"}
 
 
 def test_every_numpy_ufunc_that_users_can_name_is_pure():
@@ -71,12 +78,17 @@ def calls_of(name):
     ]
 
 
+def is_fresh(name):
+    entry = DEFINITIONS.get(f"numpy.{name}")
+    return entry and entry.pure and not entry.writes_first and entry.result is ResultKind.FRESH
+
+
 def arrays_in(nest):
     return [leaf for leaf in nests.leaves(nest) if isinstance(leaf, np.ndarray)]
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("name", sorted(names.FRESH_FUNCTIONS & FUNCTIONS.keys()))
+@pytest.mark.parametrize("name", sorted(filter(is_fresh, FUNCTIONS)))
 def test_a_fresh_function_neither_returns_nor_changes_its_argument(name):
     checked = 0
     for args, kwargs in calls_of(name):

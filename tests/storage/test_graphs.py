@@ -18,7 +18,7 @@ from support import PATIENCE, assert_identical, events_of, named
 from textbook import CASES
 
 import dataflow as df
-from dataflow.ops.library import numpy_names
+from dataflow.ops.library import registry
 from dataflow.ops.library.loadable import loadable_kernel
 from dataflow.primitives import enter, exit, loop_cond, merge, next_iteration, switch
 
@@ -169,7 +169,7 @@ def test_what_a_file_may_not_hold_is_refused_and_the_old_file_stays(function, tm
 
 
 def test_only_harmless_kernels_can_be_named():
-    unsafe = [f"numpy.{name}" for name in numpy_names.IMPURE_FUNCTIONS]
+    unsafe = [name for name, entry in registry.DEFINITIONS.items() if entry.ordered]
     unsafe += ["numpy.load", "numpy.memmap", "numpy.lib.stride_tricks.as_strided", "os.system"]
     unsafe += ["builtins.eval", "builtins.open", "builtins.print", "builtins.getattr", "time.sleep"]
     unsafe += [

@@ -17,7 +17,8 @@ from dataflow.backends.cluster.captures import AttributePath, Unshippable, captu
 from dataflow.frontend.conversion.environment import ABSENT, Namespace
 from dataflow.frontend.conversion.inlining import decorated
 from dataflow.graph.nodes import OUTSIDE, Graph, Node, While
-from dataflow.ops.base import Call, Constant, ResultKind, Slot, Verbatim, fill
+from dataflow.ops.base import Call, Constant, Slot, Verbatim, fill
+from dataflow.ops.definitions import ResultKind
 from dataflow.ops.library import known, syntax
 from dataflow.ops.library.custom import custom_op_of, users_function
 from dataflow.values import nests

@@ -10,8 +10,9 @@ from typing import Any
 from dataflow.graph.nodes import Compound, Graph, Node, Value, While
 from dataflow.graph.signature import Signature
 from dataflow.graph.traversal import reachable
-from dataflow.ops.base import Call, Constant, Kernel, Parameter, ResultKind, Slot
+from dataflow.ops.base import Call, Constant, Kernel, Parameter, Slot
 from dataflow.ops.control import Primitive
+from dataflow.ops.definitions import ResultKind
 from dataflow.ops.library.table import OPERATORS
 
 

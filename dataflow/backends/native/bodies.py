@@ -143,7 +143,7 @@ class NativeBodyWriter:
                 if not isinstance(value.node.op, Call) or value.node.op.kernel.inert:
                     raise NoNativeForm("it shares an iterator")
                 self.values[value] = Items(given.count, _used_up)
-        write = functools.partial(CallWriter(code, node).write, forms.FORMS.get(op.kind))
+        write = functools.partial(CallWriter(code, node).write, forms.FORMS.get(node.operation))
         result = (
             write(inputs) if op.kernel is syntax.DISPLAY else self._dispatch(node, inputs, write)
         )

@@ -18,7 +18,8 @@ from dataflow.backends.native.values import (
     example,
 )
 from dataflow.graph.nodes import Node
-from dataflow.ops.base import Call, ResultKind, Slot, Verbatim
+from dataflow.ops.base import Call, Slot, Verbatim
+from dataflow.ops.definitions import ResultKind
 from dataflow.ops.library import syntax
 from dataflow.values import nests
 

@@ -1,4 +1,4 @@
-"""The calls that have a native form, by kernel name. Any other raises `NoNativeForm`."""
+"""The calls that have a native form, by operation. Any other raises `NoNativeForm`."""
 
 import functools
 import operator
@@ -27,38 +27,31 @@ from dataflow.backends.native.values import (
     known,
 )
 from dataflow.graph.nodes import Node
-from dataflow.ops.base import Call
 from dataflow.ops.library import syntax
-from dataflow.ops.library.table import BINARY_SYMBOLS, OPERATOR_OF_UFUNC
 
-_SYNONYMS = OPERATOR_OF_UFUNC | {
-    **{f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
-    "absolute": "abs",
-    "fabs": "abs",
-    "negative": "neg",
-    "positive": "pos",
-}
+_SYNONYMS = {f"arc{x}": f"a{x}" for x in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")}
 _ELEMENTWISE = {
-    f"{module}.{name}": _SYNONYMS.get(name, name)
-    for module in ("operator", "numpy", "math")
-    for name in [*scalars.NAMES, *_SYNONYMS]
-} | {"builtins.abs": "abs"}
-_IN_PLACE = {f"operator.i{name}": name for name in BINARY_SYMBOLS if name != "matmul"}
-_REDUCTIONS = {
-    f"{module}.{name}": combination
-    for module in ("numpy", "method")
-    for name, combination in [
-        *{"sum": "add", "prod": "mul", "max": "maximum", "min": "minimum"}.items(),
-        *{"any": "logical_or", "all": "logical_and"}.items(),
-        *((name, name) for name in ("mean", "argmax", "argmin")),
-    ]
+    module + name: {"fabs": "abs", **_SYNONYMS}.get(name, name)
+    for module in ("", "math.")
+    for name in [*scalars.NAMES, *_SYNONYMS, "fabs"]
 }
-_FUSING = _ELEMENTWISE.keys() | _REDUCTIONS.keys() | {"numpy.linalg.norm"}
+_REDUCTIONS = {
+    "sum": "add",
+    "prod": "mul",
+    "max": "maximum",
+    "min": "minimum",
+    "mean": "mean",
+    "any": "logical_or",
+    "all": "logical_and",
+    "argmax": "argmax",
+    "argmin": "argmin",
+}
+_FUSING = _ELEMENTWISE.keys() | _REDUCTIONS.keys() | {"linalg.norm"}
 
 
 def takes_formulas(node: Node) -> bool:
     """Whether the node can evaluate an operand element by element."""
-    return isinstance(node.op, Call) and node.op.kind in _FUSING
+    return node.operation in _FUSING and not getattr(node.op, "written", ())
 
 
 def truth(code: Code, value: Any) -> Scalar:
@@ -86,19 +79,19 @@ def _length(length: Length) -> Scalar:
 
 
 def _elementwise(call: CallWriter, /, *operands: Any) -> Any:
-    kind, code = call.op.kind, call.code
-    name = _IN_PLACE.get(kind) or _ELEMENTWISE[kind]
+    kernel, code = call.op.kernel, call.code
+    name = _ELEMENTWISE[kernel.operation]
     if not all(isinstance(x, Scalar | Array) for x in operands):
         raise NoNativeForm("an operand is neither a real number nor a plain array of them")
-    if kind.startswith("math."):
+    if kernel.module == "math":
         numbers = [Scalar(float, scalars.cast(code, _number(code, x), FLOAT)) for x in operands]
         if len(numbers) != scalars.LIBRARY.get(name, 2 if name == "copysign" else 1):
             raise NoNativeForm("it has no native form with these arguments")
         result = bool if name.startswith("is") else float
         code.work += 8
         return Scalar(result, scalars.compute(code, name, numbers, FLOAT, is_python=True))
-    writes = kind in _IN_PLACE and isinstance(operands[0], Array)
-    if (call.op.written and kind not in _IN_PLACE) or (name == "where" and len(operands) != 3):
+    writes = kernel.is_augmented and isinstance(operands[0], Array)
+    if (call.op.written and not kernel.is_augmented) or (name == "where" and len(operands) != 3):
         raise NoNativeForm("it has no native form with these arguments")
     sample = call.sample(*operands)
     if writes:
@@ -114,7 +107,7 @@ def _elementwise(call: CallWriter, /, *operands: Any) -> Any:
 
 def _reduction(call: CallWriter, a: Any, axis: Any = None) -> Any:
     name, along = (
-        _REDUCTIONS[call.op.kind],
+        _REDUCTIONS[call.node.operation],
         None if is_none(axis) else arrays.axis_of(_array(a), axis),
     )
     sample = call.sample(a) if along is None else call.sample(a, axis=axis)
@@ -127,6 +120,8 @@ def _norm(call: CallWriter, x: Any) -> Any:
 
 
 def _matmul(call: CallWriter, left: Any, right: Any, /) -> Any:
+    if call.op.written:
+        raise NoNativeForm("it has no native form with these arguments")
     make = functools.partial(arrays.matmul, call.code, _array(left), _array(right))
     return call.like(call.sample(left, right), make)
 
@@ -238,16 +233,16 @@ def _zeros_like(call: CallWriter, a: Any, /) -> Array:
 
 
 FORMS: dict[str, Callable[..., Any]] = {
-    **dict.fromkeys([*_ELEMENTWISE, *_IN_PLACE], _elementwise),
+    **dict.fromkeys(_ELEMENTWISE, _elementwise),
     **dict.fromkeys(_REDUCTIONS, _reduction),
-    **dict.fromkeys(["operator.matmul", "numpy.matmul", "numpy.dot", "method.dot"], _matmul),
+    **dict.fromkeys(["matmul", "dot"], _matmul),
     **dict.fromkeys(["builtins.max", "builtins.min"], _extreme),
     **dict.fromkeys(["python.is", "python.is_not"], _is),
     **dict.fromkeys(["python.truth", "builtins.bool"], lambda call, x, /: truth(call.code, x)),
-    **dict.fromkeys(["python.display", "python.outside", "dataflow.identity"], lambda _, x, /: x),
-    **dict.fromkeys(["method.copy", "numpy.copy"], lambda c, a, /: arrays.copy(c.code, _array(a))),
+    **dict.fromkeys(["python.display", "dataflow.identity"], lambda _, x, /: x),
+    "copy": lambda call, a, /: arrays.copy(call.code, _array(a)),
     **{f"math.{name}": _rounding(name) for name in ("floor", "ceil", "trunc")},
-    **{f"numpy.{kind.__name__}": _conversion(kind) for kind in (np.float32, np.float64)},
+    **{kind.__name__: _conversion(kind) for kind in (np.float32, np.float64)},
     "builtins.int": _rounding("trunc"),
     "builtins.round": _rounding("rint"),
     "builtins.float": _conversion(float),
@@ -259,16 +254,16 @@ FORMS: dict[str, Callable[..., Any]] = {
     "python.cursor": lambda call, items, /: iteration.items_of(call.code, items),
     "python.not": lambda call, x, /: Scalar(bool, call.code.let(f"not {truth(call.code, x).text}")),
     "python.bound": _bound,
-    "operator.getitem": _get_item,
-    "operator.setitem": _set_item,
+    "getitem": _get_item,
+    "setitem": _set_item,
     "attribute.shape": lambda _, a, /: tuple(map(_length, _array(a).shape)),
-    "attribute.T": lambda _, a, /: arrays.transposed(_array(a)),
-    "numpy.linalg.norm": _norm,
-    "numpy.roll": _roll,
-    "numpy.take": _take,
-    "numpy.array": _new_array,
-    "numpy.zeros": _zeros,
-    "numpy.zeros_like": _zeros_like,
+    "T": lambda _, a, /: arrays.transposed(_array(a)),
+    "linalg.norm": _norm,
+    "roll": _roll,
+    "take": _take,
+    "array": _new_array,
+    "zeros": _zeros,
+    "zeros_like": _zeros_like,
     "dataflow.unpack": _unpack,
     "dataflow.under_cap": _under_cap,
 }

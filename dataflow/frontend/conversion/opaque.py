@@ -25,7 +25,8 @@ from dataflow.frontend.conversion.sources import (
     syntax_digest,
 )
 from dataflow.frontend.conversion.symbolic_values import NONE, TRUE, Dynamic, Static, may_be_unbound
-from dataflow.ops.base import Kernel, ResultKind, Verbatim
+from dataflow.ops.base import Kernel, Verbatim
+from dataflow.ops.definitions import ResultKind
 from dataflow.ops.library import syntax, table
 
 

@@ -6,7 +6,8 @@ from dataflow.frontend.conversion import names
 from dataflow.frontend.conversion.activation import Activation, CellVariable
 from dataflow.frontend.conversion.environment import ABSENT
 from dataflow.frontend.conversion.symbolic_values import Dynamic, may_be_unbound
-from dataflow.ops.base import Call, Kernel, ResultKind, Slot
+from dataflow.ops.base import Call, Kernel, Slot
+from dataflow.ops.definitions import ResultKind
 from dataflow.ops.library import known
 from dataflow.values.handlers import ValueCategory
 from dataflow.values.ownership import is_library_module

@@ -95,5 +95,5 @@ def _binder(callee: Callee) -> FunctionType:
     binder.__defaults__ = tuple(syntax.UNBOUND for name in positional if name in callee.optional)
     binder.__kwdefaults__ = {name: syntax.UNBOUND for name in keywords if name in callee.optional}
     binder.__qualname__ = callee.qualified_name
-    vars(binder)[SYNTAX_DIGEST] = syntax_digest([definition.body])
+    vars(binder)[SYNTAX_DIGEST] = syntax_digest([definition])
     return binder

@@ -13,18 +13,12 @@ from dataflow.frontend.tracing.objects import objects_within
 from dataflow.frontend.tracing.scope import Scope, current_scope
 from dataflow.graph.nodes import Value
 from dataflow.ops.base import Call, Kernel, Slot, Verbatim
-from dataflow.ops.library.numpy_names import DESCRIBING_ATTRIBUTES
+from dataflow.ops.definitions import Category
 from dataflow.ops.source import Source
 from dataflow.values import nests
 from dataflow.values.arrays import is_mutable
 
 PLACEHOLDER = "<traced "
-
-_DESCRIBING = {
-    *(f"attribute.{name}" for name in DESCRIBING_ATTRIBUTES - {"nnz"}),
-    *(f"numpy.{name}" for name in ("shape", "ndim", "size", "result_type")),
-    *("numpy.iscomplexobj", "numpy.isrealobj", "builtins.len", "builtins.type"),
-}
 
 
 class Known(enum.IntEnum):
@@ -182,4 +176,4 @@ def _what_is_known(kernel: Kernel, operands: list[Any]) -> Known:
     if kernel.custom or not kernel.pure:
         return Known.NOTHING
     known = min((x._known if is_traced(x) else Known.SHAPE for x in operands), default=Known.VALUE)
-    return Known.VALUE if known and kernel.name in _DESCRIBING else known
+    return Known.VALUE if known and kernel.category is Category.DESCRIPTION else known

@@ -23,6 +23,7 @@ from dataflow.frontend.tracing.scope import Scope, current_scope
 from dataflow.graph.signature import FACTS
 from dataflow.ops.base import Kernel
 from dataflow.ops.library import intrinsics, table
+from dataflow.ops.library.registry import OPERATOR_OF_UFUNC
 from dataflow.values.arrays import is_data, is_generator, is_mutable
 
 _BRANCH = (
@@ -71,7 +72,7 @@ class Tracer(Traced):
     __slots__ = ()
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        name = table.OPERATOR_OF_UFUNC.get(ufunc.__name__)
+        name = OPERATOR_OF_UFUNC.get(ufunc.__name__)
         if name and callsite.is_running_operator(sys._getframe(1)):
             # `array @ sparse` works where `np.matmul` does not, and scalar operators are faster.
             return record(table.OPERATORS[f"i{name}" if "out" in kwargs else name], *inputs)

@@ -19,7 +19,8 @@ from dataflow.frontend.conversion.opaque import Ending
 from dataflow.frontend.conversion.sources import SYNTAX_DIGEST, code_digest
 from dataflow.frontend.tracing.scope import unique
 from dataflow.graph.nodes import Graph, Node
-from dataflow.ops.base import Call, Constant, Kernel, ResultKind, Slot, Verbatim
+from dataflow.ops.base import Call, Constant, Kernel, Slot, Verbatim
+from dataflow.ops.definitions import ResultKind
 from dataflow.ops.library import syntax
 from dataflow.ops.library.custom import users_function
 from dataflow.storage.checkpoints.objects import (

@@ -10,7 +10,8 @@ from collections.abc import Container, Iterator, Mapping
 from typing import Any
 
 from dataflow.graph.nodes import OUTSIDE, Compound, For, Graph, Node, Value, While
-from dataflow.ops.base import Call, Constant, Parameter, ResultKind
+from dataflow.ops.base import Call, Constant, Parameter
+from dataflow.ops.definitions import ResultKind
 from dataflow.ops.library import syntax
 from dataflow.passes.numbering import output_keys
 from dataflow.scheduler.state.run_state import Gone, Iterations, RunState

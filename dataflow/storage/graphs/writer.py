@@ -10,8 +10,9 @@ from dataflow.errors import FormatError
 from dataflow.frontend.conversion.environment import HasField
 from dataflow.graph.guards import HasAbstractType, IsFixed, Overlaps
 from dataflow.graph.nodes import Cond, Graph, Node, While
-from dataflow.ops.base import Call, Constant, Kernel, ResultKind
+from dataflow.ops.base import Call, Constant, Kernel
 from dataflow.ops.control import Enter, Loop, Merge
+from dataflow.ops.definitions import ResultKind
 from dataflow.ops.library.custom import users_function
 from dataflow.ops.library.loadable import INDEX_TRICKS
 from dataflow.ops.library.syntax import INDEX_TRICK

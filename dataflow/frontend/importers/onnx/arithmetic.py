@@ -8,7 +8,7 @@ import numpy as np
 from onnx import TensorProto, helper
 
 from dataflow.frontend.importers.onnx.registry import NATIVE, Native, integers, op, own_kernel
-from dataflow.ops.base import ResultKind
+from dataflow.ops.definitions import ResultKind
 from dataflow.ops.library import table
 
 _OPERATORS = {

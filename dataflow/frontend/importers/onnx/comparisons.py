@@ -11,7 +11,8 @@ from typing import Any
 from dataflow.frontend.importers.onnx.builder import ModelBuilder, constant_of
 from dataflow.frontend.importers.onnx.registry import own_kernel
 from dataflow.graph.nodes import Node, Value
-from dataflow.ops.base import Call, ResultKind
+from dataflow.ops.base import Call
+from dataflow.ops.definitions import ResultKind
 from dataflow.ops.library.table import COMPARISON_SYMBOLS, comparison_symbol
 
 _MAX_VISITS = 32
@@ -23,9 +24,9 @@ def _verdict(verdict: Any, *_: Any) -> Any:
     return verdict
 
 
-# The analyzer knows a comparison or a connective by the last part of its kernel's name.
+# To the analyzer, each is a spelling of the comparison or the connective that it stands for.
 _OUTLINES = {
-    key: own_kernel(f"outline.{name}", _verdict, ResultKind.VIEW_OF_FIRST)
+    key: own_kernel(f"outline.{name}", _verdict, ResultKind.VIEW_OF_FIRST, operation=name)
     for name, key in [
         *COMPARISON_SYMBOLS.items(),
         *((kind.removeprefix("numpy."), kind) for kind in _CONNECTIVES),

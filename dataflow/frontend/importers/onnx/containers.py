@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from dataflow.frontend.importers.onnx.registry import integers, op
-from dataflow.ops.base import ResultKind
+from dataflow.ops.definitions import ResultKind
 
 _ANY = ResultKind.VIEW_OF_ANY
 

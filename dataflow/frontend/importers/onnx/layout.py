@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dataflow.frontend.importers.onnx.registry import integers, op
-from dataflow.ops.base import ResultKind
+from dataflow.ops.definitions import ResultKind
 
 _VIEW = ResultKind.VIEW_OF_FIRST
 

@@ -6,7 +6,7 @@ import numpy as np
 from onnx import helper
 
 from dataflow.frontend.importers.onnx.registry import own_kernel
-from dataflow.ops.base import ResultKind
+from dataflow.ops.definitions import ResultKind
 
 
 def _output(value: Any) -> Any:

@@ -17,7 +17,8 @@ from onnx.reference.ops import aionnx_preview_training, aionnxml
 
 from dataflow.errors import FormatError
 from dataflow.frontend.importers.onnx.protos import BODY_KINDS, tensors_of
-from dataflow.ops.base import Kernel, ResultKind
+from dataflow.ops.base import Kernel
+from dataflow.ops.definitions import ResultKind
 
 PREFIX = "onnx.reference."
 

@@ -4,7 +4,8 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from dataflow.ops.base import Kernel, ResultKind
+from dataflow.ops.base import Kernel
+from dataflow.ops.definitions import ResultKind
 from dataflow.ops.stopping import Function
 
 Attributes = Mapping[str, Any]
@@ -31,9 +32,9 @@ KERNELS: dict[str, Kernel] = {}
 
 
 def own_kernel(
-    name: str, function: Callable[..., Any], result: ResultKind = ResultKind.FRESH
+    name: str, function: Callable[..., Any], result: ResultKind = ResultKind.FRESH, **more: Any
 ) -> Kernel:
-    kernel = KERNELS[f"onnx.{name}"] = Kernel(f"onnx.{name}", function, result=result)
+    kernel = KERNELS[f"onnx.{name}"] = Kernel(f"onnx.{name}", function, result=result, **more)
     return kernel
 
 

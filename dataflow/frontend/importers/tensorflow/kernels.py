@@ -14,7 +14,8 @@ from dataflow.frontend.importers.tensorflow import (  # noqa: F401  Each adds it
 )
 from dataflow.frontend.importers.tensorflow.registry import DEFINITIONS, Tensor, TensorShape, op
 from dataflow.frontend.importers.tensorflow.tensor_arrays import TensorArray
-from dataflow.ops.base import Kernel, ResultKind
+from dataflow.ops.base import Kernel
+from dataflow.ops.definitions import ResultKind
 
 __all__ = ["BY_NAME", "DEFINITIONS", "FED_OR_DEFAULT", "FETCH"]
 
