@@ -18,7 +18,6 @@ from dataflow.frontend.conversion import (
 from dataflow.frontend.conversion.activation import Activation, Callee, Conversion
 from dataflow.frontend.conversion.combinators import to_traced
 from dataflow.frontend.conversion.environment import GuardedEnvironment
-from dataflow.frontend.conversion.forwarding import forward_appends
 from dataflow.frontend.conversion.sources import compiling
 from dataflow.frontend.conversion.symbolic_values import (
     Builder,
@@ -29,8 +28,6 @@ from dataflow.frontend.conversion.symbolic_values import (
 )
 from dataflow.frontend.tracing import callsite
 from dataflow.frontend.tracing.constants import Constants
-from dataflow.frontend.tracing.copies import copy_written
-from dataflow.frontend.tracing.ordering import order_effects
 from dataflow.frontend.tracing.recording import (
     errstate_change,
     is_traced,
@@ -49,6 +46,9 @@ from dataflow.ops.base import Slot
 from dataflow.ops.library import known, syntax
 from dataflow.ops.library.custom import is_async_callable
 from dataflow.ops.source import Source
+from dataflow.passes.copies import copy_written
+from dataflow.passes.forwarding import forward_appends
+from dataflow.passes.ordering import order_effects
 from dataflow.passes.pruning import prune
 from dataflow.values import nests
 from dataflow.values.abstract_types import abstract_type_of, may_hold, overlap_groups

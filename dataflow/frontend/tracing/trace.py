@@ -10,8 +10,6 @@ from dataflow.errors import TraceError
 from dataflow.frontend.tracing import callsite
 from dataflow.frontend.tracing.bodies import difference_error, first_difference
 from dataflow.frontend.tracing.constants import Constants
-from dataflow.frontend.tracing.copies import copy_written
-from dataflow.frontend.tracing.ordering import order_effects
 from dataflow.frontend.tracing.recording import (
     PLACEHOLDER,
     Known,
@@ -29,6 +27,8 @@ from dataflow.graph.verifier import after_pass
 from dataflow.ops.base import Call, Constant, Slot, Verbatim, fill
 from dataflow.ops.source import Source
 from dataflow.ops.stopping import entry_point
+from dataflow.passes.copies import copy_written
+from dataflow.passes.ordering import order_effects
 from dataflow.values import nests
 from dataflow.values.arrays import is_data, is_dense, is_generator, is_mutable, owner
 
