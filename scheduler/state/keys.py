@@ -10,6 +10,7 @@ from dataflow.ops.control import Enter, Exit, LoopCond, Switch
 from dataflow.ops.library import intrinsics
 from dataflow.passes.numbering import output_keys
 from dataflow.scheduler.plan import Plan
+from dataflow.scheduler.state.run_state import Iterations
 from dataflow.scheduler.steps import FramePlan
 
 
@@ -53,6 +54,11 @@ class Keys:
 
     def of_loop(self, frame: FramePlan) -> str:
         return "".join(self.loops[frame].keys)
+
+    def reached(self, loops: dict[str, Iterations]) -> dict[str, int]:
+        """How far each of these running loops is, by its name."""
+        names = {self.of_loop(frame): frame.name for frame in self.loops}
+        return {names[key]: min(iterations) for key, iterations in loops.items()}
 
     def source_of(self, key: str) -> Node:
         """A lowered node that has this key, for messages."""

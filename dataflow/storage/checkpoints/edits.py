@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from dataflow.errors import UnregisteredError
 from dataflow.graph.nodes import For, Graph
 from dataflow.scheduler.state.run_state import Iterations, RunState
 from dataflow.storage.checkpoints import documents
@@ -86,8 +85,6 @@ class EditedResume:
         rows = self._document["values"]
         try:
             return Decoder(rows, self._arrays, known, Medium.CHECKPOINT, wanted=wanted, given=same)
-        except UnregisteredError as error:
-            raise Untranslatable(str(error).rstrip(".")) from None
         except Unknown as error:
             what = self._document["labels"].get(error.name, "a function or a constant")
             raise Untranslatable(f"a loop holds {what}, which this code no longer has") from None

@@ -9,6 +9,7 @@ import functools
 from collections.abc import Container, Iterator, Mapping
 from typing import Any
 
+from dataflow.errors import FormatError
 from dataflow.graph.nodes import OUTSIDE, Compound, For, Graph, Node, Value, While
 from dataflow.ops.base import Call, Constant, Parameter
 from dataflow.ops.definitions import ResultKind
@@ -24,7 +25,7 @@ _FLAGS = (".", ".iterates", ".stops", ".returned", ".result", ".ended")
 """The library's own variables that may start anew in any iteration."""
 
 
-class Untranslatable(Exception):
+class Untranslatable(FormatError):
     """Says why a checkpoint does not fit the edited program."""
 
 
