@@ -15,6 +15,9 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 import scipy.sparse
+from differential import programs
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 from support import (
     PATIENCE,
     assert_identical,
@@ -481,3 +484,10 @@ async def test_a_lost_workers_frame_runs_again(client, tmp_path, has_checkpoints
         expected = np.random.default_rng(0)
         assert_identical(await handle, expected.normal(size=3))
     assert rng.random() == expected.random()
+
+
+@settings(max_examples=12, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
+@given(programs.blocks(2), st.integers(1, programs.SLOTS))
+def test_a_random_program_equals_its_direct_call(run, program, kept):
+    expected, _ = programs.outcome(program, kept, lambda function, *args: function(*args))
+    assert_identical(programs.outcome(program, kept, run)[0], expected)

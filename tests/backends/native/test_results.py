@@ -4,6 +4,9 @@ import math
 
 import numpy as np
 import pytest
+from differential import programs
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 from support import assert_identical, copied, count_to, events_of, named, read_log
 
 import dataflow as df
@@ -174,3 +177,13 @@ def test_errstate_is_honoured():
         df.run(inside, native=True)
     with np.errstate(over="raise"), pytest.raises(FloatingPointError):
         df.run(overflow, native=True)
+
+
+@settings(max_examples=6, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
+@given(programs.blocks(1, programs.compilable), st.integers(1, programs.SLOTS))
+def test_a_random_program_is_close_to_its_direct_call(check, program, kept):
+    def function(a, b):
+        values = a, b, np.ones(3, like=a)
+        return programs.Interpreter([], None).do_while(values, values, 40, program)[:kept]
+
+    check(function, np.array([0.1, 0.7, -0.4]), np.array([1.5, -0.2, 0.9]))
