@@ -37,6 +37,8 @@ class Node:
     """The resources (written arrays, generators, the outside world) that it depends on."""
     writes: frozenset[int] = frozenset()
     """The resources that it may change."""
+    gives: frozenset[int] | None = None
+    """The resources that its results may be or hold, if traced code has called converted code."""
     moved_from: tuple[str, ...] = ()
     """The loops that it was hoisted out of, outermost first."""
     keys: tuple[str, ...] = ()

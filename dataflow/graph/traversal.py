@@ -87,7 +87,7 @@ def copy_nodes(nodes: Iterable[Node], copies: dict[Value, Value]) -> list[Node]:
         if isinstance(op, Compound):
             op = replace(op, graphs=(copy_graph(op.graphs[0]), copy_graph(op.graphs[1])))
         inputs, after = (tuple(copies.get(v, v) for v in vs) for vs in (node.inputs, node.after))
-        marks = node.reads, node.writes, node.moved_from, node.keys
+        marks = node.reads, node.writes, node.gives, node.moved_from, node.keys
         result.append(Node(op, inputs, node.name, node.source, after, *marks))
         copies.update(zip(node.outputs, result[-1].outputs, strict=True))
     return result

@@ -95,7 +95,9 @@ class Editor:
 
     def is_free(self, node: Node) -> bool:
         """Whether the node is pure, and nothing writes into what it reads or what it gives."""
-        if node.op.is_required or node.reads or node.after or self._is_in_order:
+        if node.op.is_required or node.reads or node.after:
+            return False
+        if self._is_in_order and self._origins[node].gives is None:
             return False
         return not self._written or self._labels(node).isdisjoint(self._written)
 
@@ -119,7 +121,10 @@ class Editor:
             self._origins[duplicate] = self._origins.get(node, node)
 
     def _labels(self, node: Node) -> set[int]:
-        return set(map(self._aliases.label, self._origins[node].outputs))
+        origin = self._origins[node]
+        if self._is_in_order:
+            return set(origin.gives or ())
+        return set(map(self._aliases.label, origin.outputs))
 
     @cached_property
     def _aliases(self) -> Aliases:
@@ -127,10 +132,15 @@ class Editor:
 
     @cached_property
     def _written(self) -> set[int]:
+        if self._is_in_order:
+            return {resource for node in self._original.nodes for resource in node.writes}
         calls = ((node, node.op) for node in self._original.nodes if isinstance(node.op, Call))
         targets = [node.inputs[index] for node, call in calls for index in call.written]
         return {self._aliases.label(value) for value in targets}
 
     @cached_property
     def _escaping(self) -> set[int]:
-        return set(map(self._aliases.label, self._original.results))
+        results = self._original.results
+        if self._is_in_order:
+            return {resource for value in results for resource in value.node.gives or ()}
+        return set(map(self._aliases.label, results))

@@ -91,7 +91,9 @@ def _invariants(op: While, graph: Graph, editor: Editor) -> list[Node]:
     fixed = set(graph.parameters[len(op.variables) :])
     moving = []
     for node in graph.body:
-        if node.op.is_effect:
+        if node.op.is_effect or any(
+            getattr(x.op, "in_order", 0) for x in Graph([], [node], []).nodes
+        ):
             break  # What comes later may raise, and must not do so before this has happened.
         if isinstance(node.op, Constant):
             fixed.add(node)

@@ -34,7 +34,7 @@ class Medium(enum.IntEnum):
 
 
 @dataclass(frozen=True)
-class Handler:
+class TypeHandler:
     """How the values of some types are taken apart, rebuilt, compared and changed in place."""
 
     tag: str
@@ -59,22 +59,22 @@ class Handler:
     """The first kind of file that may hold it."""
 
 
-UNKNOWN = Handler("unknown", lambda kind: True)
+UNKNOWN = TypeHandler("unknown", lambda kind: True)
 
-_handlers: list[Handler] = []
+_handlers: list[TypeHandler] = []
 
 
-def register(*handlers: Handler) -> None:
+def register(*handlers: TypeHandler) -> None:
     """Add handlers. Where several fit a type, these come before the earlier ones."""
     _handlers[:0] = handlers
     _fitting.cache_clear()
 
 
-def handler_of(kind: Any) -> Handler:
+def handler_of(kind: Any) -> TypeHandler:
     return _fitting(kind)[0]
 
 
-def take_apart(value: Any) -> tuple[Handler, Sequence[Any]] | None:
+def take_apart(value: Any) -> tuple[TypeHandler, Sequence[Any]] | None:
     """A value's parts, and the handler that rebuilds it. Arrays of numbers have none."""
     kind: Any = type(value)
     for handler in _fitting(kind):
@@ -83,14 +83,14 @@ def take_apart(value: Any) -> tuple[Handler, Sequence[Any]] | None:
     return None
 
 
-def readers(medium: Medium) -> dict[str, Handler]:
+def readers(medium: Medium) -> dict[str, TypeHandler]:
     """By their tags, the handlers that a kind of file may name."""
     allowed = (x for x in _handlers if x.medium <= medium and (x.build or x.empty))
     return {handler.tag: handler for handler in allowed}
 
 
 @functools.lru_cache(maxsize=4096)
-def _fitting(kind: type) -> list[Handler]:
+def _fitting(kind: type) -> list[TypeHandler]:
     return [
         handler
         for handler in [*_handlers, UNKNOWN]

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from dataflow.values.arrays import is_dense, is_generator_type, is_sparse_type
-from dataflow.values.handlers import Handler, ValueCategory
+from dataflow.values.handlers import TypeHandler, ValueCategory
 from dataflow.values.python_types import with_state
 
 _BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
@@ -22,7 +22,7 @@ _SPARSE_PARTS = {
 _COMPARED_PARTS = ("data", "indices", "indptr", "coords", "offsets")
 
 _array = functools.partial(
-    Handler,
+    TypeHandler,
     state=lambda array: array.copy(),
     refill=lambda array, saved: array.__setitem__(..., saved),
     category=ValueCategory.ARRAY,
@@ -108,22 +108,22 @@ def _refill_seed(seed: Any, state: dict[str, Any]) -> None:
 
 
 HANDLERS = [
-    Handler(
+    TypeHandler(
         "scalar",
         _subclasses(np.number, np.bool_, np.datetime64, np.str_),
         _scalar_parts,
         _scalar,
         category=None,
     ),
-    Handler("scalar", _subclasses(np.generic), _scalar_parts, _scalar),
-    Handler(
+    TypeHandler("scalar", _subclasses(np.generic), _scalar_parts, _scalar),
+    TypeHandler(
         "dtype",
         _subclasses(np.dtype),
         lambda dtype: None if dtype.kind == "T" else [np.lib.format.dtype_to_descr(dtype)],
         np.lib.format.descr_to_dtype,
         category=None,
     ),
-    Handler("limits", _subclasses(np.finfo, np.iinfo), category=None),
+    TypeHandler("limits", _subclasses(np.finfo, np.iinfo), category=None),
     # The codec itself saves a plain array of numbers, with the memory that it shares.
     _array(
         "objects",
@@ -152,7 +152,7 @@ HANDLERS = [
         refill=_refill_sparse,
         compared=_sparse_compared,
     ),
-    Handler(
+    TypeHandler(
         "Generator",
         lambda kind: is_generator_type(kind) and hasattr(kind, "bit_generator"),
         lambda x: [x.bit_generator],
@@ -162,7 +162,7 @@ HANDLERS = [
         compared=lambda x: [x.bit_generator.state],
         category=ValueCategory.GENERATOR,
     ),
-    Handler(
+    TypeHandler(
         "RandomState",
         is_generator_type,
         lambda x: [x._bit_generator, x.get_state(legacy=False)],
@@ -172,7 +172,7 @@ HANDLERS = [
         compared=lambda x: [x.get_state()],
         category=ValueCategory.GENERATOR,
     ),
-    Handler(
+    TypeHandler(
         "BitGenerator",
         lambda kind: any(map(_named("numpy.random", "BitGenerator"), kind.__mro__)),
         lambda x: (
@@ -182,7 +182,7 @@ HANDLERS = [
         state=_bits_state,
         refill=_refill_bits,
     ),
-    Handler(
+    TypeHandler(
         "SeedSequence",
         _named("numpy.random", "SeedSequence"),
         lambda x: [x.state],

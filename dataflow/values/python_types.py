@@ -21,7 +21,7 @@ from typing import Any
 import numpy as np
 
 from dataflow.values import nests
-from dataflow.values.handlers import Handler, Medium, ValueCategory
+from dataflow.values.handlers import Medium, TypeHandler, ValueCategory
 
 _TYPES: dict[str, type] = {
     **{x.__name__: x for x in (bool, int, float, complex, str, bytes, list, tuple, dict, set)},
@@ -39,8 +39,8 @@ _DICT_VIEWS = {f"dict_{name}": name for name in ("keys", "values", "items")}
 _DICT_ITERATORS = {f"dict_{name[:-1]}iterator": name for name in _DICT_VIEWS.values()}
 
 _CONTAINER = ValueCategory.CONTAINER
-_immutable = functools.partial(Handler, category=None)
-_of_a_run = functools.partial(Handler, medium=Medium.CHECKPOINT)
+_immutable = functools.partial(TypeHandler, category=None)
+_of_a_run = functools.partial(TypeHandler, medium=Medium.CHECKPOINT)
 
 
 def pairs(mapping: Any) -> list[Any]:
@@ -79,13 +79,13 @@ def with_state(made: Any, setter: str, *state: Any) -> Any:
 
 def _container(
     kind: type, parts: Callable[[Any], Any], fill: Callable[[Any, Any], object], **more: Any
-) -> Handler:
+) -> TypeHandler:
     def refill(container: Any, saved: Any) -> None:
         container.clear()
         fill(container, saved)
 
     fields: dict[str, Any] = {"empty": lambda _: kind(), "state": parts, "refill": refill} | more
-    return Handler(kind.__name__, kind, parts, **fields)
+    return TypeHandler(kind.__name__, kind, parts, **fields)
 
 
 def _update(mapping: Any, parts: Sequence[Any]) -> None:
@@ -231,11 +231,13 @@ HANDLERS = [
         lambda x: [x.numerator, x.denominator],
         lambda top, bottom: Fraction(operator.index(top), bottom),
     ),
-    Handler("Decimal", Decimal, lambda x: [str(x)], Decimal),
-    Handler("slice", slice, _bounds, slice, compared=_bounds),
-    Handler("tuple", tuple, tuple, lambda *parts: parts, compared=tuple, category=_CONTAINER),
-    Handler("frozenset", frozenset, tuple, lambda *parts: frozenset(parts), category=_CONTAINER),
-    Handler(
+    TypeHandler("Decimal", Decimal, lambda x: [str(x)], Decimal),
+    TypeHandler("slice", slice, _bounds, slice, compared=_bounds),
+    TypeHandler("tuple", tuple, tuple, lambda *parts: parts, compared=tuple, category=_CONTAINER),
+    TypeHandler(
+        "frozenset", frozenset, tuple, lambda *parts: frozenset(parts), category=_CONTAINER
+    ),
+    TypeHandler(
         "named_tuple",
         nests.is_named_tuple,
         lambda x: [type(x), *x],
@@ -259,7 +261,7 @@ HANDLERS = [
         compared=_deque_parts,
         category=_CONTAINER,
     ),
-    Handler(
+    TypeHandler(
         "cell",
         CellType,
         gc.get_referents,
@@ -269,8 +271,10 @@ HANDLERS = [
         _refill_cell,
         gc.get_referents,
     ),
-    Handler("buffer", lambda x: x in (bytearray, array.array), state=list, refill=_refill_buffer),
-    Handler(
+    TypeHandler(
+        "buffer", lambda x: x in (bytearray, array.array), state=list, refill=_refill_buffer
+    ),
+    TypeHandler(
         "Random",
         random.Random,
         lambda x: [x.getstate()],
@@ -278,14 +282,14 @@ HANDLERS = [
         state=random.Random.getstate,
         refill=random.Random.setstate,
     ),
-    Handler(
+    TypeHandler(
         "named_tuple_type",
         _is_class,
         lambda x: [x.__module__, x.__name__, x._fields] if nests.is_named_tuple(x) else None,
         _named_tuple_type,
     ),
     _of_a_run("class", _is_class, _class_parts, _loaded_class),
-    Handler(
+    TypeHandler(
         "type",
         _is_class,
         lambda x: [_TYPE_NAMES[x]] if x in _TYPE_NAMES else None,

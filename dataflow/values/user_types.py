@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from dataflow.errors import UnregisteredError
-from dataflow.values.handlers import Handler, Medium, handler_of, register
+from dataflow.values.handlers import Medium, TypeHandler, handler_of, register
 from dataflow.values.python_types import attributes_of, set_attributes
 
 T = TypeVar("T")
@@ -38,7 +38,7 @@ def register_type(cls: type[T], *, save: Callable[[T], Any], restore: Callable[[
         set_attributes(value, attributes)
 
     register(
-        Handler(
+        TypeHandler(
             REGISTERED,
             cls,
             lambda value: [*name, save(value)],
@@ -65,4 +65,4 @@ def _restore(module: str, name: str, data: Any) -> Any:
 
 
 # So that a file with such a value is told apart from a damaged one, before any type is registered.
-register(Handler(REGISTERED, lambda kind: False, build=_restore, medium=Medium.JOB))
+register(TypeHandler(REGISTERED, lambda kind: False, build=_restore, medium=Medium.JOB))

@@ -16,7 +16,7 @@ from dataflow import events
 from dataflow.frontend.conversion.packages import LIBRARIES, module_package
 from dataflow.frontend.tracing import loops as combinators
 from dataflow.frontend.tracing.callsite import source_of
-from dataflow.frontend.tracing.scope import unique
+from dataflow.graph.builder import unique
 from dataflow.graph.nodes import Node
 from dataflow.ops.base import why_opaque
 from dataflow.ops.source import Source

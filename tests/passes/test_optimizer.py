@@ -274,3 +274,40 @@ def test_nothing_is_hoisted_past_an_effect():
     with pytest.raises(np.linalg.LinAlgError):
         df.run(function, np.zeros((2, 2)), threads=1)
     assert seen == [0]
+
+
+@df.function
+def damped(x, limit):
+    assert x[0] < limit, "too large"
+    return x / 2
+
+
+@df.function
+def cleared(x):
+    x[0] = 0.0
+    return x
+
+
+@pytest.mark.parametrize(
+    ("helper", "is_hoisted"), [(lambda x: damped(x, 9), True), (cleared, False)]
+)
+def test_traced_code_around_a_converted_helper_is_optimized_where_that_is_safe(helper, is_hoisted):
+    def solve(a):
+        def step(state):
+            shift = np.tanh(a) + np.tanh(a)
+            return state[0] + 1, np.sin(state[1]) + shift[0] + helper(shift)
+
+        return df.while_loop(lambda state: state[0] < 5, step, (0, a * 0))
+
+    check(solve, X)
+    nodes = df.optimize(df.trace(solve, X)).nodes
+    assert any(node.moved_from and node.operation == "add" for node in nodes) == is_hoisted
+
+
+def test_nothing_is_hoisted_past_a_converted_check():
+    def solve(a):
+        step = lambda x: damped(x, 0) + np.linalg.inv(a)[0]  # noqa: E731
+        return df.while_loop(lambda x: x[0] > 0, step, a[0])
+
+    with pytest.raises(AssertionError, match="too large"):
+        df.run(solve, np.ones((2, 2)))

@@ -14,6 +14,7 @@ from dataflow.frontend.conversion import (
     inlining,
     loops,  # noqa: F401 (they register syntax)
     packages,
+    rules,
 )
 from dataflow.frontend.conversion.activation import Activation, Callee, Conversion
 from dataflow.frontend.conversion.combinators import to_traced
@@ -40,15 +41,13 @@ from dataflow.frontend.tracing.trace import name_of
 from dataflow.graph.guards import Overlaps
 from dataflow.graph.nodes import Graph, Value
 from dataflow.graph.signature import Guard, Signature
-from dataflow.graph.traversal import needed
 from dataflow.graph.verifier import after_pass
 from dataflow.ops.base import Slot
 from dataflow.ops.library import known, syntax
 from dataflow.ops.library.custom import is_async_callable
 from dataflow.ops.source import Source
-from dataflow.passes.copies import copy_written
+from dataflow.passes.finalize import finalize
 from dataflow.passes.forwarding import forward_appends
-from dataflow.passes.ordering import order_effects
 from dataflow.passes.pruning import prune
 from dataflow.values import nests
 from dataflow.values.abstract_types import abstract_type_of, may_hold, overlap_groups
@@ -89,7 +88,7 @@ def convert(root: Root, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Graph
     signature = Signature(name_of(function), source, (), labels, result, in_order=True)
     signature.kinds = [None] * len(values)
     signature.guards = [*conversion.environment.guards, *_overlap_guard(values)]
-    graph = Graph(scope.parameters, needed(scope.nodes, results), results, signature)
+    graph = scope.graph(results, signature)
     after_pass("conversion", graph)
     prune(graph)
     after_pass("pruning", graph)
@@ -97,10 +96,7 @@ def convert(root: Root, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Graph
     effects = Effects(graph, inputs)
     forward_appends(graph, effects)
     after_pass("forwarding appends", graph)
-    order_effects(graph, effects)
-    after_pass("ordering effects", graph)
-    copy_written(graph, lambda node: node in inputs and effects.has_written_arrays(Value(node)))
-    after_pass("copying arguments", graph)
+    finalize(graph, effects, lambda x, _: x in inputs and effects.has_written_arrays(Value(x)))
     return graph
 
 
@@ -136,7 +132,7 @@ def convert_into_trace(root: Root, args: Sequence[Any], kwargs: Mapping[str, Any
     keywords = {name: given(value) for name, value in kwargs.items()}
     with compiling:
         result = _enter(root, [*map(given, args)], keywords, conversion)
-    scope.trace.in_order = True
+    scope.trace.in_order, scope.trace.is_optimized = True, rules.current().optimized_callers
     scope.trace.guards += conversion.environment.guards
     return to_traced(result)
 

@@ -30,7 +30,8 @@ from dataflow.frontend.conversion.symbolic_values import (
     active_scope,
     may_be_unbound,
 )
-from dataflow.frontend.tracing.scope import Scope, close_bodies
+from dataflow.frontend.tracing.scope import Scope
+from dataflow.graph.builder import close_bodies
 from dataflow.graph.nodes import Value, loop_op
 from dataflow.ops.base import Verbatim
 from dataflow.ops.control import Loop

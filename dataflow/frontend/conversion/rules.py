@@ -25,6 +25,8 @@ class Rules:
     """The statements from a lock's `acquire` to its `release` are one op, as a `with` block is."""
     unpolled_statements: bool = True
     """The loops of a statement that is left to Python have no checks for a stop put into them."""
+    optimized_callers: bool = True
+    """Traced code is optimized although it calls a converted function."""
 
     @classmethod
     def only(cls, names: Iterable[str]) -> "Rules":

@@ -4,7 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from dataflow.frontend.tracing.scope import Scope, close_bodies, current_scope
+from dataflow.frontend.tracing.scope import Scope, current_scope
+from dataflow.graph.builder import close_bodies
 from dataflow.graph.nodes import Cond, Value
 from dataflow.ops.base import Call, Constant, Kernel, Parameter, Slot, Verbatim
 from dataflow.ops.library import known, syntax

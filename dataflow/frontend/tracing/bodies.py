@@ -10,8 +10,9 @@ from dataflow.errors import TraceError
 from dataflow.frontend.tracing.callsite import user_source
 from dataflow.frontend.tracing.constants import Constants, ConstantUse
 from dataflow.frontend.tracing.objects import objects_within
-from dataflow.frontend.tracing.scope import MAX_DEPTH, LogEntry, Scope
+from dataflow.frontend.tracing.scope import LogEntry, Scope
 from dataflow.frontend.tracing.tracer import trace_data
+from dataflow.graph.builder import MAX_DEPTH
 from dataflow.ops.base import Call, Constant, Slot, fill, slots
 from dataflow.ops.source import Source
 from dataflow.values import nests

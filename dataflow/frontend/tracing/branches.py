@@ -8,8 +8,9 @@ from dataflow.frontend.tracing.bodies import refusing_draws, trace_body
 from dataflow.frontend.tracing.callsite import user_source
 from dataflow.frontend.tracing.loops import expand
 from dataflow.frontend.tracing.recording import is_traced, lift
-from dataflow.frontend.tracing.scope import Scope, close_bodies, current_scope
+from dataflow.frontend.tracing.scope import Scope, current_scope
 from dataflow.frontend.tracing.tracer import Tracer, trace_data
+from dataflow.graph.builder import close_bodies
 from dataflow.graph.nodes import Cond, Value
 from dataflow.graph.signature import same_static
 from dataflow.ops.base import Slot

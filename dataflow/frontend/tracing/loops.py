@@ -11,8 +11,9 @@ from dataflow.errors import TraceError
 from dataflow.frontend.tracing import callsite
 from dataflow.frontend.tracing.bodies import refusing_draws, trace_body
 from dataflow.frontend.tracing.recording import is_traced, known_of, lift, value_of
-from dataflow.frontend.tracing.scope import Scope, close_bodies, current_scope
+from dataflow.frontend.tracing.scope import Scope, current_scope
 from dataflow.frontend.tracing.tracer import Tracer, as_tracer, record, trace_data, unpack
+from dataflow.graph.builder import close_bodies
 from dataflow.graph.nodes import While
 from dataflow.graph.signature import same_static
 from dataflow.ops.control import PARALLEL_ITERATIONS, Loop

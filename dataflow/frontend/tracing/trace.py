@@ -4,7 +4,6 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from dataflow.analysis.aliases import Aliases
 from dataflow.analysis.effects import Effects
 from dataflow.errors import TraceError
 from dataflow.frontend.tracing import callsite
@@ -22,13 +21,11 @@ from dataflow.frontend.tracing.scope import Scope, Trace
 from dataflow.frontend.tracing.tracer import Tracer
 from dataflow.graph.nodes import Graph, Node, Value
 from dataflow.graph.signature import Signature, mutability, plain_kind
-from dataflow.graph.traversal import needed
 from dataflow.graph.verifier import after_pass
 from dataflow.ops.base import Call, Constant, Slot, Verbatim, fill
 from dataflow.ops.source import Source
 from dataflow.ops.stopping import entry_point
-from dataflow.passes.copies import copy_written
-from dataflow.passes.ordering import order_effects
+from dataflow.passes.finalize import AliasInfo, analyze_aliases, finalize, keep_aliases
 from dataflow.values import nests
 from dataflow.values.arrays import is_data, is_dense, is_generator, is_mutable, owner
 
@@ -55,13 +52,16 @@ def trace_call(fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str,
     constants = scope.trace.constants
     lasting = set(constants.owners)
     inputs = scope.trace.examples.inputs
-    effects = Effects(graph, inputs) if signature.in_order else None
-    spoiled = _spoiled_loans(constants, effects) if effects else set()
+    has_order = signature.in_order or any(node.op.is_required for node in graph.body)
+    aliases = analyze_aliases(graph, inputs) if has_order else None
+    spoiled = _spoiled_loans(constants, aliases) if isinstance(aliases, Effects) else set()
     if constants.overwritten or spoiled or any(map(is_generator, constants.owners.values())):
         lasting &= _check_again(fn, args, kwargs, scope, spoiled)
     signature.constant_memory = constants.owners
-    if effects or any(node.op.is_required for node in graph.body):
-        _secure_effects(graph, signature, inputs, lasting, effects or Aliases(graph, inputs))
+    if aliases and scope.trace.is_optimized:
+        keep_aliases(graph, aliases)
+    if aliases:
+        _finalize(graph, inputs, lasting, aliases)
     return graph
 
 
@@ -102,7 +102,7 @@ def _run_pass(
     signature.kinds = [plain_kind(value) for value in scope.trace.examples.inputs.values()]
     positions = {node: index for index, node in enumerate(scope.parameters)}
     signature.facts = {(positions[n], fact): v for (n, fact), v in scope.trace.facts.items()}
-    graph = Graph(scope.parameters, needed(scope.nodes, results), results, signature)
+    graph = scope.graph(results, signature)
     scope.log.append((source, Constant(signature.result)))
     return scope, graph, signature
 
@@ -169,30 +169,20 @@ def _check_again(
     return set(constants.owners)
 
 
-def _secure_effects(
-    graph: Graph,
-    signature: Signature,
-    inputs: dict[Node, Any],
-    lasting: set[int],
-    memory: Aliases | Effects,
-) -> None:
-    written = order_effects(graph, memory)
-    after_pass("ordering effects", graph)
-    if not written and not any(isinstance(n.op, Call) and n.op.written for n in graph.nodes):
-        return
-    # The order holds only for arguments that are as mutable, and as separate, as these were.
-    signature.written_groups = written
-    for index, (node, value) in enumerate(inputs.items()):
-        signature.facts[index, "kind"] = mutability(value)
-        if is_mutable(value):
-            signature.memory_groups[index] = min(memory.labels(Value(node)))
-
-    def needs_copy(node: Node) -> bool:
+def _finalize(graph: Graph, inputs: dict[Node, Any], lasting: set[int], aliases: AliasInfo) -> None:
+    def needs_copy(node: Node, written: set[int]) -> bool:
         value = node.op.value if isinstance(node.op, Constant) else inputs.get(node)
-        if not is_mutable(value) or written.isdisjoint(memory.labels(Value(node))):
+        if not is_mutable(value) or written.isdisjoint(aliases.labels(Value(node))):
             return False
         # The caller's generator advances, as in a direct call.
         return not (is_generator(value) and (node in inputs or id(owner(value)) in lasting))
 
-    copy_written(graph, needs_copy)
-    after_pass("copying arguments", graph)
+    signature, written = graph.signature, finalize(graph, aliases, needs_copy)
+    assert signature is not None
+    if written or any(isinstance(n.op, Call) and n.op.written for n in graph.nodes):
+        # The order holds only for arguments that are as mutable, and as separate, as these were.
+        signature.written_groups = written
+        for index, (node, value) in enumerate(inputs.items()):
+            signature.facts[index, "kind"] = mutability(value)
+            if is_mutable(value):
+                signature.memory_groups[index] = min(aliases.labels(Value(node)))

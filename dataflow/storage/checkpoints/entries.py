@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Container
 from typing import Any
 
-from dataflow.frontend.tracing.scope import unique
+from dataflow.graph.builder import unique
 from dataflow.ops.base import Call, Constant, Parameter
 from dataflow.ops.library import syntax
 from dataflow.scheduler.state.keys import definition

@@ -17,7 +17,7 @@ import numpy as np
 
 from dataflow.frontend.conversion.opaque import Ending
 from dataflow.frontend.conversion.sources import SYNTAX_DIGEST, code_digest
-from dataflow.frontend.tracing.scope import unique
+from dataflow.graph.builder import unique
 from dataflow.graph.nodes import Graph, Node
 from dataflow.ops.base import Call, Constant, Kernel, Slot, Verbatim
 from dataflow.ops.definitions import ResultKind

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from dataflow.frontend.tracing.scope import unique
+from dataflow.graph.builder import unique
 from dataflow.graph.nodes import Cond, Graph, Node, Value, While
 from dataflow.ops.base import Constant
 from dataflow.passes.numbering import output_keys

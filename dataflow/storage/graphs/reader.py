@@ -8,7 +8,7 @@ import numpy as np
 
 from dataflow.errors import FormatError, reading_file
 from dataflow.frontend.tracing.loops import MAX_PARALLEL_ITERATIONS
-from dataflow.frontend.tracing.scope import MAX_DEPTH
+from dataflow.graph.builder import MAX_DEPTH
 from dataflow.graph.nodes import Compound, Cond, Graph, Node, Value, While, loop_op
 from dataflow.ops import control
 from dataflow.ops.base import Call, Constant, Op, Parameter, Token, fill, slots

@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from dataflow.frontend.importers.onnx.inference import Types
-from dataflow.frontend.tracing.constants import Constants
-from dataflow.frontend.tracing.scope import Scope, Trace, close_bodies
+from dataflow.graph.builder import GraphBuilder, close_bodies
 from dataflow.graph.nodes import Cond, Node, Value, While
 from dataflow.ops.base import Call, Constant, Kernel, Op, Slot
 from dataflow.ops.control import Loop
@@ -28,12 +27,12 @@ class ModelBuilder:
     """The graph that a model is being imported into."""
 
     def __init__(self, source: Source) -> None:
-        self.scope = Scope(Trace(Constants()))
+        self.scope = GraphBuilder()
         self.source = source
         self.types = Types()
         self.labels: dict[Value, str] = {}
         """The model's names for the values."""
-        self._homes: dict[Node, Scope] = {}
+        self._homes: dict[Node, GraphBuilder] = {}
 
     def parameter(self, name: str) -> Value:
         value = self.scope.add_parameter(name, self.source)
@@ -84,7 +83,7 @@ class ModelBuilder:
         return outputs
 
     @contextlib.contextmanager
-    def loop_body(self) -> Iterator[Scope]:
+    def loop_body(self) -> Iterator[GraphBuilder]:
         scope = self._inner()
         scope.frame_names = Counter()
         with self._inside(scope):
@@ -95,18 +94,18 @@ class ModelBuilder:
         loop: Loop,
         variables: list[str | None],
         initial: Sequence[Value],
-        scopes: tuple[Scope, Scope],
+        scopes: tuple[GraphBuilder, GraphBuilder],
         results: tuple[list[Value], list[Value]],
     ) -> list[Value]:
         """Add a While, given its test and its step, and the results that are local to each."""
         graphs, captured = close_bodies(scopes, results)
         return self._add(While(graphs, loop, variables), initial, loop.name, captured).outputs
 
-    def _inner(self) -> Scope:
-        return Scope(self.scope.trace, self.scope)
+    def _inner(self) -> GraphBuilder:
+        return GraphBuilder(self.scope)
 
     @contextlib.contextmanager
-    def _inside(self, scope: Scope) -> Iterator[None]:
+    def _inside(self, scope: GraphBuilder) -> Iterator[None]:
         outer, source, self.scope = self.scope, self.source, scope
         try:
             yield

@@ -12,6 +12,7 @@ from onnx.defs import OpSchema
 from dataflow.frontend.importers.onnx import (
     containers,  # noqa: F401
     layers,  # noqa: F401
+    layout,  # noqa: F401
     recurrent,  # noqa: F401
     reference,
 )

@@ -9,6 +9,7 @@ import numpy as np
 
 from dataflow.frontend.importers.onnx.registry import integers, op
 from dataflow.ops.definitions import ResultKind
+from dataflow.ops.kernels.windows import padded
 
 _VIEW = ResultKind.VIEW_OF_FIRST
 
@@ -121,16 +122,6 @@ def pad(x: Any, pads: Any, value: Any = None, axes: Any = None, *, mode: str) ->
 def _sources(length: int, width: tuple[int, int], mode: Any) -> Any:
     """Where each element of a padded axis comes from."""
     return np.pad(np.arange(length), width, mode)
-
-
-def padded(x: Any, widths: list[tuple[int, int]], value: Any) -> Any:
-    """`np.pad` with a constant, at a tenth of its overhead."""
-    if not any(map(any, widths)):
-        return x
-    pairs = list(zip(x.shape, widths, strict=True))
-    result = np.full([length + sum(width) for length, width in pairs], value, x.dtype)
-    result[tuple(slice(before, before + length) for length, (before, _) in pairs)] = x
-    return result
 
 
 @op("Scatter")

@@ -17,7 +17,6 @@ from dataflow.frontend.importers.onnx.registry import KERNELS
 from dataflow.frontend.importers.onnx.tensors import Tensors
 from dataflow.frontend.importers.ports import NamedInputs, Port, named_signature
 from dataflow.graph.nodes import Graph
-from dataflow.graph.traversal import needed
 from dataflow.ops.base import Kernel
 from dataflow.ops.source import Source
 
@@ -96,12 +95,12 @@ def _convert(model: onnx.ModelProto, path: Path, wanted: list[str] | None) -> Gr
         raise Refusal(f"uses ops that are not supported: {', '.join(sorted(importer.missing))}.")
 
     results = [builder.call(plumbing.OUTPUT, value) for value in values]
-    body = needed(builder.scope.nodes, results)
+    imported = builder.scope.graph(results)
     if wanted is not None:
-        used = {value for node in body for value in node.inputs}
+        used = {value for node in imported.body for value in node.inputs}
         ports = [p if inputs[p.name] in used else p._replace(is_optional=True) for p in ports]
-    signature = named_signature(NamedInputs(path.stem, tuple(ports)), source, names)
-    return Graph(builder.scope.parameters, body, results, signature)
+    imported.signature = named_signature(NamedInputs(path.stem, tuple(ports)), source, names)
+    return imported
 
 
 def _check_outputs(graph: onnx.GraphProto, wanted: Sequence[str]) -> None:

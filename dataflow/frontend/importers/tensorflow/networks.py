@@ -1,11 +1,9 @@
 """Activations, losses, normalization, convolution and pooling."""
 
-from typing import Any
-
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from dataflow.frontend.importers.tensorflow.registry import Tensor, op
+from dataflow.ops.kernels.windows import WindowAxis, convolved, lowest, pooled, slide
 
 Extents = tuple[int, ...]
 
@@ -116,11 +114,7 @@ def batch_norm(
     return np.moveaxis(result, -1, _channel_axis(data_format)).astype(x.dtype), *running
 
 
-def _spatial(sizes: Extents, data_format: str, each: int = 1) -> Extents:
-    return sizes[2 * each :] if _channel_axis(data_format) == 1 else sizes[each:-each]
-
-
-def _windows(
+def _slide(
     x: Tensor,
     window: Extents,
     strides: Extents,
@@ -128,22 +122,16 @@ def _windows(
     data_format: str,
     explicit: Extents = (),
     dilations: Extents = (),
-    fill: Any = 0,
-) -> Tensor:
-    """A view of the padded input, with the axes (batch, *position, channel, *window)."""
-    x = np.moveaxis(x, _channel_axis(data_format), -1)
-    steps, gaps = _spatial(strides, data_format), _spatial(dilations or (1,) * x.ndim, data_format)
-    spans = [(size - 1) * gap + 1 for size, gap in zip(window, gaps, strict=True)]
-    if padding == "SAME":
-        axes = zip(x.shape[1:-1], steps, spans, strict=True)
-        totals = [max(span - (length % step or step), 0) for length, step, span in axes]
-        margins = [(total // 2, total - total // 2) for total in totals]
-    else:
-        flat = _spatial(explicit or (0, 0) * x.ndim, data_format, each=2)
-        margins = list(zip(flat[::2], flat[1::2], strict=True))
-    padded = np.pad(x, [(0, 0), *margins, (0, 0)], constant_values=fill)
-    views = sliding_window_view(padded, spans, tuple(range(1, x.ndim - 1)))
-    return views[tuple(slice(None, None, step) for step in (1, *steps, 1, *gaps))]
+) -> tuple[Tensor, tuple[WindowAxis, ...]]:
+    """The input with its channels first, and how the window covers that."""
+
+    def spatial(sizes: Extents) -> Extents:
+        return tuple(sizes[2:] if _channel_axis(data_format) == 1 else sizes[1:-1])
+
+    x = np.moveaxis(x, _channel_axis(data_format), 1)
+    pads = spatial(explicit[::2]) + spatial(explicit[1::2])
+    mode = "SAME_UPPER" if padding == "SAME" else "NOTSET"
+    return x, slide(x.shape, window, spatial(strides), spatial(dilations), pads, mode)
 
 
 @op("Conv2D", "Conv3D")
@@ -157,13 +145,13 @@ def convolve(
     data_format: str = "NHWC",
     dilations: Extents = (),
 ) -> Tensor:
-    window, rank = filters.shape[:-2], x.ndim - 1
-    views = _windows(x, window, strides, padding, data_format, explicit_paddings, dilations)
-    groups = views.shape[rank] // filters.shape[-2]
-    weights = np.split(np.moveaxis(filters, -2, 0), groups, -1)
-    pairs = zip(np.split(views, groups, rank), weights, strict=True)
-    result = np.concatenate([np.tensordot(part, weight, rank) for part, weight in pairs], -1)
-    return np.moveaxis(result, -1, _channel_axis(data_format))
+    x, axes = _slide(
+        x, filters.shape[:-2], strides, padding, data_format, explicit_paddings, dilations
+    )
+    result = convolved(
+        x, np.moveaxis(filters, (-1, -2), (0, 1)), axes, x.shape[1] // filters.shape[-2]
+    )
+    return np.moveaxis(result, 1, _channel_axis(data_format))
 
 
 @op("DepthwiseConv2dNative")
@@ -177,17 +165,17 @@ def convolve_each_channel(
     data_format: str = "NHWC",
     dilations: Extents = (),
 ) -> Tensor:
-    window = filters.shape[:2]
-    views = _windows(x, window, strides, padding, data_format, explicit_paddings, dilations)
-    result = np.einsum("nhwcij,ijcm->nhwcm", views, filters)
-    return np.moveaxis(result.reshape(*result.shape[:3], -1), -1, _channel_axis(data_format))
+    x, axes = _slide(
+        x, filters.shape[:2], strides, padding, data_format, explicit_paddings, dilations
+    )
+    weights = np.moveaxis(filters.reshape(*filters.shape[:2], 1, -1), (-1, -2), (0, 1))
+    return np.moveaxis(convolved(x, weights, axes, x.shape[1]), 1, _channel_axis(data_format))
 
 
-def _pooled_window(ksize: Extents, data_format: str) -> tuple[Extents, Extents]:
-    """The window, and its axes in the result of `_windows`."""
+def _pooled_window(ksize: Extents, data_format: str) -> Extents:
     if ksize[0] != 1 or ksize[_channel_axis(data_format)] != 1:
         raise ValueError("Pooling across the batch or the channels is not supported.")
-    return _spatial(ksize, data_format), tuple(range(2 - len(ksize), 0))
+    return tuple(ksize[2:] if _channel_axis(data_format) == 1 else ksize[1:-1])
 
 
 @op("MaxPool", "MaxPool3D")
@@ -200,10 +188,9 @@ def max_pool(
     explicit_paddings: Extents = (),
     data_format: str = "NHWC",
 ) -> Tensor:
-    window, axes = _pooled_window(ksize, data_format)
-    lowest = -np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min
-    views = _windows(x, window, strides, padding, data_format, explicit_paddings, fill=lowest)
-    return np.moveaxis(views.max(axes), -1, _channel_axis(data_format))
+    window = _pooled_window(ksize, data_format)
+    x, axes = _slide(x, window, strides, padding, data_format, explicit_paddings)
+    return np.moveaxis(pooled(np.maximum, x, axes, lowest(x)), 1, _channel_axis(data_format))
 
 
 @op("AvgPool", "AvgPool3D")
@@ -211,9 +198,6 @@ def average_pool(
     x: Tensor, *, ksize: Extents, strides: Extents, padding: str, data_format: str = "NHWC"
 ) -> Tensor:
     """The padding does not count."""
-    window, axes = _pooled_window(ksize, data_format)
-    totals, counts = (
-        _windows(values, window, strides, padding, data_format).sum(axes)
-        for values in (x, np.ones_like(x[:1]))
-    )
-    return np.moveaxis(totals / counts, -1, _channel_axis(data_format))
+    x, axes = _slide(x, _pooled_window(ksize, data_format), strides, padding, data_format)
+    means = pooled(np.add, x, axes, 0) / pooled(np.add, np.ones_like(x[:1, :1]), axes, 0)
+    return np.moveaxis(means, 1, _channel_axis(data_format))
