@@ -148,6 +148,7 @@ def start(seed=0, size=2, steps=400):
 @pytest.fixture
 def folder(crashes, tmp_path):
     """It holds two checkpoints of `wander`."""
+    crashes.growth = 2
     for _ in range(3):
         with pytest.raises(Crash):
             crashes.once(wander, *start(), checkpoint=tmp_path / "saved")
