@@ -24,8 +24,8 @@ class TooNewError(FormatError):
     """A file was written by a later release."""
 
 
-class UnregisteredError(FormatError):
-    """A file holds a value of a type that `register_type` has not been given in this process."""
+class RestoreError(FormatError):
+    """A file is whole, but a type in it is not registered here, or its `restore` has failed."""
 
 
 class CheckpointError(Exception):

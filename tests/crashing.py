@@ -15,7 +15,21 @@ class Crash(BaseException):
     pass
 
 
-class Crashes:
+class Recorder:
+    """The log of a run that is left to end."""
+
+    def __init__(self):
+        self.events = []
+
+    def bind(self): ...
+
+    def debug(self, **event):
+        self.events.append(event)
+
+    info = warning = debug
+
+
+class Crashes(Recorder):
     """The log of such runs. Each gets further than the last before it is saved."""
 
     def __init__(self, steps=12, growth=12, drains=False):
@@ -42,8 +56,6 @@ class Crashes:
             except Crash:
                 pass
         raise AssertionError("The run makes no progress.")
-
-    def bind(self): ...
 
     def debug(self, **event):
         self.events.append(event)

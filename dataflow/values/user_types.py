@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from dataflow.errors import UnregisteredError
+from dataflow.errors import RestoreError
 from dataflow.values.handlers import Medium, TypeHandler, handler_of, register
 from dataflow.values.python_types import attributes_of, set_attributes
 
@@ -33,7 +33,7 @@ def register_type(cls: type[T], *, save: Callable[[T], Any], restore: Callable[[
     _restorers[name] = restore
 
     def refill(value: Any, saved: list[Any]) -> None:
-        if not (attributes := attributes_of(restore(saved[0]))):
+        if not (attributes := attributes_of(_restore(*name, saved[0]))):
             raise TypeError(f"a {cls.__name__} has no attributes to put its saved state into")
         set_attributes(value, attributes)
 
@@ -57,8 +57,14 @@ def _restore(module: str, name: str, data: Any) -> Any:
     namesakes = [key for key in _restorers if key[1] == name and "__main__" in (key[0], module)]
     for key in [(module, name), *namesakes[:1]]:
         if key in _restorers:
-            return _restorers[key](data)
-    raise UnregisteredError(
+            try:
+                return _restorers[key](data)
+            except Exception as error:
+                raise RestoreError(
+                    f"The restore function of {key[1]} raised {error!r:.200}. Mend it, so that it "
+                    "takes what save gave when the file was written."
+                ) from error
+    raise RestoreError(
         f"The file holds a {module:.80}.{name:.80}, which is not registered in this process. Call "
         "df.register_type for it first, or import the module that does."
     )

@@ -85,7 +85,8 @@ class JobQueue:
     ) -> None:
         """Queue a failed, runaway or cancelled job again, to go on from its checkpoint.
 
-        `restart` discards that. With `allow_changes` it resumes although the code has changed.
+        `restart` discards that. With `allow_changes` it resumes although the code has changed,
+        and then a job that is still queued will do too.
         """
         if restart and allow_changes:
             raise QueueError("A job can restart, or resume with changes, but not both. Choose one.")

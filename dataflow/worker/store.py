@@ -101,6 +101,8 @@ def cancel(db: Database, job_id: str) -> None:
 
 def retry(db: Database, job_id: str, restart: bool, allow_changes: bool = False) -> None:
     status = job(db, job_id).status
+    if status == "queued" and allow_changes:  # As one is that a stopping worker has handed back.
+        return db.checkpoints(job_id).allow_changes()
     if status in ("failed", "runaway", "cancelled"):
         checkpoints = db.checkpoints(job_id)
         if allow_changes:

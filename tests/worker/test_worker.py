@@ -184,6 +184,15 @@ async def test_a_retry_may_allow_changes(queue, sample):
         await queue.retry(job_id, restart=True, allow_changes=True)
 
 
+async def test_a_job_that_was_handed_back_may_be_allowed_changes(queue, sample):
+    job_id = await queue.submit(sample.count_until_told)
+    await stop_midway(queue, job_id)
+    sample.count_until_told = sample.negated
+    await queue.retry(job_id, allow_changes=True)
+    await queue.work(until_empty=True)
+    assert await queue.result(job_id) < 0 and "with changes" in (await queue.job(job_id)).note
+
+
 async def test_a_job_takes_and_gives_a_registered_type(queue, sample):
     job_id = await queue.submit(sample.echo, [sample.Interval(np.zeros(2), 1.5)])
     await queue.work(until_empty=True)

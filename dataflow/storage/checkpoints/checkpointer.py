@@ -9,11 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from dataflow import events
-from dataflow.errors import (
-    CheckpointError,
-    FormatError,
-    TooNewError,
-)
+from dataflow.errors import CheckpointError, FormatError, TooNewError
 from dataflow.frontend.conversion.rules import ALL, Rules
 from dataflow.graph.nodes import Graph
 from dataflow.scheduler.plan import Plan
@@ -26,14 +22,14 @@ from dataflow.storage.checkpoints.entries import LoopEntry
 from dataflow.storage.checkpoints.folder import Folder
 from dataflow.storage.checkpoints.objects import is_iterator
 from dataflow.storage.checkpoints.programs import Program
-from dataflow.storage.checkpoints.resuming import Resume
+from dataflow.storage.checkpoints.resuming import MovedOn, Resume
 from dataflow.storage.checkpoints.writer import write_checkpoint
 
 GraphMaker = Callable[[Rules], tuple[Graph, list[Any]]]
 """Gives a run's graph under some rules of conversion, and its parameters' values."""
 
 _REMEMBERED = 16
-_left_changed: OrderedDict[Path, dict[str, Any]] = OrderedDict()
+_left_changed: OrderedDict[Path, MovedOn] = OrderedDict()
 """By folder: the objects that this process's last run there had changed when it stopped. The very
 same objects may be given again, as they are put back anyway."""
 
@@ -81,7 +77,7 @@ class Checkpointer:
             rules = Rules.only(document.get("rules", ()))
             program = Program(*make(rules), rules, document.get("form", "pruned"))
             options = {"fuse": fuse, "optimize": optimize, "allow_changes": self._allow_changes}
-            moved_on = _left_changed.get(self._folder.path, {})
+            moved_on = _left_changed.get(self._folder.path, MovedOn({}, {}))
             try:
                 resume = Resume(path, (document, arrays), program, moved_on, **options)
             except FormatError as error:
@@ -109,6 +105,11 @@ class Checkpointer:
         elif resume.edited is None:
             self._resume = None  # It holds all the saved values.
             self._report(events.CHECKPOINT_RESUMED, "info", resume.reached(self._keys))
+            for label in sorted({*resume.not_put_back()}):
+                self._warn(
+                    f"The stopped run first changed {label} after its last checkpoint, so that is "
+                    "not undone. If it matters, resume with a new object."
+                )
             resume.start(propagator, self._entry)
         else:
             if not resume.edited.loops:
@@ -164,11 +165,10 @@ class Checkpointer:
             except CheckpointError as error:
                 self._warn(str(error))
         elif program and (changed := program.external.changed()):
-            objects = {name: program.external.known[name] for name in changed}
+            known = program.external.known
             # An iterator cannot be wound back.
-            _left_changed[self._folder.path] = {
-                name: value for name, value in objects.items() if not is_iterator(value)
-            }
+            objects = {name: known[name] for name in changed if not is_iterator(known[name])}
+            _left_changed[self._folder.path] = MovedOn(objects, program.external.touched(objects))
             if len(_left_changed) > _REMEMBERED:
                 _left_changed.popitem(last=False)
 
@@ -182,11 +182,10 @@ class Checkpointer:
             )
 
     def _entry(self, loop: FramePlan) -> LoopEntry:
-        assert self._program is not None
+        program = self._program
+        assert program is not None
         if (key := self._keys.of_loop(loop)) not in self._entries:
-            self._entries[key] = LoopEntry(
-                loop, self._program.external.names if loop.writes else ()
-            )
+            self._entries[key] = LoopEntry(loop, lambda: program.external)
         return self._entries[key]
 
     # What it says.

@@ -1,16 +1,16 @@
 """Resumes a checkpoint in a program whose code or arguments have changed since."""
 
-from collections.abc import Mapping
+import operator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-import numpy as np
-
+from dataflow.errors import RestoreError
 from dataflow.graph.nodes import For, Graph
 from dataflow.scheduler.state.run_state import Iterations, RunState
 from dataflow.storage.checkpoints import documents
-from dataflow.storage.checkpoints.entries import LoopEntry
+from dataflow.storage.checkpoints.entries import GIVEN, LoopEntry
 from dataflow.storage.checkpoints.external_state import CONSTANT, ExternalState
-from dataflow.storage.checkpoints.objects import is_iterator
+from dataflow.storage.checkpoints.objects import is_iterator, is_registered, refill
 from dataflow.storage.checkpoints.outlines import read_outline
 from dataflow.storage.checkpoints.tracking import TrackedObjects
 from dataflow.storage.checkpoints.translation import Translation, Untranslatable, catch_up
@@ -30,7 +30,7 @@ class EditedResume:
     ) -> None:
         self._document, self._arrays, self._external = document, arrays, external
         self._names = _present_names(document, external)
-        self._is_first = True
+        self._filled: set[int] = set()
         outlines = {key: read_outline(saved) for key, saved in document["outlines"].items()}
         records = [document, *(x for loop in document["entered"].values() for x in loop.values())]
         rebound = {
@@ -42,24 +42,25 @@ class EditedResume:
 
     def restore(self, entries: Mapping[str, LoopEntry]) -> dict[str, Iterations]:
         """The states of these loops, which have been entered. Their objects are filled too."""
-        document, state = self._document, RunState(loops={k: self.loops.pop(k) for k in entries})
-        changes: list[_Change] = [
-            (self._external, self._names[name], part, document["touched"].get(name))
-            for name, part in document["changes"].items()
-            if self._is_first and name in self._names
-        ]
-        self._is_first, same = False, []
-        for key, entry in entries.items():
-            for name, saved in document["entered"].get(self._translation.old_keys[key], {}).items():
-                tracked = entry.objects.get(name) or TrackedObjects()
-                same += [
-                    (x, tracked.known[n]) for n, x in saved["objects"].items() if n in tracked.known
-                ]
-                changes += [
-                    (tracked, inner, part, saved["touched"].get(inner))
-                    for inner, part in saved["changes"].items()
-                    if inner in tracked.known
-                ]
+        state = RunState(loops={key: self.loops.pop(key) for key in entries})
+        changes: list[_Change] = []
+        same: list[tuple[Any, Any]] = []
+        lengths: list[tuple[Any, int]] = []
+        for tracked, saved, names in self._records(entries):
+            known = {old: tracked.known[new] for old, new in names.items()}
+            same += [(part, known[old]) for old, part in saved["objects"].items() if old in known]
+            lengths += [
+                (known[old], tracked.lengths[names[old]] - taken)
+                for old, taken in saved["taken"].items()
+                if names.get(old) in tracked.lengths
+            ]
+            changes += [
+                (tracked, names[old], part, saved["touched"].get(old))
+                for old, part in saved["changes"].items()
+                if old in known and not (is_iterator(known[old]) or id(known[old]) in self._filled)
+            ]
+        # Another loop may have been saved with them too, and be given its state when they run on.
+        self._filled |= {id(tracked.known[name]) for tracked, name, _, _ in changes}
         # An array is filled from a reading of its own, as in the other it stands for itself.
         arrays = [change for change in changes if is_dense(change[0].known[change[1]])]
         contents = self._decoder([part for _, _, part, _ in arrays], [])
@@ -70,15 +71,31 @@ class EditedResume:
         decoder = self._decoder(wanted + [part for _, _, part, _ in others], same)
         documents.decode(state, decoder.get)
         # A cursor reads its list as the checkpoint had it, and may take from a saved iterator.
-        iterators = [x for x in others if is_iterator(x[0].known[x[1]])]
-        for change in (x for x in others if not is_iterator(x[0].known[x[1]])):
+        for change in sorted(others, key=lambda x: is_registered(x[0].known[x[1]])):
             _put_back(change, decoder)
         for key, entry in entries.items():
             if isinstance((loop := self._translation.nodes[key]).op, For):
                 catch_up(loop, state.loops[key], entry.cursor)
-        for change in iterators:
-            _put_back(change, decoder)
+        for iterator, length in lengths:
+            refill(iterator, min(length, operator.length_hint(iterator)))
         return state.loops
+
+    def _records(
+        self, entries: Mapping[str, LoopEntry]
+    ) -> Iterator[tuple[TrackedObjects, dict[str, Any], dict[str, str]]]:
+        """What has entered the loops, what was saved of it, and its names now by those then."""
+        for key, entry in entries.items():
+            records = self._document["entered"].get(self._translation.old_keys[key], {})
+            for variable, saved in records.items():
+                tracked = entry.track_given() if variable == GIVEN else entry.objects.get(variable)
+                names = {}
+                for old in [*saved["objects"], *saved["changes"], *saved["taken"]]:
+                    root, slash, path = old.partition("/")
+                    new = self._names.get(root, root) + slash + path if variable == GIVEN else old
+                    if tracked and new in tracked.known:
+                        names[old] = new
+                if tracked:
+                    yield tracked, saved, names
 
     def _decoder(self, wanted: list[Any], same: list[tuple[Any, Any]]) -> Decoder:
         known = {old: self._external.known[new] for old, new in self._names.items()}
@@ -93,15 +110,16 @@ class EditedResume:
 def _put_back(change: _Change, decoder: Decoder) -> None:
     tracked, name, part, touched = change
     value, saved = tracked.known[name], decoder.get(part)
-    if is_dense(value) and (np.shape(saved), getattr(saved, "dtype", 0)) != (
-        value.shape,
-        value.dtype,
+    if is_dense(value) and not (
+        is_dense(saved) and (saved.shape, saved.dtype) == (value.shape, value.dtype)
     ):
         raise Untranslatable(
             f"the loop has written into {tracked.labels[name]}, which now has another shape or type"
         )
     try:
         tracked.put_back(name, saved, touched)
+    except RestoreError:
+        raise
     except (TypeError, ValueError) as error:
         label = tracked.labels.get(name, name)
         raise Untranslatable(

@@ -60,8 +60,9 @@ class ExternalState(TrackedObjects):
 
     @functools.cached_property
     def digests(self) -> dict[str, str]:
-        """As they were when the run began."""
-        return {name: self.first.get(name) or self.digest(name) for name in self.labels}
+        """As they were when the run began. A registered object counts by what it saves."""
+        names = (name for name in self.labels if name not in self.owners)
+        return {name: self.first.get(name) or self.digest(name) for name in names}
 
     def is_among(self, name: str, objects: dict[str, Any]) -> bool:
         """Whether this is one of the very same objects, or was found inside one."""

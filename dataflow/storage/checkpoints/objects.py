@@ -22,7 +22,14 @@ from dataflow.values.arrays import is_dense, is_sparse
 from dataflow.values.digest import Opaque, digest, fingerprint
 from dataflow.values.handlers import handler_of, take_apart
 from dataflow.values.ownership import is_library_file, is_users
-from dataflow.values.python_types import pairs, set_attributes, skip, slots_of, unpaired
+from dataflow.values.python_types import (
+    attributes_of,
+    pairs,
+    set_attributes,
+    skip,
+    slots_of,
+    unpaired,
+)
 from dataflow.values.user_types import REGISTERED
 
 NAMED_ITEMS = 1000
@@ -67,6 +74,18 @@ def is_random(value: Any) -> bool:
     return handler_of(type(value)).tag in _RANDOM
 
 
+def is_registered(value: Any) -> bool:
+    return handler_of(type(value)).tag == REGISTERED
+
+
+def is_transparent(value: Any, depth: int = _DIGEST_DEPTH) -> bool:
+    """Whether any change in it would be seen. Another library's object may hide one."""
+    if is_immutable(value) or type(value) is FunctionType or is_registered(value):
+        return True
+    is_known = may_change(value, False) or nests.is_nest(value) or _is_users(value)
+    return is_known and depth > 0 and all(is_transparent(x, depth - 1) for _, x in items_of(value))
+
+
 def may_change(value: Any, is_spared: bool) -> bool:
     if is_dense(value) or is_sparse(value):
         return not is_spared
@@ -75,7 +94,7 @@ def may_change(value: Any, is_spared: bool) -> bool:
 
 def _is_own(value: Any) -> bool:
     """Whether its class is the user's. One that is registered counts by what it saves instead."""
-    return is_users(type(value).__module__) and handler_of(type(value)).tag != REGISTERED
+    return is_users(type(value).__module__) and not is_registered(value)
 
 
 def _has_slots(value: Any) -> bool:
@@ -110,7 +129,7 @@ def _inside(value: Any) -> Any:
     """What tells a value from others of its type, where `digest` does not know the type."""
     if isinstance(value, type) or is_immutable(value):
         return []
-    if handler_of(type(value)).tag == REGISTERED:
+    if is_registered(value):
         return contents(value)
     if type(value) is GeneratorType:
         frame = value.gi_frame
@@ -135,7 +154,9 @@ def _inside(value: Any) -> Any:
 
 
 def entries_of(value: Any) -> dict[Any, Any] | None:
-    """The items of a small dict with plain keys, or the slots of an object."""
+    """The items of a small plain dict, or the attributes of a slotted or registered object."""
+    if is_registered(value):
+        return attributes_of(value)
     if _has_slots(value):
         return slots_of(value)
     is_small = type(value) is dict and len(value) <= NAMED_ITEMS

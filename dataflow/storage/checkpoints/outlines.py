@@ -1,6 +1,7 @@
 """Describes a graph's loops in the user's terms, and finds them again in an edited program."""
 
 import difflib
+import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -24,6 +25,10 @@ class Landmark(NamedTuple):
     """The text of its line."""
     branches: tuple[str, ...]
     """The keys of the branches that it is in."""
+    writes: bool = False
+    """Whether it may change an object, so that doing it twice would show."""
+    lines: tuple[str, ...] = ()
+    """For a loop, the texts of the lines in it."""
 
 
 def outline(bodies: Sequence[Graph], branches: tuple[str, ...] = ()) -> Iterator[Landmark]:
@@ -31,7 +36,9 @@ def outline(bodies: Sequence[Graph], branches: tuple[str, ...] = ()) -> Iterator
     for node in (node for body in bodies for node in body.body if node.keys):
         op, (key,), code = node.op, node.keys, node.source.code[:200]
         if isinstance(op, While):
-            yield Landmark(key, LOOP, variable_names(node), code, branches)
+            lines = {x.source.code[:200] for graph in op.graphs for x in graph.nodes} - {code, ""}
+            names = variable_names(node)
+            yield Landmark(key, LOOP, names, code, branches, bool(node.writes), (*sorted(lines),))
         elif isinstance(op, Cond):
             yield Landmark(key, op.kind, (), code, branches)
             yield from outline(op.graphs, (*branches, key))
@@ -39,11 +46,13 @@ def outline(bodies: Sequence[Graph], branches: tuple[str, ...] = ()) -> Iterator
                 names = tuple(_name_of(side.results[port]) for side in op.graphs)
                 yield Landmark(output, "Merge", names, code, (*branches, key))
         elif not isinstance(op, Constant):
-            yield Landmark(key, op.kind, (node.source.variable,), code, branches)
+            writes = bool(node.writes) and op.kind != "builtins.print"
+            yield Landmark(key, op.kind, (node.source.variable,), code, branches, writes)
 
 
 def read_outline(saved: list[Any]) -> list[Landmark]:
-    return [Landmark(a, b, tuple(names), c, tuple(around)) for a, b, names, c, around in saved]
+    rows: list[list[Any]] = [[tuple(x) if type(x) is list else x for x in row] for row in saved]
+    return [Landmark(*row) for row in rows]
 
 
 def variable_names(loop: Node) -> tuple[str, ...]:
@@ -61,10 +70,38 @@ def variable_names(loop: Node) -> tuple[str, ...]:
 def align(old: Sequence[Landmark], new: Sequence[Landmark]) -> list[tuple[Landmark, Landmark]]:
     """Pair the landmarks of two versions of a frame, as a diff does lines.
 
-    What is left between the equal ones is paired by weaker evidence, so an edited line counts as
-    the same statement.
+    The loops come first, and no statement is paired across one. What is left between equal
+    statements is paired by weaker evidence, so an edited line counts as the same statement.
     """
-    return [*_align(old, new, [(1, 2, 3), (1, 3), (1, 2), (1,)])]
+    pairs: list[tuple[Landmark, Landmark]] = []
+    ends = [(-1, -1), *_align_loops(old, new), (len(old), len(new))]
+    for (a, c), (b, d) in itertools.pairwise(ends):
+        sides = ([x for x in side if x.kind != LOOP] for side in (old[a + 1 : b], new[c + 1 : d]))
+        pairs += _align(next(sides), next(sides), [(1, 2, 3), (1, 3), (1, 2), (1,)])
+        pairs += zip(old[b : b + 1], new[d : d + 1], strict=True)
+    return pairs
+
+
+def _align_loops(old: Sequence[Landmark], new: Sequence[Landmark]) -> list[tuple[int, int]]:
+    """The positions of the loops that belong together: the order-keeping pairs most alike."""
+    before, after = ([i for i, x in enumerate(side) if x.kind == LOOP] for side in (old, new))
+    if [old[i].lines for i in before] == [new[j].lines for j in after]:
+        return [*zip(before, after, strict=True)]
+    best: list[tuple[float, list[tuple[int, int]]]] = [(0.0, [])] * (len(after) + 1)
+    for i in before:
+        row = best[:1]
+        for column, j in enumerate(after):
+            score, pairs = best[column]
+            paired = score + _likeness(old[i], new[j]), [*pairs, (i, j)]
+            row.append(max(row[-1], best[column + 1], paired, key=lambda found: found[0]))
+        best = row
+    return best[-1][1]
+
+
+def _likeness(old: Landmark, new: Landmark) -> float:
+    """A loop's body tells most: two loops often share a header, and an edit often changes it."""
+    kept = len({*old.lines} & {*new.lines}) / max(len(old.lines), 1)
+    return 0.01 + 4 * kept + (old.code == new.code) + (old.names == new.names) / 2
 
 
 def _align(

@@ -3,17 +3,18 @@
 import contextlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from dataflow.errors import CheckpointError, UnregisteredError, reading_file
+from dataflow.errors import CheckpointError, RestoreError, reading_file
 from dataflow.scheduler.state.keys import Keys
 from dataflow.scheduler.state.replay import ReplayingPropagator
 from dataflow.scheduler.state.run_state import Iterations
 from dataflow.scheduler.steps import FramePlan
 from dataflow.storage.checkpoints import documents, format_1
 from dataflow.storage.checkpoints.edits import EditedResume
-from dataflow.storage.checkpoints.entries import LoopEntry
+from dataflow.storage.checkpoints.entries import GIVEN, LoopEntry
 from dataflow.storage.checkpoints.folder import FORMAT
+from dataflow.storage.checkpoints.objects import is_registered, is_same
 from dataflow.storage.checkpoints.programs import Program
 from dataflow.storage.checkpoints.translation import Untranslatable
 from dataflow.storage.codec import Decoder
@@ -24,24 +25,29 @@ EntryOf = Callable[[FramePlan], LoopEntry]
 _START_ANEW = "To start anew, give another folder or empty this one."
 
 
-class Resume:
-    """One checkpoint, read and made ready. Making it raises if the file is damaged or does not fit.
+class MovedOn(NamedTuple):
+    """The objects that a stopped run of this process has changed, maybe since its checkpoint."""
 
-    `moved_on` are objects that may differ from the checkpoint's, as this process has changed them.
-    """
+    objects: dict[str, Any]
+    touched: dict[str, list[str]]
+
+
+class Resume:
+    """One checkpoint, read and made ready. Making it raises if it is damaged or does not fit."""
 
     def __init__(
         self,
         path: Path,
         content: tuple[dict[str, Any], list[Any]],
         program: Program,
-        moved_on: dict[str, Any],
+        moved_on: MovedOn,
         *,
         fuse: bool,
         optimize: bool,
         allow_changes: bool,
     ) -> None:
         document, arrays = content
+        self._moved_on = moved_on
         self._path, self._document, self._is_old = path, document, document["version"] == 1
         if self._is_old:
             program, plan, self._external = format_1.find_plan(document, program, fuse, optimize)
@@ -49,7 +55,7 @@ class Resume:
             plan, self._external = program.plan(fuse=fuse, optimize=optimize), program.external
         digest = format_1.plan_digest(plan) if self._is_old else program.digest
         with self._reading():
-            problem = self._difference(digest, plan.signature.name, moved_on)
+            problem = self._difference(digest, plan.signature.name)
         if problem and (self._is_old or not allow_changes):
             way_on = "" if self._is_old else ", or pass allow_changes=True to go on in this one"
             raise CheckpointError(
@@ -76,10 +82,20 @@ class Resume:
             return format_1.iterations(self._document["layout"])
         return keys.reached(documents.read_state(self._document["state"]).loops)
 
+    def not_put_back(self) -> list[str]:
+        """What is given again as a stopped run left it, though the checkpoint lacks its past."""
+        objects, external = self._moved_on.objects, self._external
+        return [
+            external.labels.get(name, name)
+            for name in objects.keys() - self._document["changes"].keys()
+            if name not in external.owners and is_same(objects[name], external.known.get(name))
+        ]
+
     def start(self, propagator: ReplayingPropagator, entry_of: EntryOf) -> None:
         document = self._document
-        for name, part in () if self.edited else document["changes"].items():
-            self._external.put_back(name, self._decoder.get(part))
+        if not self.edited:
+            with self._refusing():
+                self._put_back()
         if self._is_old:
             values = [*map(self._decoder.get, document["state"])]
             return format_1.Restoration(propagator, values).fill(document["layout"])
@@ -97,6 +113,15 @@ class Resume:
         with self._refusing():
             return self.edited.restore(entries)
 
+    def _put_back(self) -> None:
+        """Registered objects come last, as their `restore` may read the others."""
+        external, changes = self._external, self._document["changes"]
+        for name in sorted(changes, key=lambda name: is_registered(external.known[name])):
+            touched = None
+            if is_registered(external.known[name]):
+                touched = self._document["touched"][name] + self._moved_on.touched.get(name, [])
+            external.put_back(name, self._decoder.get(changes[name]), touched)
+
     def _inherit_changes(self, propagator: ReplayingPropagator, entry_of: EntryOf) -> None:
         """Later checkpoints are held to the same start as the first run's."""
         document, keys = self._document, propagator.keys
@@ -104,12 +129,18 @@ class Resume:
         self._external.inherit(document["changes"], document["touched"])
         for loop in keys.loops:
             for name, saved in document["entered"].get(keys.of_loop(loop), {}).items():
-                if saved["changes"]:
+                if not saved["changes"]:
+                    continue
+                if name == GIVEN:
+                    tracked = entry_of(loop).track_given()
+                else:
                     tracked = entry_of(loop).track(name, self._decoder.get(saved["objects"][name]))
-                    tracked.inherit(saved["changes"], saved["touched"])
+                tracked.inherit(saved["changes"], saved["touched"])
+                for inner in tracked.lengths.keys() & saved["taken"].keys():
+                    tracked.lengths[inner] += saved["taken"][inner]
 
-    def _difference(self, digest: str, name: str, moved_on: dict[str, Any]) -> str | None:
-        document, external = self._document, self._external
+    def _difference(self, digest: str, name: str) -> str | None:
+        document, external, moved_on = self._document, self._external, self._moved_on.objects
         if document["graph"] != digest:
             is_namesake = document["function"] == name
             other = "with other code or arguments" if is_namesake else f"and not of {name}"
@@ -123,8 +154,9 @@ class Resume:
     def _refusing(self) -> Iterator[None]:
         try:
             yield
-        except UnregisteredError as error:
-            raise CheckpointError(f"{self._path} cannot be resumed. {error}", "mismatch") from None
+        except RestoreError as error:
+            message = f"{self._path} cannot be resumed. {error}"
+            raise CheckpointError(message, "mismatch") from error.__cause__
         except Untranslatable as reason:
             raise CheckpointError(
                 f"{self._path} does not fit the changed code: {reason}. Undo that change to resume "

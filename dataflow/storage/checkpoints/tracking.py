@@ -1,5 +1,6 @@
 """Notices which of some objects a run has changed, saves those, and puts their contents back."""
 
+import operator
 from collections.abc import Container, Iterable, Mapping
 from types import FunctionType
 from typing import Any
@@ -10,13 +11,16 @@ from dataflow.storage.checkpoints.objects import (
     digest_of,
     entries_of,
     is_container,
+    is_iterator,
+    is_registered,
+    is_transparent,
     items_of,
     may_change,
     refill,
 )
 from dataflow.values import nests
 from dataflow.values.abstract_types import is_immutable
-from dataflow.values.python_types import pairs, unpaired
+from dataflow.values.python_types import pairs, set_attributes, unpaired
 
 _MAX_DEPTH = 8
 
@@ -36,6 +40,11 @@ class TrackedObjects:
         self.functions: list[tuple[FunctionType, str]] = []
         self.mutable: list[str] = []
         self.first: dict[str, str] = {}
+        self.owners: dict[str, tuple[str, str]] = {}
+        """For what is inside an object of a registered type: that object, and its attribute."""
+        self.lengths: dict[str, int] = {}
+        """How many items each iterator had left at first."""
+        self._roots: list[tuple[str, bool]] = []
         self._ignored = ignored
         self._first_entries: dict[str, dict[str, str]] = {}
         self._touched: dict[str, set[str]] = {}
@@ -47,11 +56,14 @@ class TrackedObjects:
         if is_immutable(value) or not self.name(value, name):
             return
         self.labels[name] = label
+        self._roots += [] if depth else [(name, is_spared)]
         if may_change(value, is_spared):
             self.mutable.append(name)
         if isinstance(value, FunctionType):
             self.functions.append((value, name))
         for key, item in self.items_of(value) if depth < _MAX_DEPTH else ():
+            if is_registered(value) or name in self.owners:
+                self.owners[f"{name}/{key}"] = self.owners.get(name, (name, key))
             self.add(item, f"{name}/{key}", label, is_spared and nests.is_nest(value), depth + 1)
 
     def name(self, value: Any, name: str) -> bool:
@@ -65,6 +77,19 @@ class TrackedObjects:
         """Take the digests that later contents are compared with."""
         self.first = {name: self.digest(name) for name in self.mutable}
         self._first_entries = {name: self._entry_digests(name) for name in self.mutable}
+        iterators = (name for name in self.mutable if is_iterator(self.known[name]))
+        self.lengths = {name: operator.length_hint(self.known[name]) for name in iterators}
+
+    def afresh(self) -> "TrackedObjects":
+        """The same objects, and what they hold by now, tracked from this moment."""
+        fresh = TrackedObjects()
+        for name, is_spared in self._roots:
+            fresh.add(self.known[name], name, self.labels[name], is_spared)
+        for name in self.mutable:
+            if name not in fresh.known and fresh.name(self.known[name], name):
+                fresh.mutable.append(name)
+        fresh.settle()
+        return fresh
 
     def changed(self) -> list[str]:
         return [name for name in self.mutable if self.digest(name) != self.first[name]]
@@ -85,11 +110,14 @@ class TrackedObjects:
     def put_back(self, name: str, saved: Any, touched: Container[str] | None = None) -> None:
         """Give an object the saved contents. With `touched`, only those keys of it change."""
         value = self.known[name]
-        if touched is not None and (fresh := entries_of(value)) is not None:
-            old = unpaired(saved)
-            kept = {key: item for key, item in fresh.items() if repr(key) not in touched}
-            saved = pairs(old | kept)
-        refill(value, saved)
+        if touched is None or (fresh := entries_of(value)) is None:
+            return refill(value, saved)
+        kept = {key: item for key, item in fresh.items() if repr(key) not in touched}
+        if is_registered(value):
+            refill(value, saved)
+            set_attributes(value, {key: x for key, x in kept.items() if is_transparent(x)})
+        else:
+            refill(value, pairs(unpaired(saved) | kept))
 
     def digest(self, name: str) -> str:
         value = self.known[name]

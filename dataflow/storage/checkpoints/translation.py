@@ -16,7 +16,7 @@ from dataflow.ops.definitions import ResultKind
 from dataflow.ops.library import syntax
 from dataflow.passes.numbering import output_keys
 from dataflow.scheduler.state.run_state import Gone, Iterations, RunState
-from dataflow.storage.checkpoints.outlines import LOOP, Landmark, align, outline, variable_names
+from dataflow.storage.checkpoints.outlines import LOOP, Landmark, align, outline
 from dataflow.values.abstract_types import is_immutable
 from dataflow.values.python_types import skip
 
@@ -73,8 +73,11 @@ class Translation:
         keys = {old.key: new.key} | variables | {before.key: after.key for before, after in pairs}
         for before, after in (pair for pair in pairs if pair[0].kind == LOOP):
             keys.update(_same_variables(before, after))
+        item_tests = _item_tests(self._outlines[old.key])
         iterations = {}
         for number, state in saved.items():
+            if any(state.values.get(key) is True for key in item_tests):
+                state.decisions[old.key] = True  # It has its item, which cannot be given back.
             if not (state.decisions.get(old.key) or state.loops):
                 # Its step has not begun, so its test is run again. It may have a new tolerance.
                 exited = {key: outer.values[key] for key in variables if key in outer.values}
@@ -89,6 +92,9 @@ class Translation:
             )
             if translated.has_begun:
                 self._fit_in_new_nodes(translated, landmarks, {*keys.values()})
+                gone = [x for x in self._outlines[old.key] if x.key in state.done - keys.keys()]
+                added = [x for x in landmarks if x.key not in {*keys.values(), *translated.done}]
+                _check_nothing_repeats(gone, added)
         for (port, key), name in zip(output_keys(node), new.names, strict=True):
             if key not in variables.values():
                 _supply(node, port, name, first, iterations[first], self._graph)
@@ -96,7 +102,7 @@ class Translation:
 
     def _fit_in_new_nodes(self, state: RunState, landmarks: list[Landmark], old: set[str]) -> None:
         over = state.done - state.decisions.keys() - state.values.keys()
-        for key, kind, _, _, branches in landmarks:
+        for key, kind, _, _, branches, _, _ in landmarks:
             node = self.nodes.get(key)
             if key in state.done and node and self._may_redo(node):
                 state.redo[key] = _unless_mutable
@@ -151,6 +157,22 @@ def _unless_mutable(new: Any, saved: Any) -> Any:
     )
 
 
+def _item_tests(landmarks: list[Landmark]) -> list[str]:
+    """The keys of the nodes that say whether a `for` loop has got another item."""
+    kinds = syntax.ADVANCE.name, syntax.CONTINUES.name
+    is_for = any(x.kind == syntax.ADVANCE.name for x in landmarks)
+    return [x.key for x in landmarks if is_for and x.kind in kinds]
+
+
+def _check_nothing_repeats(gone: list[Landmark], added: list[Landmark]) -> None:
+    """A new write may be one that was done in other words, and then it must not run again."""
+    before, after = (next((x.code for x in side if x.writes), "") for side in (gone, added))
+    if before and after:
+        raise Untranslatable(
+            f"the iteration in progress has done `{before}`, and `{after}` might do that again"
+        )
+
+
 def _same_variables(old: Landmark, new: Landmark) -> Iterator[tuple[str, str]]:
     for port, name in enumerate(old.names):
         if name in new.names:
@@ -161,11 +183,8 @@ def _supply(loop: Node, port: int, name: str, number: int, state: RunState, grap
     """Give a value to a variable that the checkpoint lacks, where its past cannot matter."""
     op = loop.op
     assert isinstance(op, While)
-    key, origin, stem = (
-        f"{loop.keys[0]}.{port}",
-        _made_by(loop.inputs[port], graph).op,
-        name.partition("_")[0],
-    )
+    key, stem = f"{loop.keys[0]}.{port}", name.partition("_")[0]
+    origin = _made_by(loop.inputs[port], graph).op
     initial = origin.value if isinstance(origin, Constant) else None
     is_kept = op.step.results[port] == Value(op.step.parameters[port])
     is_given = isinstance(origin, Parameter) or (
@@ -176,11 +195,9 @@ def _supply(loop: Node, port: int, name: str, number: int, state: RunState, grap
     elif stem in _FLAGS or initial is syntax.UNBOUND or (is_kept and is_given):
         state.optional.add(key)
     else:
-        shown = ", ".join(x for x in variable_names(loop) if x != name and x[0] != ".")
         raise Untranslatable(
-            f"the loop {op.loop.name} ({op.loop.source}) now has the variable {name}, which is not "
-            f"in it. It needs that{f', besides {shown},' if shown else ''} to go on at iteration "
-            f"{number:,}"
+            f"the loop {op.loop.name} ({op.loop.source}) now has the variable {name}, and the "
+            f"checkpoint has no value for it at iteration {number:,}"
         )
 
 

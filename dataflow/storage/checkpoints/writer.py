@@ -1,5 +1,6 @@
 """Makes the document of a checkpoint. docs/checkpoints.md describes the format."""
 
+import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -9,7 +10,7 @@ from dataflow.graph.nodes import While
 from dataflow.scheduler.state.keys import Keys
 from dataflow.scheduler.state.run_state import RunState
 from dataflow.storage.checkpoints.documents import write_state
-from dataflow.storage.checkpoints.entries import LoopEntry
+from dataflow.storage.checkpoints.entries import GIVEN, LoopEntry
 from dataflow.storage.checkpoints.external_state import CONSTANT
 from dataflow.storage.checkpoints.objects import contents
 from dataflow.storage.checkpoints.outlines import LOOP, outline
@@ -32,6 +33,7 @@ def write_checkpoint(
     def encode(key: str, value: Any) -> Any:
         return _named(lambda: encoder.add(value), lambda: _describe(key, keys))
 
+    changes = _ChangeWriter(external, encoder)
     running = {key for one in state.walk() for key in one.loops}
     loops = (node for node in graph.nodes if running.intersection(node.keys))
     outlines = {x.keys[0]: [*outline(x.op.graphs)] for x in loops if isinstance(x.op, While)}
@@ -48,9 +50,9 @@ def write_checkpoint(
         },
         "state": write_state(state, encode),
         "outlines": {"": [x for x in outline([graph]) if x.kind == LOOP], **outlines},
-        **_changes(external, encoder),
+        **changes.of(external),
         "entered": {
-            key: {name: _entered(x, name, encoder) for name, x in entry.objects.items()}
+            key: {name: changes.entered(x, name) for name, x in entry.objects.items()}
             for key, entry in entries.items()
         },
     }
@@ -58,29 +60,53 @@ def write_checkpoint(
     return document, arrays
 
 
-def _changes(
-    tracked: TrackedObjects, encoder: Encoder, *, are_known: bool = True
-) -> dict[str, Any]:
-    """The contents of the objects that have changed. An array that is not known is its own."""
+class _ChangeWriter:
+    """Writes the contents of the objects that have changed, once for all who track them."""
 
-    def saved(name: str) -> Any:
+    def __init__(self, external: TrackedObjects, encoder: Encoder) -> None:
+        self._external, self._encoder = external, encoder
+        self._parts: dict[int, Any] = {}
+
+    def of(self, tracked: TrackedObjects) -> dict[str, Any]:
+        names = tracked.changed()
+        touched = tracked.touched(names)
+        # What cannot be saved inside a registered object is left to its `restore`.
+        left = [x for x in names if x in tracked.owners and not self._can_save(tracked.known[x])]
+        for owner, attribute in map(tracked.owners.__getitem__, left):
+            touched.get(owner, []).append(attribute)
+        parts = {name: self._part(tracked, name) for name in names if name not in left}
+        return {"changes": parts, "touched": touched}
+
+    def entered(self, tracked: TrackedObjects, name: str) -> dict[str, Any]:
+        saved = self.of(tracked)
+        if saved["changes"] and name != GIVEN:
+            _named(lambda: self._encoder.add(tracked.known[name]), lambda: name)
+        own = {inner: x for inner, x in tracked.known.items() if id(x) not in self._external.names}
+        parts = {inner: self._encoder.find(value) for inner, value in own.items()}
+        saved["objects"] = {inner: part for inner, part in parts.items() if part}
+        saved["taken"] = {
+            inner: length - operator.length_hint(tracked.known[inner])
+            for inner, length in tracked.lengths.items()
+        }
+        return saved
+
+    def _part(self, tracked: TrackedObjects, name: str) -> Any:
         value = tracked.known[name]
-        is_itself = is_dense(value) and not are_known
-        return _named(
-            lambda: encoder.add(value if is_itself else contents(value)),
-            lambda: tracked.labels.get(name, name),
-        )
+        if id(value) not in self._parts:
+            is_own_array = is_dense(value) and id(value) not in self._external.names
+            self._parts[id(value)] = _named(
+                lambda: self._encoder.add(value if is_own_array else contents(value)),
+                lambda: tracked.labels.get(name, name),
+            )
+        return self._parts[id(value)]
 
-    names = tracked.changed()
-    return {"changes": {name: saved(name) for name in names}, "touched": tracked.touched(names)}
-
-
-def _entered(tracked: TrackedObjects, name: str, encoder: Encoder) -> dict[str, Any]:
-    saved = _changes(tracked, encoder, are_known=False)
-    if saved["changes"]:
-        _named(lambda: encoder.add(tracked.known[name]), lambda: name)
-    parts = {inner: encoder.find(value) for inner, value in tracked.known.items()}
-    return saved | {"objects": {inner: part for inner, part in parts.items() if part}}
+    def _can_save(self, value: Any) -> bool:
+        try:
+            if not is_dense(value):
+                Encoder(self._external.known, Medium.CHECKPOINT).add(contents(value))
+        except Unsavable:
+            return False
+        return True
 
 
 def _named(encode: Callable[[], Any], label: Callable[[], str]) -> Any:

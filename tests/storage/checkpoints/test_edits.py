@@ -7,7 +7,7 @@ import textwrap
 
 import numpy as np
 import pytest
-from crashing import Crash, Crashes
+from crashing import Crash, Crashes, Recorder
 from support import assert_identical, load_module, named
 
 import dataflow as df
@@ -44,14 +44,14 @@ def edit(request, tmp_path, fuse, monkeypatch):
         for text, replacement in changes.items():
             assert text in source
             source = source.replace(text, replacement)
-        new, log = load(source), Crashes()
+        new, log = load(source), Recorder()
         new.args = lambda: eval(after or before, vars(new))
         new.result = df.run(new.solve, *new.args(), allow_changes=True, log=log, **options)
-        (resumed,) = named(log.events, "checkpoint.resumed")
+        resumed = named(log.events, "checkpoint.resumed")[0]
         assert resumed["changed"]
-        assert sorted(resumed["iterations"].values()) == sorted(
-            crashes.saved[0]["iterations"].values()
-        )
+        # A later loop may stand at 0, waiting for its variables.
+        reached = ([*filter(None, x["iterations"].values())] for x in (resumed, crashes.saved[0]))
+        assert sorted(next(reached)) == sorted(next(reached))
         new.at, new.logged = min(resumed["iterations"].values()), [*new.seen]
         return new
 
@@ -237,3 +237,96 @@ def test_without_a_change_it_resumes_exactly(tmp_path):
 def test_it_needs_a_checkpoint():
     with pytest.raises(ValueError, match="needs checkpoint"):
         df.run(abs, 1, allow_changes=True)
+
+
+TWINS = """
+    @df.function
+    def solve(x):
+        for i in range(300):  # first
+            x = x * 0.99 + i
+            # one
+        for i in range(300):
+            x = x * 1.01 + 1
+            # two
+        return x
+"""
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"300):  # first": "400):"},
+        {"300):  # first": "400):", "# one": "seen.append(1)", "# two": "seen.append(2)"},
+        {"300):  # first": "400):", "# two": "pass\n        for i in range(300): x = x + 1"},
+    ],
+)
+def test_loops_with_one_header_are_told_apart_by_their_bodies(edit, changes):
+    equals_direct_call(edit(TWINS, changes, "1.0,", steps=40))
+
+
+SETTINGS = """
+    class Solver:
+        def __init__(self, tol=1.0):
+            self.x, self.tol, self.options = 1.0, tol, {}
+
+    # registered
+
+    @df.function
+    def solve(solver, tol):
+        STORE
+        while solver.x > READ:
+            solver.x *= 0.99
+            solver.options["steps"] = solver.options.get("steps", 0) + 1
+        return solver.x, solver.options["steps"]
+"""
+REGISTERED = """
+    def rebuilt(data):
+        solver = Solver()
+        vars(solver).update(data)
+        return solver
+
+    df.register_type(Solver, save=vars, restore=rebuilt)
+"""
+
+
+@pytest.mark.parametrize("registration", ["", REGISTERED], ids=["plain", "registered"])
+@pytest.mark.parametrize(
+    ("store", "read"),
+    [
+        ("pass", "solver.tol"),
+        ("solver.tol = tol", "solver.tol"),
+        ("solver.limits = np.full(2, tol)", "solver.limits[0]"),
+        ("solver.options = {'tol': tol}", "solver.options['tol']"),
+    ],
+)
+def test_what_the_loop_has_not_changed_is_the_new_calls(edit, registration, store, read):
+    source = SETTINGS.replace("STORE", store).replace("READ", read)
+    source = source.replace("    # registered", registration)
+    equals_direct_call(edit(source, {}, "Solver(1e-3), 1e-3", "Solver(1e-5), 1e-5"))
+
+
+def test_a_write_that_was_done_is_not_done_again_in_other_words(edit):
+    source = """
+        @df.function
+        def solve(trail, x):
+            for i in range(3):
+                trail.append(i)
+                for j in range(10_000):
+                    x = x * 0.5 + j
+            return trail, x
+    """
+    with pytest.raises(df.CheckpointError, match=r"has done `trail.append\(i\)`"):
+        edit(source, {"append(i)": "extend([i])"}, "[], 1.0")
+
+
+@pytest.mark.parametrize("steps", range(20, 34))
+def test_an_iterator_goes_on_at_its_item_in_a_longer_one(edit, steps):
+    source = """
+        @df.function
+        def solve(items):
+            trail = [next(items)]
+            for item in items:
+                trail.append(item)
+            return trail
+    """
+    equals_direct_call(edit(source, {}, "iter(range(300)),", "iter(range(400)),", steps=steps))

@@ -19,7 +19,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 import threadpoolctl
-from crashing import Crash, Crashes, all_settings
+from crashing import Crash, Crashes, Recorder, all_settings
 from support import PATIENCE, assert_identical, first_event, named
 from textbook import CASES
 
@@ -385,6 +385,83 @@ def test_a_registered_type_is_saved_and_put_back(crashes, tmp_path, fuse):
     result = crashes.through(grows, lambda: [Factor(2.0)], tmp_path, fuse=fuse)
     assert_identical(result, grows(Factor(2.0)))
     assert crashes.saved
+
+
+class Model:
+    def __init__(self, weights, rate=0.9):
+        self.weights, self.rate, self.trail, self.locks = weights, rate, [], {}
+
+
+df.register_type(Model, save=lambda model: model.weights, restore=Model)
+
+
+@df.function
+def rebinds(model):
+    for i in range(100):
+        model.weights = model.weights * model.rate + i
+    return model.weights
+
+
+@df.function
+def writes_through_aliases(model):
+    weights, trail = model.weights, model.trail
+    for i in range(100):
+        if i >= 70:
+            weights += 1
+            trail.append(i)
+    return model.weights, model.trail
+
+
+@df.function
+def fills_a_cache(model):
+    for i in range(100):
+        add_lock(model)
+        model.weights += i
+    return model.weights
+
+
+@df.op
+def add_lock(model):
+    model.locks["new"] = threading.Lock()
+
+
+@pytest.mark.parametrize("function", [rebinds, writes_through_aliases, fills_a_cache])
+def test_a_registered_argument_keeps_its_settings_and_aliases(function, crashes, tmp_path, fuse):
+    def arguments():
+        return [Model(np.zeros(1), rate=0.5)]
+
+    assert_identical(
+        crashes.through(function, arguments, tmp_path, fuse=fuse), function(*arguments())
+    )
+    assert crashes.saved
+
+
+def test_a_restore_that_fails_does_not_cost_the_checkpoint(crashes, tmp_path, monkeypatch):
+    with pytest.raises(Crash):
+        crashes.once(rebinds, Model(np.zeros(1)), checkpoint=tmp_path)
+    monkeypatch.setitem(user_types._restorers, (__name__, "Model"), lambda data: {}["typo"])
+    with pytest.raises(df.CheckpointError, match="restore function of Model raised KeyError"):
+        df.run(rebinds, Model(np.zeros(1)), checkpoint=tmp_path)
+    assert os.listdir(tmp_path)
+
+
+def test_an_object_that_changed_only_after_the_checkpoint_is_named(tmp_path):
+    @df.function
+    def notes_the_end(notes):
+        total = 0
+        for i in range(100):
+            total += i
+        notes.append(total)
+        raise LookupError
+
+    notes, log = [], Crashes(30)
+    with pytest.raises(Crash):
+        log.once(notes_the_end, notes, checkpoint=tmp_path)
+    for _ in range(2):
+        with pytest.raises(LookupError):
+            df.run(notes_the_end, notes, checkpoint=tmp_path, log=(log := Recorder()))
+    (warning,) = named(log.events, "checkpoint.warning")
+    assert "first changed the argument notes after its last checkpoint" in warning["message"]
 
 
 def test_a_type_that_is_no_longer_registered_is_named(crashes, tmp_path, monkeypatch):
