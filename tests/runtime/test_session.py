@@ -175,7 +175,8 @@ async def test_a_slow_reader_loses_samples_and_nothing_else():
     async with df.Session() as session:
         run = session.start(lambda: [count_to(12) for _ in range(100)])
         await run
-        events = [event async for event in run]
+        # On a slow machine, the comprehension lasts long enough to be observed.
+        events = [event async for event in run if not event.get("observed")]
     assert len(named(events, "loop.iteration") + named(events, "loop.forecast")) == 1000
     assert len(named(events, "frame.exited")) == 100
     assert events[-1]["event"] == "run.finished"

@@ -1,7 +1,7 @@
 """Resumes a checkpoint in a program whose code or arguments have changed since."""
 
-import operator
 from collections.abc import Iterator, Mapping
+from operator import length_hint
 from typing import Any
 
 from dataflow.errors import RestoreError
@@ -49,17 +49,21 @@ class EditedResume:
         for tracked, saved, names in self._records(entries):
             known = {old: tracked.known[new] for old, new in names.items()}
             same += [(part, known[old]) for old, part in saved["objects"].items() if old in known]
+            known = {old: value for old, value in known.items() if id(value) not in self._filled}
             lengths += [
                 (known[old], tracked.lengths[names[old]] - taken)
                 for old, taken in saved["taken"].items()
-                if names.get(old) in tracked.lengths
+                if old in known and names[old] in tracked.lengths
             ]
             changes += [
                 (tracked, names[old], part, saved["touched"].get(old))
                 for old, part in saved["changes"].items()
-                if old in known and not (is_iterator(known[old]) or id(known[old]) in self._filled)
+                if old in known and not is_iterator(known[old])
             ]
-        # Another loop may have been saved with them too, and be given its state when they run on.
+        # A loop that gets its state later may have saved them too, and must not wind them back.
+        self._filled |= {
+            id(iterator) for iterator, length in lengths if length < length_hint(iterator)
+        }
         self._filled |= {id(tracked.known[name]) for tracked, name, _, _ in changes}
         # An array is filled from a reading of its own, as in the other it stands for itself.
         arrays = [change for change in changes if is_dense(change[0].known[change[1]])]
@@ -77,7 +81,7 @@ class EditedResume:
             if isinstance((loop := self._translation.nodes[key]).op, For):
                 catch_up(loop, state.loops[key], entry.cursor)
         for iterator, length in lengths:
-            refill(iterator, min(length, operator.length_hint(iterator)))
+            refill(iterator, min(length, length_hint(iterator)))
         return state.loops
 
     def _records(

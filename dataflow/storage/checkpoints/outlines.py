@@ -87,15 +87,21 @@ def _align_loops(old: Sequence[Landmark], new: Sequence[Landmark]) -> list[tuple
     before, after = ([i for i, x in enumerate(side) if x.kind == LOOP] for side in (old, new))
     if [old[i].lines for i in before] == [new[j].lines for j in after]:
         return [*zip(before, after, strict=True)]
-    best: list[tuple[float, list[tuple[int, int]]]] = [(0.0, [])] * (len(after) + 1)
-    for i in before:
-        row = best[:1]
-        for column, j in enumerate(after):
-            score, pairs = best[column]
-            paired = score + _likeness(old[i], new[j]), [*pairs, (i, j)]
-            row.append(max(row[-1], best[column + 1], paired, key=lambda found: found[0]))
-        best = row
-    return best[-1][1]
+    # The best total likeness of the first i old loops and the first j new ones.
+    best = [[0.0] * (len(after) + 1) for _ in range(len(before) + 1)]
+    for (i, a), (j, b) in itertools.product(enumerate(before), enumerate(after)):
+        paired = best[i][j] + _likeness(old[a], new[b])
+        best[i + 1][j + 1] = max(best[i + 1][j], best[i][j + 1], paired)
+    pairs, i, j = [], len(before), len(after)
+    while i and j:
+        if best[i][j] == best[i][j - 1]:
+            j -= 1
+        elif best[i][j] == best[i - 1][j]:
+            i -= 1
+        else:
+            i, j = i - 1, j - 1
+            pairs.append((before[i], after[j]))
+    return pairs[::-1]
 
 
 def _likeness(old: Landmark, new: Landmark) -> float:

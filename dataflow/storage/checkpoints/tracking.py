@@ -56,7 +56,8 @@ class TrackedObjects:
         if is_immutable(value) or not self.name(value, name):
             return
         self.labels[name] = label
-        self._roots += [] if depth else [(name, is_spared)]
+        if not depth:
+            self._roots.append((name, is_spared))
         if may_change(value, is_spared):
             self.mutable.append(name)
         if isinstance(value, FunctionType):

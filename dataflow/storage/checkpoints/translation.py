@@ -73,6 +73,7 @@ class Translation:
         keys = {old.key: new.key} | variables | {before.key: after.key for before, after in pairs}
         for before, after in (pair for pair in pairs if pair[0].kind == LOOP):
             keys.update(_same_variables(before, after))
+        gone = [x for x in self._outlines[old.key] if x.key not in keys]
         item_tests = _item_tests(self._outlines[old.key])
         iterations = {}
         for number, state in saved.items():
@@ -92,9 +93,10 @@ class Translation:
             )
             if translated.has_begun:
                 self._fit_in_new_nodes(translated, landmarks, {*keys.values()})
-                gone = [x for x in self._outlines[old.key] if x.key in state.done - keys.keys()]
-                added = [x for x in landmarks if x.key not in {*keys.values(), *translated.done}]
-                _check_nothing_repeats(gone, added)
+                _check_nothing_repeats(
+                    [x for x in gone if x.key in state.done],
+                    [x for x in landmarks if x.key in translated.optional],
+                )
         for (port, key), name in zip(output_keys(node), new.names, strict=True):
             if key not in variables.values():
                 _supply(node, port, name, first, iterations[first], self._graph)
