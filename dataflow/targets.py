@@ -7,7 +7,6 @@ import os
 import re
 import runpy
 import sys
-import threading
 import zipfile
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -15,6 +14,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from dataflow.errors import FormatError
+from dataflow.forks import fork_safe_lock
 from dataflow.loading import IMPORTED, SUFFIXES, load
 
 FILE_MODULE = "<file>"
@@ -23,7 +23,7 @@ FILE_MODULE = "<file>"
 _GRAPH_FILE = re.compile(rf"(.+?({'|'.join(map(re.escape, SUFFIXES))}))(?::(.+))?", re.IGNORECASE)
 _NAMED = re.compile(r'([^="{\[]+)=(.+)')
 
-_running_a_file = threading.RLock()  # `run_path` swaps entries of `sys.modules` and `sys.argv`.
+_running_a_file = fork_safe_lock()  # `run_path` swaps entries of `sys.modules` and `sys.argv`.
 
 
 class TargetError(Exception):

@@ -107,6 +107,8 @@ class Session:
     async def __aexit__(self, *exception: object) -> None:
         services, self._services = self._services, None
         assert services is not None
+        if services.pool.is_inherited:
+            return  # The runs and the threads are the parent's to end.
         for run in list(self._runs):
             run.cancel()
         interruption = None
@@ -193,6 +195,11 @@ def start_execution(
     if session._services is None:
         raise RuntimeError(
             "This session is not open. Use it inside `async with df.Session() as session:`."
+        )
+    if session._services.pool.is_inherited:
+        raise RuntimeError(
+            "This session was opened before the process forked, and its threads are in the parent. "
+            "Open another one in the child."
         )
     execution = Execution(
         session._services,

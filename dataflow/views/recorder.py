@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from dataflow.forks import fork_safe_lock
 from dataflow.scheduler.telemetry.listeners import Listener, OpInfo, RunInfo
 from dataflow.scheduler.telemetry.summaries import summarize
 from dataflow.termination.report import show
@@ -34,7 +35,7 @@ class Recorder(Listener):
         self._open: dict[OpInfo, _Step] = {}
         self._steps: list[_Step] = []
         self._seen = 0
-        self._lock = threading.Lock()
+        self._lock = fork_safe_lock()
 
     def before_op(self, op: OpInfo) -> None:
         with self._lock:

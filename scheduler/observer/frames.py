@@ -5,11 +5,11 @@ import ctypes
 import gc
 import inspect
 import sys
-import threading
 from collections.abc import Callable, Iterator
 from types import CoroutineType, FrameType
 from typing import Any, NamedTuple
 
+from dataflow.forks import fork_safe_lock
 from dataflow.ops.stopping import ENTRY_POINTS
 from dataflow.scheduler.codegen.compiled import LINE_TABLE
 
@@ -22,7 +22,7 @@ _NEEDS_LOCALS = frozenset(["eval", "exec", "locals", "vars"])
 # In a frame object, it follows three pointers, the line and two flags.
 _COPIED_FLAG = object.__basicsize__ + 3 * ctypes.sizeof(ctypes.c_void_p) + 6
 
-_collector_lock = threading.RLock()
+_collector_lock = fork_safe_lock(delays_forks=True)
 
 
 class FrameMark:

@@ -2,12 +2,12 @@
 
 import functools
 import operator
-import os
 import sys
 import threading
 from types import CodeType, FrameType
 from typing import Any
 
+from dataflow.forks import fork_safe_lock, in_forked_child
 from dataflow.ops.stopping import Stopped
 from dataflow.scheduler.observer.bytecode import map_of
 from dataflow.scheduler.observer.probe import Handler
@@ -17,7 +17,7 @@ _EVENTS = _monitoring.events
 _TOOLS = (4, 3, 5, 2)
 """The first two belong to no kind of tool. Debuggers have 0, and coverage 1."""
 
-_lock = threading.RLock()
+_lock = fork_safe_lock()
 _armed: dict[int, "MonitoringProbe"] = {}
 """By thread. Events belong to code, so every thread that runs it gets them."""
 
@@ -125,12 +125,7 @@ def _on_resume(code: CodeType, offset: int) -> None:
                 probe.arm(handler, [sys._getframe(1)])
 
 
+@in_forked_child
 def _after_fork() -> None:
-    global _lock
-    _lock = threading.RLock()
     for probe in list(_armed.values()):
         probe.disarm()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)

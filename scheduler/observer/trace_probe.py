@@ -7,14 +7,13 @@ tracer gets every event meanwhile, and is then put back.
 import ctypes
 import dis
 import functools
-import os
 import sys
-import threading
 from ctypes import c_int, c_void_p
 from time import perf_counter
 from types import FrameType
 from typing import Any, NamedTuple
 
+from dataflow.forks import fork_safe_lock, in_forked_child
 from dataflow.ops.stopping import Stopped
 from dataflow.scheduler.observer.bytecode import map_of
 from dataflow.scheduler.observer.frames import FrameMark, existing_mark, mark_of
@@ -42,7 +41,7 @@ _set_trace = ctypes.PYFUNCTYPE(c_int, c_void_p, c_void_p, c_void_p)(
     ("_PyEval_SetTrace", ctypes.pythonapi)
 )
 
-_lock = threading.RLock()
+_lock = fork_safe_lock()
 _armed: set["TraceProbe"] = set()
 
 
@@ -200,12 +199,7 @@ def _speaks_python(tracer: _Tracer, frames: list[FrameType]) -> bool:
     )
 
 
+@in_forked_child
 def _after_fork() -> None:
-    global _lock
-    _lock = threading.RLock()
     for probe in [probe for probe in _armed if probe._state == _own_state()]:
         probe.disarm()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)

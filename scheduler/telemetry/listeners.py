@@ -1,11 +1,11 @@
 """Hooks into runs and ops."""
 
-import threading
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from dataflow.forks import fork_safe_lock
 from dataflow.scheduler.telemetry.emission import logger
 from dataflow.scheduler.tokens.frame_state import Firing
 
@@ -71,7 +71,7 @@ class ControlFlowCounter(Listener):
     def __init__(self) -> None:
         self.by_kind: Counter[str] = Counter()
         self.by_name: Counter[str] = Counter()
-        self._lock = threading.Lock()
+        self._lock = fork_safe_lock()
 
     def run_finished(self, run: RunInfo) -> None:
         with self._lock:

@@ -3,18 +3,25 @@
 OpenBLAS has one thread limit for the whole process, and overlapping `threadpool_limits` blocks
 can leave it stuck. So this module is its one owner. OpenMP and MKL have a limit for each thread,
 which the pool's threads pick up with `adopt`.
+
+The application's `threadpool_limits` block saves the count that it finds, and sets it again at its
+end. If that was a count of ours, it would stay for good. So `_intercept` has threadpoolctl read our
+counts as integers that carry the application's own, and has setting one mean that original.
 """
 
+import functools
 import sys
 import threading
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from threadpoolctl import OpenBLASController, ThreadpoolController
+from threadpoolctl import ThreadpoolController
 
+from dataflow.forks import fork_safe_lock, in_forked_child
 from dataflow.scheduler.threads.pool import Pool
 
-_lock = threading.Lock()
+_lock = fork_safe_lock(delays_forks=True)
 _demands: dict[Pool, dict[object, int]] = defaultdict(dict)
 _pins = 0
 _libraries: list[Any] = []
@@ -34,27 +41,40 @@ class _Setting(NamedTuple):
 _setting = _Setting()
 
 
+class _LoweredCount(int):
+    """A thread count that we have set, which remembers the application's own."""
+
+    original: int
+
+
 class _Limits:
     """One scope's limits: the process's, or a thread's."""
 
     def __init__(self) -> None:
         self.setting = _Setting()
-        self._originals: dict[str, int] = {}
+        self._lowered: dict[str, _LoweredCount] = {}
 
     def divide(self, libraries: list[Any]) -> None:
-        for library in libraries:
-            current = library.num_threads or 1
-            original = self._originals.get(library.filepath, current)
-            if current != self.setting.limit(original):
-                original = current  # The application has set a limit of its own since.
-            self._originals[library.filepath] = original
-            # threadpoolctl obeys only the thread that set the limit first, until it is released.
-            OpenBLASController.clear_controlling_thread(force=True)
-            library.set_num_threads(_setting.limit(original))
-            OpenBLASController.clear_controlling_thread()
         self.setting = _setting
-        if _setting == _Setting():
-            self._originals.clear()
+        for library in libraries:
+            count = self.recognize(library, library.num_threads or 1)
+            _setter(library)(self.lower(library, getattr(count, "original", count)))
+
+    def lower(self, library: Any, original: int) -> int:
+        """The count for a library that the application wants to have so many threads."""
+        count = self._lowered[library.filepath] = _LoweredCount(self.setting.limit(original))
+        count.original = original
+        if count == original:
+            self.forget(library)
+        return count
+
+    def forget(self, library: Any) -> None:
+        self._lowered.pop(library.filepath, None)
+
+    def recognize(self, library: Any, count: int) -> int:
+        """Our own count, unless the application has set another since."""
+        lowered = self._lowered.get(library.filepath)
+        return lowered if lowered is not None and lowered == count else count
 
 
 class _ThreadLimits(_Limits, threading.local):
@@ -89,7 +109,7 @@ def pin(threads: int | None) -> int:
 def unpin() -> None:
     global _pins
     with _lock:
-        _pins -= 1
+        _pins = max(0, _pins - 1)  # A forked child has dropped its parent's.
         if not _pins:
             _apply(_setting._replace(pinned=None))
 
@@ -120,6 +140,50 @@ def adopt() -> None:
             _thread_limits.divide([lib for lib in _libraries if not _is_process_wide(lib)])
 
 
+@in_forked_child
+def _forget_the_parents_runs() -> None:
+    global _pins, _setting
+    _demands.clear()
+    _pins = 0
+    if _setting != _Setting():
+        _setting = _Setting()
+        _process_limits.divide([lib for lib in _libraries if _is_process_wide(lib)])
+        adopt()
+
+
+def _setter(library: Any) -> Callable[[int], object]:
+    setter = getattr(library, _setter_name(type(library)))
+    return functools.partial(getattr(setter, "__wrapped__", setter.__func__), library)
+
+
+def _setter_name(controller: type) -> str:
+    """OpenBLAS's public setter obeys only the thread that used it first, until that lets go."""
+    is_guarded = hasattr(controller, "_real_set_num_threads")
+    return "_real_set_num_threads" if is_guarded else "set_num_threads"
+
+
+@functools.cache
+def _intercept(controller: Any) -> None:
+    """Wrap the getter and the setter of one of threadpoolctl's classes, once."""
+    read, write = controller.get_num_threads, getattr(controller, _setter_name(controller))
+
+    @functools.wraps(read)
+    def get_count(library: Any) -> int:
+        with _lock:
+            return _process_limits.recognize(library, read(library))
+
+    @functools.wraps(write)
+    def set_count(library: Any, num_threads: int) -> Any:
+        with _lock:
+            if isinstance(num_threads, _LoweredCount):
+                return write(library, _process_limits.lower(library, num_threads.original))
+            _process_limits.forget(library)
+            return write(library, num_threads)
+
+    controller.get_num_threads = get_count
+    setattr(controller, _setter_name(controller), set_count)
+
+
 def _is_process_wide(library: Any) -> bool:
     per_thread = library.internal_api in ("openmp", "mkl")
     return not per_thread and getattr(library, "threading_layer", None) != "openmp"
@@ -135,3 +199,5 @@ def _find_libraries() -> None:
     if len(sys.modules) != _modules_seen:  # An import may have brought another BLAS.
         _modules_seen = len(sys.modules)
         _libraries[:] = ThreadpoolController().lib_controllers
+        for library in filter(_is_process_wide, _libraries):
+            _intercept(library.__class__)

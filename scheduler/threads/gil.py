@@ -7,12 +7,13 @@ shortened only while some session has work, and then put back.
 
 import contextlib
 import sys
-import threading
 from collections.abc import Iterator
+
+from dataflow.forks import fork_safe_lock, in_forked_child
 
 SWITCH_INTERVAL = 0.001
 
-_lock = threading.Lock()
+_lock = fork_safe_lock(delays_forks=True)
 _users = 0
 _original = 0.0
 
@@ -30,5 +31,18 @@ def quick_handover() -> Iterator[None]:
     finally:
         with _lock:
             _users -= 1
-            if not _users and sys.getswitchinterval() == SWITCH_INTERVAL:
-                sys.setswitchinterval(_original)
+            if not _users:
+                _restore()
+
+
+def _restore() -> None:
+    if sys.getswitchinterval() == SWITCH_INTERVAL:
+        sys.setswitchinterval(_original)
+
+
+@in_forked_child
+def _forget_the_parents_work() -> None:
+    global _users
+    if _users:
+        _users = 0
+        _restore()

@@ -1,5 +1,6 @@
 """A session's threads: workers that take turns at runs, and a clock that ends the turns."""
 
+import os
 import queue
 import threading
 from collections import deque
@@ -24,6 +25,7 @@ class Pool:
 
     def __init__(self, size: int, tuning: Tuning | None = None) -> None:
         self.size, self.tuning = size, tuning or Tuning()
+        self._pid = os.getpid()
         self._fresh: deque[WorkItem] = deque()
         self._yielded: deque[WorkItem] = deque()
         self._permits: queue.SimpleQueue[bool] = queue.SimpleQueue()
@@ -37,6 +39,11 @@ class Pool:
         self._hurry = threading.Event()
         self._favor_fresh = True
         self._is_steady = False
+
+    @property
+    def is_inherited(self) -> bool:
+        """Whether this is a forked child, which has none of the pool's threads."""
+        return os.getpid() != self._pid
 
     @property
     def has_waiting(self) -> bool:

@@ -1,6 +1,7 @@
 """What may overlap does. Each test would block at a barrier or an event if it did not."""
 
 import asyncio
+import contextlib
 import threading
 import weakref
 
@@ -165,3 +166,20 @@ async def test_a_limit_that_the_application_sets_meanwhile_is_kept():
             await first_event(session.start(lambda: (endless(), endless())), "loop.iteration")
             threadpool_limits(3)
         assert blas_threads() == {3}
+
+
+@pytest.mark.parametrize("limit", [1, 2, 3])
+@pytest.mark.parametrize("ends_first", ["runs", "block"])
+async def test_a_block_of_limits_that_begins_during_runs_restores_the_original(limit, ends_first):
+    with threadpool_limits(4), contextlib.ExitStack() as block:
+        async with df.Session() as session:
+            for _ in range(2):
+                await first_event(session.start(endless), "loop.iteration")
+            block.enter_context(threadpool_limits(limit))
+            assert blas_threads() == {limit}
+            if ends_first == "block":
+                block.close()
+                assert blas_threads() == {2}
+        assert blas_threads() == {4 if ends_first == "block" else limit}
+        block.close()
+        assert blas_threads() == {4}

@@ -9,7 +9,6 @@ import functools
 import io
 import pickle
 import sys
-import threading
 from collections.abc import Container, Iterator, Sequence
 from types import FunctionType, ModuleType
 from typing import Any
@@ -19,6 +18,7 @@ import cloudpickle  # type: ignore[import-untyped]
 from dataflow.backends.cluster import memory, states
 from dataflow.backends.cluster.captures import Unshippable
 from dataflow.backends.cluster.inventory import Inventory
+from dataflow.forks import fork_safe_lock
 from dataflow.frontend.conversion.environment import Namespace
 from dataflow.frontend.conversion.inlining import decorated
 from dataflow.frontend.conversion.sources import SYNTAX_DIGEST, code_digest
@@ -37,8 +37,8 @@ _KERNELS = [
 ]
 """The scheduler knows these by their identity."""
 
-_registry_lock = threading.Lock()
-_restore_lock = threading.Lock()
+_registry_lock = fork_safe_lock()
+_restore_lock = fork_safe_lock()
 
 
 class TaskPayload:

@@ -9,21 +9,22 @@ import stat
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any
 
 from dataflow.backends.native import compiler
+from dataflow.forks import fork_safe_lock, in_forked_child
 
 _CHECKSUM_SIZE = 32
 _MAX_COMPILE_SECONDS = 120
 _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)  # Such a call releases the GIL.
 
-_lock = threading.Lock()
+_lock = fork_safe_lock(delays_forks=True)
 """Guards LLVM and the one compilation. Nobody waits for a compiler while holding it."""
 _compiling: "list[_Compilation]" = []
+in_forked_child(_compiling.clear)  # That process, and its files, are the parent's.
 
 
 class Routine:

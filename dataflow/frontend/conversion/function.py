@@ -2,12 +2,12 @@
 
 import functools
 import sys
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from types import FunctionType, MethodType
 from typing import Any, cast
 
+from dataflow.forks import fork_safe_lock
 from dataflow.frontend.conversion import rules
 from dataflow.frontend.conversion.convert import Root, convert, convert_into_trace
 from dataflow.frontend.conversion.inlining import ORIGINAL, decorated
@@ -110,7 +110,7 @@ class _Graphs:
     def __init__(self, root: Root, wrapper: Any) -> None:
         self.original, self.wrapper, self._root = root.function, wrapper, root
         self._entries: list[tuple[tuple[Any, ...], Graph]] = []
-        self._lock = threading.Lock()
+        self._lock = fork_safe_lock()
 
     def find(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Graph:
         layout, values = (rules.current(), len(args), *keywords), [*args, *keywords.values()]

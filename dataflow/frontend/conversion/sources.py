@@ -8,11 +8,11 @@ import dis
 import functools
 import inspect
 import linecache
-import threading
 from collections.abc import Iterator, Sequence
 from types import CodeType, FunctionType
 from typing import Any, TypeVar, cast
 
+from dataflow.forks import fork_safe_lock
 from dataflow.frontend.conversion.packages import module_package
 from dataflow.ops.compiling import compile_module, parse
 from dataflow.values.digest import fingerprint
@@ -24,7 +24,7 @@ Tree = TypeVar("Tree", bound=ast.AST)
 SYNTAX_DIGEST = "__dataflow_syntax__"
 """The attribute that stands in for the source of a function that conversion has made."""
 
-compiling = threading.RLock()
+compiling = fork_safe_lock()
 """Two threads in Python 3.11's `ast` at once can raise `SystemError`."""
 
 # These depend on what else the file holds, such as which names it imports.
