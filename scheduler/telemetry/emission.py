@@ -1,8 +1,10 @@
 """Sends a run's events to its log, its readers and its analyzer."""
 
+import contextlib
 import logging
 import logging.handlers
 import os
+import sys
 import threading
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
@@ -52,13 +54,19 @@ class Emitter:
 class _LogFile(logging.handlers.WatchedFileHandler):
     """Appends whole lines, and opens its path again if the file has been rotated away."""
 
+    stream: Any
+
+    def _open(self) -> Any:
+        """Without a buffer, whose contents a forked child would write a second time."""
+        return open(self.baseFilename, "ab", buffering=0)
+
     def write_line(self, line: str) -> None:
         assert self.lock is not None
         with self.lock:
             self.reopenIfNeeded()
-            assert self.stream is not None
-            self.stream.write(line + "\n")
-            self.stream.flush()
+            unwritten = f"{line}\n".encode()
+            while unwritten:
+                unwritten = unwritten[self.stream.write(unwritten) :]
 
     debug = info = warning = write_line
 
@@ -73,11 +81,14 @@ class Log:
         self.is_kept = target is not None
         self._file = None
         self._logger = target
+        self._default = None
         self._has_failed = False
+        self._reserved: set[str] = set()
+        """The fields that the application's setup has turned out not to take."""
         if isinstance(target, str | os.PathLike):
             import structlog
 
-            self._file = _LogFile(target, encoding="utf-8")
+            self._file = _LogFile(target)
             renderer = structlog.processors.JSONRenderer(allow_nan=False)
             self._logger = structlog.BoundLogger(self._file, [_event_first, renderer], {})
         elif target is not None and not hasattr(target, "bind"):
@@ -85,13 +96,17 @@ class Log:
                 f"log must be a path or a structlog logger, not a {type(target).__name__}. "
                 "Wrap a standard logger with structlog.wrap_logger."
             )
+        elif target is not None:
+            self._logger = _blocking(target)
+        elif (library := sys.modules.get("structlog")) and library.is_configured():
+            self._default = _blocking(library.get_logger("dataflow"))
 
     def __call__(self, event: Event) -> None:
         try:
             if self._logger is not None:
-                getattr(self._logger, event["level"])(**event)
+                self._send(self._logger, event)
             elif event["level"] == "warning":
-                _warn(event)
+                self._warn(event)
         except Exception as error:
             self._report(error)
 
@@ -101,6 +116,26 @@ class Log:
                 self._file.close()
         except OSError as error:
             self._report(error)
+
+    def _warn(self, event: Event) -> None:
+        import structlog
+
+        if structlog.is_configured():
+            self._send(self._default or structlog.get_logger("dataflow"), event)
+        else:  # Unconfigured, structlog would print to the application's standard output.
+            logger.warning("%s: %s", event["event"], event["message"])
+
+    def _send(self, target: Any, event: Event) -> None:
+        """A setup may pass the fields as `extra`, where `logging` refuses a record's own names."""
+        reserved = self._reserved
+        fields = {f"{key}_" if key in reserved else key: value for key, value in event.items()}
+        try:
+            getattr(target, event["level"])(**fields)
+        except KeyError as error:
+            if reserved or "in LogRecord" not in str(error):
+                raise
+            self._reserved = {*vars(logging.makeLogRecord({})), "message", "asctime"}
+            self._send(target, event)
 
     def _report(self, error: Exception) -> None:
         if not self._has_failed:
@@ -113,10 +148,12 @@ def _event_first(logger: Any, method: str, event: Any) -> Event:
     return {"event": event["event"], **event}
 
 
-def _warn(event: Event) -> None:
-    import structlog
+def _blocking(target: Any) -> Any:
+    """The logger itself, unless its methods are coroutines, as an `AsyncBoundLogger`'s are.
 
-    if structlog.is_configured():
-        structlog.get_logger("dataflow").warning(**event)
-    else:  # Unconfigured, structlog would print to the application's standard output.
-        logger.warning("%s: %s", event["event"], event["message"])
+    Such a one can be made only on an event loop, and events come from other threads.
+    """
+    with contextlib.suppress(RuntimeError):  # There is no running loop.
+        if type(bound := target.bind()).__name__ == "AsyncBoundLogger":
+            return bound.sync_bl
+    return target
