@@ -19,6 +19,7 @@ from dataflow import events
 from dataflow.backends.cluster.captures import Unshippable
 from dataflow.backends.cluster.hosting import Hosted
 from dataflow.backends.cluster.payloads import Delivery
+from dataflow.backends.cluster.worker_client import client_of
 from dataflow.events import Event
 from dataflow.runtime.execution import Request, Services
 from dataflow.scheduler.telemetry.emission import Log
@@ -145,7 +146,7 @@ class _Channel:
     def __init__(self, key: str, settings: TaskSettings) -> None:
         self._key, self._attempt = key, secrets.token_hex(8)
         self._worker = distributed.get_worker()
-        client = distributed.get_client()
+        client = client_of(self._worker)
         self._batches: Any = Queue(key, client)
         self._requests: Any = None
         if settings.has_checkpoints:

@@ -34,18 +34,18 @@ import dataflow as df
 distributed = pytest.importorskip("distributed")
 
 SCALE = 1.0
+ON_LOOPBACK = {
+    "host": "127.0.0.1",
+    "protocol": "tcp://",
+    "dashboard_address": None,
+    "scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+}
 
 
 @pytest.fixture(scope="module")
 def client():
-    options = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": None}
     with (
-        distributed.LocalCluster(
-            n_workers=2,
-            threads_per_worker=1,
-            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-            **options,
-        ) as cluster,
+        distributed.LocalCluster(n_workers=2, threads_per_worker=1, **ON_LOOPBACK) as cluster,
         distributed.Client(cluster, set_as_default=False) as client,
     ):
         yield client
@@ -491,3 +491,16 @@ async def test_a_lost_workers_frame_runs_again(client, tmp_path, has_checkpoints
 def test_a_random_program_equals_its_direct_call(run, program, kept):
     expected, _ = programs.outcome(program, kept, lambda function, *args: function(*args))
     assert_identical(programs.outcome(program, kept, run)[0], expected)
+
+
+def test_a_cluster_of_threads_leaves_dasks_default_scheduler_alone():
+    import dask
+
+    with distributed.LocalCluster(n_workers=1, processes=False, **ON_LOOPBACK) as cluster:
+        assert [df.run(count_to, n, cluster=cluster, timeout=PATIENCE) for n in (5, 6)] == [5, 6]
+        assert dask.config.get("scheduler", None) is None
+        with pytest.raises(ValueError, match="No clients found"):
+            distributed.default_client()
+        (worker,) = cluster.workers.values()
+        own = worker.plugins["dataflow-client"].client
+    assert own.status == "closed"
