@@ -1,5 +1,8 @@
 """The `dataflow` command."""
 
+import io
+import sys
+
 import typer
 
 from dataflow.cli import jobs, running, views, watching
@@ -12,6 +15,16 @@ app = typer.Typer(
 )
 
 _TAKES_ARGUMENTS = {"ignore_unknown_options": True}  # So that -1 is an argument.
+
+
+@app.callback()
+def _escape_what_cannot_be_encoded(context: typer.Context) -> None:
+    # On Windows, redirected output has the system's code page. A watched script's is its own.
+    stream = sys.stdout
+    is_strict = isinstance(stream, io.TextIOWrapper) and stream.errors == "strict"
+    if is_strict and context.invoked_subcommand != "watch":
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+
 
 app.command()(views.demo)
 app.command(context_settings=watching.SETTINGS)(watching.watch)

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import logging
 import os
-import signal
 import sys
 import threading
 import time
@@ -43,6 +42,7 @@ from dataflow.worker.database_thread import DatabaseThread
 from dataflow.worker.journal import Speaker, logger
 from dataflow.worker.progress import Progress
 from dataflow.worker.settings import WorkerSettings
+from dataflow.worker.signals import exit_on_stop_signal, on_stop_signal
 
 LogOption = Annotated[
     Path | None, typer.Option(help="Append JSON events here, for dataflow monitor.")
@@ -100,8 +100,7 @@ async def _work(db: Path, settings: WorkerSettings) -> None:
 
     async with DatabaseThread(db) as thread:
         worker = await thread.ask(Worker, thread.call, settings)
-        for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, worker.stop)
+        on_stop_signal(worker.stop)
         logger.info("Worker %s is serving %s.", worker.id, db)
         await worker.run(on_stuck=_abandon_kernels)
 
@@ -177,21 +176,18 @@ async def _run(
     checkpoint: Path | None,
     allow_changes: bool,
 ) -> Any:
-    loop, runs = asyncio.get_running_loop(), list[Execution]()
+    runs: list[Execution] = []
     signalled = asyncio.Event()
 
     async def stop_when_signalled() -> None:
         await signalled.wait()
-        for number in (signal.SIGTERM, signal.SIGINT):  # A second signal ends the process.
-            loop.remove_signal_handler(number)
-            signal.signal(number, signal.SIG_DFL)
+        exit_on_stop_signal()
         if checkpoint and await save_soon(runs[-1]):
             say(f"Saved in {checkpoint}. The same command resumes from there.", err=True)
         runs[-1].cancel()
 
     async with session:
-        for number in (signal.SIGTERM, signal.SIGINT):
-            loop.add_signal_handler(number, signalled.set)
+        on_stop_signal(signalled.set)
         stopper = asyncio.create_task(stop_when_signalled())
         try:
             return await callee.call(

@@ -6,10 +6,10 @@ It therefore imports only the standard library. Touching a file needs no lock an
 
 import contextlib
 import os
-import select
 import signal
 import subprocess
 import sys
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
@@ -70,9 +70,16 @@ class Heartbeat:
 
 
 def _beat_for(worker: int, file: str) -> None:
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # The worker needs its leases while it stops.
+    for number in (signal.SIGTERM, signal.SIGINT):  # The worker needs its leases while it stops.
+        signal.signal(number, signal.SIG_IGN)
     # The pipe closes when the worker dies, unless a process that a job forked still has it.
-    while not select.select([sys.stdin], [], [], INTERVAL)[0] and os.getppid() == worker:
+    reader = threading.Thread(target=os.read, args=(sys.stdin.fileno(), 1), daemon=True)
+    reader.start()
+    while True:
+        reader.join(INTERVAL)
+        # Windows has no forks, and there the parent may be a virtual environment's launcher.
+        if not reader.is_alive() or (sys.platform != "win32" and os.getppid() != worker):
+            break
         with contextlib.suppress(OSError):
             if not _is_suspended(worker):
                 os.utime(file)
@@ -80,6 +87,8 @@ def _beat_for(worker: int, file: str) -> None:
 
 
 def _is_suspended(pid: int) -> bool:
+    if sys.platform == "win32":
+        return False
     if sys.platform == "linux":
         status = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2]
     else:

@@ -4,7 +4,6 @@ import asyncio
 import json
 import logging
 import os
-import signal
 import sys
 import threading
 from typing import Any, NoReturn
@@ -17,6 +16,7 @@ from dataflow.worker.journal import Speaker, logger
 from dataflow.worker.leases import Lease
 from dataflow.worker.runner import Worker
 from dataflow.worker.settings import WorkerSettings
+from dataflow.worker.signals import on_stop_signal
 
 
 class IsolatedWorker(Worker):
@@ -57,7 +57,7 @@ async def _work(orders: dict[str, Any]) -> None:
         settings = WorkerSettings.from_fields(orders["settings"])
         worker = await thread.ask(IsolatedWorker, thread.call, settings, orders["worker"])
         worker.lease = Lease(**orders["lease"])
-        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, worker.stop)
+        on_stop_signal(worker.stop)
         await worker.run(on_stuck=_leave)
 
 
