@@ -133,6 +133,7 @@ class Database:
         self._use_write_ahead_log()
         self.read("PRAGMA foreign_keys = ON")
         self.read("PRAGMA synchronous = FULL")
+        self.read("PRAGMA fullfsync = ON")  # On macOS, a plain sync ends in the drive's cache.
         self.read(f"PRAGMA journal_size_limit = {16 << 20}")
 
     def _use_write_ahead_log(self) -> None:

@@ -104,3 +104,8 @@ async def test_pruning_spares_what_is_recent_or_unfinished_and_frees_the_rest(qu
     assert sum(path.stat().st_size for path in Path().glob("jobs.db*")) < 200_000
     with pytest.raises(QueueError, match="Cancel it first"):
         await queue.prune("queued")
+
+
+def test_commits_flush_the_drives_cache_on_macos(folder):
+    with contextlib.closing(Database("jobs.db")) as db:
+        assert db.read("PRAGMA fullfsync")[0]["fullfsync"] == 1
