@@ -31,7 +31,7 @@ class RestoreError(FormatError):
 class CheckpointError(Exception):
     """A run cannot be saved or resumed.
 
-    `cause` is `"unsavable"`, `"mismatch"`, `"blas"`, `"newer"` or `"disk"`.
+    `cause` is `"unsavable"`, `"mismatch"`, `"busy"`, `"blas"`, `"newer"` or `"disk"`.
     """
 
     def __init__(self, message: str, cause: str) -> None:

@@ -124,6 +124,7 @@ class Execution:
         if checkpoint is not None:
             emit = supervisor.emitter.emit
             self._checkpointer = Checkpointer(checkpoint, emit, allow_changes=request.allow_changes)
+            checkpoint = self._checkpointer.folder  # A back end shares this run's lock on it.
         self._sampler.has_checkpoints = checkpoint is not None
         self._remote = None
         if services.remote:

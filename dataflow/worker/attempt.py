@@ -117,7 +117,7 @@ class Attempt:
             status = "runaway" if isinstance(error, RunawayLoopError) else "failed"
             return Setback(status, {"error": text, "report": _as_json(error.report)})
         if isinstance(error, CheckpointError):
-            if error.cause in ("blas", "disk"):  # The job is not at fault.
+            if error.cause in ("blas", "busy", "disk"):  # The job is not at fault.
                 return leases.handed_back(self.lease, POSTPONEMENT, error=text)
             if error.cause == "mismatch" and self._with_changes:
                 return Setback("failed", {"error": text})

@@ -19,11 +19,19 @@ class JobCheckpoints:
         self._root, self._aside = work / "checkpoints" / job_id, work / "set-aside" / job_id
 
     def take_over(self, lease: int) -> Path:
-        """Move them to this lease's folder, out of a former holder's reach."""
+        """Move them to this lease's folder, out of a former holder's reach.
+
+        The files move and the folder stays, as a holder that is stuck still has that locked.
+        """
         folder = self._root / str(lease)
-        if lease > 1 and (earlier := [x for x in self._folders() if int(x.name) < lease]):
+        earlier = [x for x in self._folders() if int(x.name) < lease] if lease > 1 else []
+        for source in [x for x in earlier if any(x.glob("[!.]*"))][-1:]:
+            for path in sorted(source.glob("[!.]*")):
+                with contextlib.suppress(OSError):
+                    folder.mkdir(exist_ok=True)
+                    path.replace(folder / path.name)
             with contextlib.suppress(OSError):
-                earlier[-1].rename(folder)
+                source.rmdir()
         return folder
 
     def allow_changes(self) -> None:

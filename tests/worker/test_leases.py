@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from dataflow.storage.checkpoints.folder import Folder
 from dataflow.worker import heartbeat, leases, store
 from dataflow.worker.database import Database
 from dataflow.worker.leases import Leases
@@ -69,12 +70,15 @@ def test_checkpoints_move_out_of_the_former_holders_reach(world):
     job_id = world.submit()
     first = world.worker("a")
     old = world.db.checkpoints(job_id).take_over(first.claim(1)[0].lease)
-    old.mkdir(parents=True)
+    (stuck := Folder(old)).claim()
     (old / "saved").touch()
     world.all_die()
     second = world.worker("b")
     new = world.db.checkpoints(job_id).take_over(second.claim(1)[0].lease)
     assert (new / "saved").exists() and not old.exists()
+    (successor := Folder(new)).claim()
+    successor.release()
+    stuck.release()
 
 
 def test_a_job_outlasts_many_workers_but_not_all(world):

@@ -14,7 +14,7 @@ class Mirror:
     """The caller's copy of the checkpoints that a cluster's worker writes."""
 
     def __init__(self, path: FolderPath) -> None:
-        self._folder = Folder(path)
+        self._folder = Folder.at(path)
         self._last_good: Path | None = None
 
     def read(self) -> dict[str, bytes]:

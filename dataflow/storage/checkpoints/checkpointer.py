@@ -43,7 +43,10 @@ class Checkpointer:
     def __init__(
         self, path: str | os.PathLike[str], emit: Callable[..., Any], *, allow_changes: bool
     ) -> None:
-        self._folder, self._emit, self._allow_changes = Folder(path), emit, allow_changes
+        self.folder = Folder.at(path)
+        self._is_borrowed = self.folder is path
+        """Whether this run does the work of another, which has claimed the folder."""
+        self._emit, self._allow_changes = emit, allow_changes
         self._last_good: Path | None = None
         self._threads: int | None = None
         self._has_damaged = self._has_been_unsavable = False
@@ -55,20 +58,22 @@ class Checkpointer:
 
     def read_rules(self) -> Rules:
         """The rules of conversion of the run that is to be resumed. A new run has them all."""
+        self._claim()
         with contextlib.suppress(OSError):  # `prepare` reports what is wrong with the files.
-            for path in self._folder.files():
+            for path in self.folder.files():
                 with contextlib.suppress(FormatError):
-                    return Rules.only(self._folder.read(path)[0].get("rules", ()))
+                    return Rules.only(self.folder.read(path)[0].get("rules", ()))
         return ALL
 
     def prepare(self, make: GraphMaker, *, fuse: bool, optimize: bool) -> tuple[Plan, list[Any]]:
         """The plan and its arguments, for the newest checkpoint that is whole, or for a new run."""
-        with self._folder.trying("read"):
-            files = self._folder.files()
+        self._claim()
+        with self.folder.trying("read"):
+            files = self.folder.files()
         for path in files:
             try:
-                with self._folder.trying("read"):
-                    document, arrays = self._folder.read(path)
+                with self.folder.trying("read"):
+                    document, arrays = self.folder.read(path)
             except TooNewError as error:
                 raise CheckpointError(str(error), "newer") from None
             except FormatError as error:
@@ -77,7 +82,7 @@ class Checkpointer:
             rules = Rules.only(document.get("rules", ()))
             program = Program(*make(rules), rules, document.get("form", "pruned"))
             options = {"fuse": fuse, "optimize": optimize, "allow_changes": self._allow_changes}
-            moved_on = _left_changed.get(self._folder.path, MovedOn({}, {}))
+            moved_on = _left_changed.get(self.folder.path, MovedOn({}, {}))
             try:
                 resume = Resume(path, (document, arrays), program, moved_on, **options)
             except FormatError as error:
@@ -138,15 +143,28 @@ class Checkpointer:
         except CheckpointError as error:
             self._refuse(error)
             return False
-        with self._folder.trying("write"):
+        with self.folder.trying("write"):
+            self.folder.claim()
             document["blas_threads"] = self._threads
-            self._last_good = self._folder.write(document, arrays, keep=self._last_good)
+            self._last_good = self.folder.write(document, arrays, keep=self._last_good)
             size = self._last_good.stat().st_size
         iterations, duration = self._keys.reached(state.loops), time.perf_counter() - started
         self._report(events.CHECKPOINT_SAVED, "debug", iterations, bytes=size, duration=duration)
         return True
 
     def end(self, *, is_done: bool) -> None:
+        try:
+            self._tidy(is_done)
+        finally:
+            if not self._is_borrowed:
+                self.folder.release()
+
+    def _claim(self) -> None:
+        """A folder that cannot be made is no error until there is a checkpoint to write."""
+        with contextlib.suppress(OSError):
+            self.folder.claim()
+
+    def _tidy(self, is_done: bool) -> None:
         """A run that is done has no use for its checkpoints, and the next must not find them."""
         if self._threads is not None:
             blas.unpin()
@@ -157,18 +175,18 @@ class Checkpointer:
         program, self._program, self._entries, self._resume = self._program, None, {}, None
         if self._last_good is None and not self._has_damaged:
             return
-        _left_changed.pop(self._folder.path, None)
+        _left_changed.pop(self.folder.path, None)
         if is_done:
             try:
-                with self._folder.trying("remove"):
-                    self._folder.clear()
+                with self.folder.trying("remove"):
+                    self.folder.clear()
             except CheckpointError as error:
                 self._warn(str(error))
         elif program and (changed := program.external.changed()):
             known = program.external.known
             # An iterator cannot be wound back.
             objects = {name: known[name] for name in changed if not is_iterator(known[name])}
-            _left_changed[self._folder.path] = MovedOn(objects, program.external.touched(objects))
+            _left_changed[self.folder.path] = MovedOn(objects, program.external.touched(objects))
             if len(_left_changed) > _REMEMBERED:
                 _left_changed.popitem(last=False)
 
