@@ -8,6 +8,7 @@ from typing import Any
 
 from dataflow.analysis.descriptions import changeable_invariants, describe
 from dataflow.analysis.frame_structure import Frame
+from dataflow.analysis.hidden_state import HiddenState, hidden_state
 from dataflow.analysis.loop_exits import Condition
 from dataflow.graph.nodes import For, Node, Value, While
 
@@ -81,6 +82,10 @@ class FramePlan:
     @functools.cached_property
     def changeable_invariants(self) -> dict[int, str]:
         return changeable_invariants(self.frame)
+
+    @functools.cached_property
+    def hidden_state(self) -> HiddenState:
+        return hidden_state(self.frame)
 
     @property
     def is_map(self) -> bool:

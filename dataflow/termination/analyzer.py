@@ -46,7 +46,7 @@ class Analyzer:
     def wanted(self, event: Event) -> int | None:
         """The iteration of this event's loop that the analyzer most needs to see."""
         loop = self._loops.get(_key(event))
-        return loop.repeats.wanted if loop else None
+        return loop.wanted if loop else None
 
     def timeout_report(self, seconds: float, ops: Sequence[str] = ()) -> Report:
         """Where the run is now. `ops` are those in flight."""

@@ -51,7 +51,7 @@ class LoopStatus:
         elif said:  # What the run's analyzer said comes first: the log may have lost its evidence.
             self.verdict, self._message = _logged_verdict(said), said["message"]
         else:
-            self.verdict = record.verdict()
+            self.verdict = record.proof or record.verdict()
 
     @property
     def is_runaway(self) -> bool:
@@ -158,7 +158,8 @@ class Ledger:
         if name == events.LOOP_ITERATION:
             loop.add(event)
         elif name == events.LOOP_RUNAWAY:
-            run.said[key] = event
+            if key not in run.said or run.said[key]["certainty"] != "proven":
+                run.said[key] = event  # A budget that is passed later leaves a proof standing.
             loop.iteration = max(loop.iteration, event["iteration"])
         elif name == events.LOOP_RECOVERED:
             run.said.pop(key, None)

@@ -52,6 +52,11 @@ def sides(comparison: dict[str, Any], quantifier: str = "any") -> tuple[float, f
     return None if left is None or right is None else (left, right)
 
 
+def is_made(comparison: dict[str, Any]) -> bool:
+    """Whether the loop has come to this comparison, and both of its sides could be read."""
+    return {"type": "NoneType"} not in comparison.values()
+
+
 def holds(comparison: dict[str, Any]) -> bool:
     pair = sides(comparison)
     return pair is not None and bool(_TESTS[comparison["op"]](*pair))

@@ -4,13 +4,14 @@ Taking an event is cheap, and trends are judged only when the verdict is asked f
 at the same samples whenever that is, so a live run and its log give the same verdicts.
 """
 
+from collections import deque
 from typing import Any
 
 from dataflow.events import HEARTBEAT, Event
 from dataflow.termination import causes
 from dataflow.termination.fits import Forecast
-from dataflow.termination.outlook import condition_outlook, holds, pace
-from dataflow.termination.repeats import RecurrenceFinder, Repeat, RepeatFinder
+from dataflow.termination.outlook import condition_outlook, holds, is_made, pace
+from dataflow.termination.repeats import Confirmation, HiddenMotion, RecurrenceFinder, RepeatFinder
 from dataflow.termination.trends import Outlook
 from dataflow.termination.verdicts import Verdict
 from dataflow.termination.watch import Watch
@@ -21,6 +22,7 @@ SLOW_ITERATIONS, SLOW_SECONDS = 50, 10.0
 
 _KEPT_RATIO = 1.15
 """Samples are kept at least this far apart, so a loop's record grows with the log of its length."""
+_LATEST = 12
 _HANG_FACTOR = 10
 _EARLY_FACTOR = 10
 
@@ -36,15 +38,17 @@ class LoopRecord:
         self.last_sample: Event | None = None
         self.iteration = 0
         self.elapsed = 0.0
-        self.repeats = RepeatFinder()
         self.is_observed = bool(entered.get("observed"))
-        self._recurrences = RecurrenceFinder()
+        self._repeats, self._recurrences = RepeatFinder(), RecurrenceFinder()
+        self._confirmation: Confirmation | None = None
+        self._motion = HiddenMotion()
+        self._latest_samples: deque[Event] = deque(maxlen=_LATEST)
         self._watch = watch
         self._kept: list[Event] = []
         self._judged = 0
         self._trend: Verdict | None = None
-        self._repeat: Verdict | None = None
-        self._phases: dict[int, str] = {}
+        self.repeat: Verdict | None = None
+        """The proof or the suspicion that its state repeats."""
         self._hang: Verdict | None = None
         self._outlook: tuple[Event, Outlook] | None = None
 
@@ -54,6 +58,20 @@ class LoopRecord:
         if self.last_sample is None or (self._kept and self._kept[-1] is self.last_sample):
             return self._kept
         return [*self._kept, self.last_sample]
+
+    @property
+    def latest_samples(self) -> list[Event]:
+        """The last few, however close together they are."""
+        return [*self._latest_samples]
+
+    @property
+    def wanted(self) -> int | None:
+        """The iteration whose digest would help most."""
+        return (self._confirmation or self._repeats).wanted
+
+    @property
+    def proof(self) -> Verdict | None:
+        return self.repeat if self.repeat and self.repeat.certainty == "proven" else None
 
     @property
     def is_estimated(self) -> bool:
@@ -70,11 +88,12 @@ class LoopRecord:
         if self.last_sample and iteration <= self.last_sample["iteration"]:
             return  # The log repeats itself.
         self.last_sample, self._hang = event, None
+        self._latest_samples.append(event)
         if event["continues"]:
             if not self._kept or iteration >= self._kept[-1]["iteration"] * _KEPT_RATIO:
                 self._kept.append(event)
-            if event["digest"] is not None:
-                (self._check_recurrence if self.is_observed else self._check_digest)(event)
+            if not self.proof:
+                self._check_digest(event)
 
     def verdict(self) -> Verdict | None:
         last, budget = self.last_sample, self._watch.budget
@@ -83,13 +102,13 @@ class LoopRecord:
         if last and budget is not None and last["iteration"] >= budget:
             detail = f"used up its budget of {budget:,} iterations"
             detail += ", by our estimate of their number" * bool(last.get("estimated"))
+            if self.proof:
+                detail += f", and will never end: {self.proof.detail}"
             return Verdict("suspected", "budget", last["iteration"], detail, {"budget": budget})
         for count in range(self._judged + 1, len(self._kept) + 1):
             self._judge_trend(count)
         self._judged = len(self._kept)
-        if self._repeat and self._repeat.certainty == "proven":
-            return self._repeat
-        return self._hang or self._repeat or self._trend
+        return self.proof or self._hang or self.repeat or self._trend
 
     def outlook(self) -> Outlook:
         """As of the last sample at which the loop went on."""
@@ -158,31 +177,45 @@ class LoopRecord:
 
     def _check_digest(self, event: Event) -> None:
         iteration, digest = event["iteration"], event["digest"]
-        if event.get("digest_partial"):  # What it misses may show in the compared values.
-            digest += repr(event["comparisons"])
-        if self._repeat:
-            phase = iteration % self._repeat.evidence["period"]
-            if (
-                self._repeat.certainty == "proven"
-                or self._phases.setdefault(phase, digest) == digest
-            ):
-                return
-            self._repeat, self.repeats = None, RepeatFinder()
-        if self.elapsed >= self._watch.grace or causes.is_provable(self.entered, event):
-            repeat: Repeat | None = self.repeats.add(iteration, digest)
-            if repeat:
-                self._repeat = causes.explain_repeat(repeat, self.entered, self.samples)
-                self._phases = {iteration % self._repeat.evidence["period"]: digest}
+        if digest is None:
+            return
+        if causes.is_provable(self.entered, event):
+            if repeat := self._repeats.add(iteration, digest):
+                self.repeat = causes.explain_repeat(repeat, self.entered, self.samples)
+            return
+        # A `for` loop's first comparison is its count, which always moves.
+        comparisons = event["comparisons"][self.entered.get("kind") == "for" :]
+        compared = [repr(x) if is_made(x) else None for x in comparisons]
+        if self._motion.is_recent(iteration, digest, compared):
+            self._forget_repeat()
+        elif self.is_observed:
+            self._check_recurrence(event)
+        elif self.elapsed >= self._watch.grace:
+            self._check_partial_digest(iteration, digest)
+
+    def _check_partial_digest(self, iteration: int, digest: str) -> None:
+        if self._confirmation is None:
+            if repeat := self._repeats.add(iteration, digest):
+                self._confirmation = Confirmation(repeat, iteration, digest)
+        elif not self._confirmation.fits(iteration, digest):
+            self._forget_repeat()
+        elif self._confirmation.wanted is None and self.repeat is None:
+            repeat = self._confirmation.repeat
+            self.repeat = causes.explain_repeat(repeat, self.entered, self.samples)
+
+    def _forget_repeat(self) -> None:
+        self._repeats, self._recurrences = RepeatFinder(), RecurrenceFinder()
+        self.repeat = self._confirmation = None
 
     def _check_recurrence(self, event: Event) -> None:
         repeat = self._recurrences.add(event["iteration"], event["digest"])
         if self._recurrences.has_moved_on:
-            self._repeat = None
+            self.repeat = None
         elif repeat and self.elapsed >= self._watch.grace:
             # A short cycle may look like a fixed point for a while, but not the reverse.
-            was_fixed = self._repeat is not None and self._repeat.evidence["period"] == 1
-            if self._repeat is None or (was_fixed and repeat.period is None):
-                self._repeat = causes.explain_repeat(repeat, self.entered, self.samples)
+            was_fixed = self.repeat is not None and self.repeat.evidence["period"] == 1
+            if self.repeat is None or (was_fixed and repeat.period is None):
+                self.repeat = causes.explain_repeat(repeat, self.entered, self.samples)
 
     def _check_hang(self, event: Event) -> None:
         op, last = event.get("waiting_on"), self.last_sample

@@ -3,9 +3,11 @@
 import math
 from collections import deque
 from dataclasses import dataclass
+from typing import Any
 
 REMEMBERED = 2048
-_RECURRENCES = 8
+RECURRENCES = 8
+"""Where a digest proves nothing, the state must come back so many times in a row."""
 
 
 @dataclass(frozen=True)
@@ -65,12 +67,53 @@ def _divisors(number: int) -> list[int]:
     return sorted({*small, *(number // d for d in small)})
 
 
+class Confirmation:
+    """Asks for a repeat to come round again, as a partly seen state may recur by chance."""
+
+    def __init__(self, repeat: Repeat, iteration: int, digest: str) -> None:
+        assert repeat.period is not None
+        self.repeat = repeat
+        self.wanted: int | None = iteration + repeat.period
+        """The next iteration to compare, until there have been enough."""
+        self._period, self._start = repeat.period, iteration
+        self._phases = {0: digest}
+        self._rounds = 0
+
+    def fits(self, iteration: int, digest: str) -> bool:
+        """Take a later sample. Returns whether the repeat still explains them all."""
+        phase = (iteration - self._start) % self._period
+        self._rounds += phase in self._phases
+        self.wanted = iteration + self._period - phase if self._rounds < RECURRENCES else None
+        return self._phases.setdefault(phase, digest) == digest
+
+
+class HiddenMotion:
+    """Notices compared values that differ under one digest, which has then missed some state."""
+
+    def __init__(self) -> None:
+        self._compared: dict[str, list[Any]] = {}
+        self._noticed_at: int | None = None
+
+    def is_recent(self, iteration: int, digest: str, compared: list[Any]) -> bool:
+        """Take a sample. Returns whether there was such motion in the latter half of the loop.
+
+        `None` stands for a comparison that tells nothing.
+        """
+        pairs = zip(self._compared.pop(digest, ()), compared, strict=False)
+        if any(None not in pair and pair[0] != pair[1] for pair in pairs):
+            self._noticed_at = iteration
+        self._compared[digest] = compared
+        if len(self._compared) > REMEMBERED:
+            del self._compared[next(iter(self._compared))]
+        return self._noticed_at is not None and iteration <= 2 * self._noticed_at
+
+
 class RecurrenceFinder:
     """Finds an observed loop's state coming back. Its counts are too rough to give a period."""
 
     def __init__(self) -> None:
         self._first: dict[str, int] = {}
-        self._recent: deque[tuple[str, bool]] = deque(maxlen=_RECURRENCES)
+        self._recent: deque[tuple[str, bool]] = deque(maxlen=RECURRENCES)
 
     @property
     def has_moved_on(self) -> bool:
@@ -82,6 +125,6 @@ class RecurrenceFinder:
         first = self._first.setdefault(digest, iteration)
         if len(self._first) > REMEMBERED:
             del self._first[next(iter(self._first))]
-        if sum(is_old for _, is_old in self._recent) < _RECURRENCES:
+        if sum(is_old for _, is_old in self._recent) < RECURRENCES:
             return None
         return Repeat(first, iteration, 1 if len(set(self._recent)) == 1 else None, is_least=False)

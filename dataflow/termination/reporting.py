@@ -2,15 +2,13 @@
 
 from typing import Any
 
-from dataflow.termination.outlook import pace, sides
+from dataflow.termination.outlook import is_made, pace, sides
 from dataflow.termination.record import LoopRecord
 from dataflow.termination.report import Report
-from dataflow.termination.variables import pattern, series_of
+from dataflow.termination.variables import comes_back, pattern, series_of
 from dataflow.termination.verdicts import ADVICE, Verdict
 
 _CONTEXT = ("depth", "parent", "parent_iteration", "children", "siblings", "references")
-_NOT_YET = {"type": "NoneType"}
-"""A side of a comparison that the loop has not come to."""
 
 
 def make_report(
@@ -43,9 +41,14 @@ def _observed_context(loop: LoopRecord) -> dict[str, Any]:
 
 
 def patterns(loop: LoopRecord) -> dict[str, str]:
-    samples = loop.samples
-    names = samples[-1]["variables"] if samples else ()
-    return {name: found for name in names if (found := pattern(series_of(name, samples)))}
+    samples, found = loop.samples, {}
+    for name in samples[-1]["variables"] if samples else ():
+        series, latest = series_of(name, samples), series_of(name, loop.latest_samples)
+        if loop.repeat and comes_back(latest):
+            found[name] = "oscillating"
+        elif said := pattern(series, latest):
+            found[name] = said
+    return found
 
 
 def history(loop: LoopRecord) -> dict[str, list[tuple[int, Any, Any]]]:
@@ -55,7 +58,7 @@ def history(loop: LoopRecord) -> dict[str, list[tuple[int, Any, Any]]]:
         test = tests[index] if tests else {"left": "left", "op": latest["op"], "right": "right"}
         text = f"{test['left']} {test['op']} {test['right']}"
         comparisons = ((sample["iteration"], sample["comparisons"][index]) for sample in samples)
-        made = [(i, *_shown_sides(x)) for i, x in comparisons if _NOT_YET not in x.values()]
+        made = [(i, *_shown_sides(x)) for i, x in comparisons if is_made(x)]
         if made:
             found[f"{text} ({index + 1})" if text in found else text] = made
     return found

@@ -34,8 +34,17 @@ def _is_shrinking(lengths: list[float]) -> bool:
     return len(tail) == 3 and tail == sorted(tail, reverse=True) and tail[1] < 0.8 * max(lengths)
 
 
-def pattern(series: Series) -> str | None:
-    """In a few words, such as `converging`. `None` if the samples do not tell."""
+def comes_back(series: Series) -> bool:
+    """Whether the variable has left a value and then had it again."""
+    values = [summary for summary, _ in itertools.groupby(summary for _, summary in series)]
+    return any(value in values[:index] for index, value in enumerate(values))
+
+
+def pattern(series: Series, latest: Series = ()) -> str | None:
+    """In a few words, such as `converging`. `None` if the samples do not tell.
+
+    The samples of `series` may all fall on one point of a cycle, which the `latest` ones then show.
+    """
     if broken := list(itertools.takewhile(lambda item: is_nonfinite(item[1]), reversed(series))):
         since = broken[-1][0]
         is_exact = since == 0 or any(i == since - 1 for i, _ in series)
@@ -47,8 +56,10 @@ def pattern(series: Series) -> str | None:
     sizes = [math.prod(summary.get("shape", ())) for summary in recent]
     if sizes[-1] > sizes[0] and sizes == sorted(sizes):
         return "growing in size"
-    if all(summary == recent[-1] for summary in recent[-max(2, len(recent) // 2) :]):
-        return "constant"
+    tail = finite[-max(2, len(finite) // 2) :]
+    if all(summary == recent[-1] for _, summary in tail):
+        between = (summary for i, summary in latest if i >= tail[0][0])
+        return "constant" if all(summary == recent[-1] for summary in between) else "oscillating"
     tracks = [
         [(i, x) for i, summary in finite if (x := decode_number(summary.get(key))) is not None]
         for key in ("value", "min", "max", "mean")

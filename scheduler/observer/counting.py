@@ -5,6 +5,7 @@ moves by equal steps, from the pace within bursts, or at worst from how often va
 """
 
 import ast
+import math
 from collections import Counter, deque
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from dataflow.frontend.conversion import names
 from dataflow.scheduler.observer.bytecode import CodeLoop
 from dataflow.scheduler.observer.readings import Unreadable, read, read_name
 from dataflow.scheduler.observer.statements import LoopStatement, changed_places, used_places
+from dataflow.scheduler.telemetry.iterators import gives_endless_items, is_endless
 from dataflow.scheduler.telemetry.summaries import length
 
 Variables = Mapping[str, Any]
@@ -60,12 +62,23 @@ def declared_odometer(
     return None
 
 
-def trip_count(loop: ast.For, variables: Variables) -> int | None:
+def trip_count(loop: ast.For, variables: Variables) -> float | None:
     """How many items a `for` loop has, if that can be told without using them."""
     items = loop.iter
+    if _never_run_out(items, changed_places(loop.body), variables):
+        return math.inf
     while isinstance(items, ast.Call) and items.args and _called(items) in _WRAPPERS:
         items = items.args[0]
     return length(_items(items, changed_places(loop.body), variables))
+
+
+def _never_run_out(items: ast.expr, changed: set[str], variables: Variables) -> bool:
+    if not isinstance(items, ast.Call):
+        return is_endless(_items(items, changed, variables))
+    if items.args and _called(items) in ("enumerate", "tqdm", "zip"):
+        sources = items.args if _called(items) == "zip" else items.args[:1]
+        return all(_never_run_out(source, changed, variables) for source in sources)
+    return gives_endless_items(_items(items.func, changed, variables))
 
 
 def _increment(node: ast.stmt) -> tuple[str, int] | None:

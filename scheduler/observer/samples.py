@@ -24,11 +24,11 @@ from dataflow.scheduler.observer.statements import (
     simple_statements,
     used_places,
 )
+from dataflow.scheduler.telemetry.object_state import StateHasher, global_generators
 from dataflow.scheduler.telemetry.sampling import RunSampler, Sampler
 from dataflow.scheduler.telemetry.summaries import compare, summarize
 from dataflow.scheduler.tuning import Tuning
 from dataflow.values.arrays import is_dense
-from dataflow.values.digest import Opaque, digest, digest_cost
 
 _SHARE_OF_TIME = 0.01
 """For samples, or twice that if someone reads them."""
@@ -97,7 +97,7 @@ class ObservedSampler(Sampler):
         self._assigned = [name for name in loop.assigned if not is_hidden(name)]
         self._changed = roots(self._assigned)
         self._comparisons: list[_Comparison] = []
-        self._length: list[int | None] = []
+        self._length: list[float | None] = []
         """For a `for` statement: its number of items, if that is known."""
         self._watched: set[str] = set()
         self._may_repeat = False
@@ -205,7 +205,8 @@ class ObservedSampler(Sampler):
     def catch_up(self, iteration: int) -> None:
         """Take the clock's estimate, for heartbeats and for the loop's end."""
         if not self._is_final and iteration > self.iteration:
-            self.iteration, self.is_estimated = min([iteration, *filter(None, self._length)]), True
+            most = min([iteration, *filter(None, self._length)])
+            self.iteration, self.is_estimated = int(most), True
 
     def close(self) -> None:
         self.flush()
@@ -278,12 +279,12 @@ class ObservedSampler(Sampler):
         """Of the state that its ending depends on, if all of that can be seen."""
         if not self._may_repeat:
             return None
-        state = [x for x in map(variables.get, sorted(self._watched)) if not is_code(x)]
-        try:
-            is_small = digest_cost(state, _MAX_DIGEST_BYTES) <= _MAX_DIGEST_BYTES
-            return digest(state) if is_small else None
-        except (Opaque, RecursionError):
-            return None
+        values = [variables.get(name) for name in sorted(self._watched)]
+        hasher = StateHasher(_MAX_DIGEST_BYTES)
+        state, code = [x for x in values if not is_code(x)], [*filter(is_code, values)]
+        found = hasher.digest(state, [*code, *global_generators()])
+        self._may_repeat = hasher.cost <= _MAX_DIGEST_BYTES
+        return found
 
 
 def _is_data(value: Any) -> bool:

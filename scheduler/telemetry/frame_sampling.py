@@ -1,5 +1,7 @@
 """Decides which iterations of a frame are reported, and turns them into events."""
 
+import itertools
+import math
 import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,17 +10,27 @@ from typing import Any
 from dataflow import events
 from dataflow.analysis.descriptions import MAX_LISTED, variable_name
 from dataflow.analysis.loop_exits import Condition
+from dataflow.events import Event
+from dataflow.frontend.conversion.environment import ABSENT, stored_attribute
 from dataflow.graph.nodes import Node
 from dataflow.ops.base import Call, fill
 from dataflow.ops.library import syntax
 from dataflow.ops.library.table import comparison_symbol
 from dataflow.scheduler.steps import FramePlan
 from dataflow.scheduler.telemetry.boundary_state import LoopValues
-from dataflow.scheduler.telemetry.sampling import DENSE, RunSampler, Sampler, outermost
-from dataflow.scheduler.telemetry.summaries import compare, length, summarize
+from dataflow.scheduler.telemetry.iterators import is_endless
+from dataflow.scheduler.telemetry.object_state import StateHasher, attributes, global_generators
+from dataflow.scheduler.telemetry.sampling import (
+    DENSE,
+    NOTICED_AFTER,
+    RunSampler,
+    Sampler,
+    outermost,
+)
+from dataflow.scheduler.telemetry.summaries import compare, has_summary, length, summarize
 from dataflow.scheduler.threads import blas
-from dataflow.values.arrays import overlap_pattern
-from dataflow.values.digest import Opaque, digest, digest_cost, fingerprint
+from dataflow.values.arrays import is_dense, is_sparse, overlap_pattern
+from dataflow.values.digest import Opaque, digest, digest_cost
 
 _FIRST_STRIDE = 16
 
@@ -44,12 +56,21 @@ class LoopSampler(Sampler):
         self.counts = counts
         self.invariants: LoopValues | None = None
         """Those that the loop may change in place."""
+        self._objects: list[Any] = []
+        """Those that may have state of their own."""
+        self._iterator: Any = None
+        """That of a `for` loop."""
         self._requested: int | None = None
-        self._digested_bytes = 0.0
+        self._digested_bytes = self._refused_bytes = 0.0
 
     def note_invariants(self, entered: Sequence[Any]) -> None:
         """`entered` has a value for each of the frame's Enters."""
         self.invariants = {name: entered[i] for i, name in self.plan.changeable_invariants.items()}
+        hidden = self.plan.hidden_state
+        unwritten = (entered[index] for index in hidden.invariants)
+        self._objects = [x for x in unwritten if not (is_dense(x) or is_sparse(x))]
+        if hidden.cursor is not None:
+            self._iterator = entered[hidden.cursor][0]
 
     def observe(
         self, iteration: int, report: Sequence[Any], *, going: bool, is_torn: bool = False
@@ -78,15 +99,18 @@ class LoopSampler(Sampler):
         count = len(condition.variables)
         operands = count + len(condition.written_invariants)
         state = [*(report[index] for index in condition.watched), *report[count:operands]]
+        comparisons = _comparisons(
+            condition, report[operands:], iteration, self._iterator, is_last=not going
+        )
         self._requested = self._emit(
             events.LOOP_ITERATION,
             "debug",
             iteration=iteration,
             elapsed=self._sampled_at - self._started,
             continues=going,
-            comparisons=_comparisons(condition, report[operands:], iteration, is_last=not going),
-            variables=_variables(condition, report),
-            **self._digest(state if going else None),
+            comparisons=comparisons,
+            variables=_variables(condition, report, self.invariants or {}),
+            **self._digest(state if going else None, comparisons),
         )
         if going:
             self._keep_state(condition, report, is_torn)
@@ -100,7 +124,7 @@ class LoopSampler(Sampler):
     def close(self) -> None:
         with self.run.emitter.lock:
             self.run.counts.update(self.counts)
-            self.invariants = None
+            self.invariants, self._objects, self._iterator = None, [], None
             super().close()
 
     @property
@@ -132,23 +156,53 @@ class LoopSampler(Sampler):
             return max(_FIRST_STRIDE if iteration and not self.run.detailed else 1, 4 * iteration)
         return iteration + 1 if iteration < DENSE else iteration + iteration // 3
 
-    def _digest(self, state: list[Any] | None) -> dict[str, Any]:
-        loop = self.plan.frame.loop
-        if state is None or loop is None or loop.is_bounded:
+    def _digest(self, state: list[Any] | None, comparisons: list[Event]) -> dict[str, Any]:
+        loop, condition = self.plan.frame.loop, self.plan.condition
+        if state is None or loop is None or condition is None:
             return {"digest": None}
-        allowed = _FREE_DIGEST_BYTES + (self._sampled_at - self._started) * _DIGEST_BYTES_PER_SECOND
-        spent = self._digested_bytes + digest_cost(state, allowed)
-        if spent > allowed and self._requested is None:
+        if loop.kind == "for" and type(comparisons[0]["right"]) is not int:
+            return self._partial_digest([*state, self._iterator])  # Its items may never run out.
+        if loop.is_bounded:
             return {"digest": None}
-        self._digested_bytes = spent
+        if condition.effects:
+            return self._partial_digest(state)
+        cost = digest_cost(state, allowance := self._digest_allowance())
+        if cost > allowance:
+            return {"digest": None}
         # The same state may go another way under another number of BLAS threads, or back end.
         subject = [blas.current_share(), self.run.back_ends[outermost(self.plan)], state]
-        if self.plan.condition and self.plan.condition.depends_on_writes:
+        if condition.depends_on_writes:
             subject.append(overlap_pattern(state))
         try:
-            return _digest_fields(subject)
+            fields = {"digest": digest(subject)}
+        except Opaque:
+            return self._partial_digest(state)
         except RecursionError:
             return {"digest": None}  # A container holds itself.
+        self._digested_bytes += cost
+        return fields
+
+    def _partial_digest(self, state: list[Any]) -> dict[str, Any]:
+        """A digest for suspicions: of the state, and of all else that the loop may be changing."""
+        allowance, hidden = self._digest_allowance(), self.plan.hidden_state
+        is_early = not self.run.detailed and self._sampled_at - self._started < NOTICED_AFTER
+        if is_early or self.invariants is None or allowance < self._refused_bytes:
+            return {"digest": None}
+        named = (stored_attribute(holder, name) for holder, name in hidden.attributes)
+        hasher = StateHasher(allowance)
+        found = hasher.digest(
+            [*state, *self._objects, *(x for x in named if x is not ABSENT)],
+            [*hidden.code, *global_generators()] if hidden.code else (),
+        )
+        self._digested_bytes += min(hasher.cost, allowance)
+        # A state that was too large is tried again only with twice the allowance.
+        self._refused_bytes = 2 * allowance if hasher.cost > allowance else 0
+        return {"digest": found, "digest_partial": True} if found else {"digest": None}
+
+    def _digest_allowance(self) -> float:
+        """How many bytes a digest may read now. One that the analyzer has asked for gets more."""
+        earned = _FREE_DIGEST_BYTES + (self._sampled_at - self._started) * _DIGEST_BYTES_PER_SECOND
+        return earned - self._digested_bytes if self._requested is None else earned
 
 
 def open_frame(
@@ -162,31 +216,32 @@ def open_frame(
     return sampler
 
 
-def _digest_fields(subject: Any) -> dict[str, Any]:
-    try:
-        return {"digest": digest(subject)}
-    except Opaque:
-        return {"digest": fingerprint(subject), "digest_partial": True}
-
-
 def _named(variables: list[Node], values: Sequence[Any]) -> Iterator[tuple[str, Any]]:
     pairs = zip(map(variable_name, variables), values, strict=False)
     return ((name, value) for name, value in pairs if name and value is not syntax.UNBOUND)
 
 
-def _variables(condition: Condition, values: Sequence[Any]) -> dict[str, Any]:
-    return {name: summarize(x) for name, x in _named(condition.variables[:MAX_LISTED], values)}
+def _variables(
+    condition: Condition, values: Sequence[Any], invariants: LoopValues
+) -> dict[str, Any]:
+    """The loop's variables, then the data that it may change in place, as in `self.x`."""
+    shown = dict(_named(condition.variables[:MAX_LISTED], values))
+    others = dict(invariants)
+    for name, holder in (invariants | shown).items():
+        others |= {f"{name}.{key}": x for key, x in attributes(holder).items()}
+    shown |= {name: x for name, x in others.items() if name not in shown and has_summary(x)}
+    return {name: summarize(x) for name, x in itertools.islice(shown.items(), MAX_LISTED)}
 
 
 def _comparisons(
-    condition: Condition, operands: Sequence[Any], iteration: int, *, is_last: bool
+    condition: Condition, operands: Sequence[Any], iteration: int, iterator: Any, *, is_last: bool
 ) -> list[dict[str, Any]]:
     reports = []
     for node in condition.comparisons:
         assert isinstance(node.op, Call)
         sides = fill(node.op.args[-2:], operands)
         if node.op.kernel is syntax.NOTES["count"]:
-            sides = iteration, length(sides[1])
+            sides = iteration, math.inf if is_endless(iterator) else length(sides[1])
         left, right = (None if x is syntax.UNBOUND else x for x in sides)
         operands = operands[len(node.inputs) :]
         reports.append(compare(left, comparison_symbol(node.op.kernel), right, find_nan=is_last))

@@ -2,7 +2,7 @@
 
 import math
 import zlib
-from collections import deque
+from collections import Counter, OrderedDict, defaultdict, deque
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,15 @@ from dataflow.values.arrays import is_dense, is_sparse
 MAX_ELEMENTS = 1 << 12
 _LISTED_UP_TO = 8
 
+CONTAINERS = (list, tuple, dict, set, deque, defaultdict, OrderedDict, Counter)
+
+
+def has_summary(value: Any) -> bool:
+    """Whether its summary says more than its type."""
+    return type(value) in (bool, int, float, complex, *CONTAINERS) or issubclass(
+        type(value), np.generic | np.ndarray
+    )
+
 
 def summarize(value: Any, *, find_nan: bool = False) -> dict[str, Any]:
     """With `find_nan`, a large array is read whole for a NaN that its sample would miss."""
@@ -21,7 +30,7 @@ def summarize(value: Any, *, find_nan: bool = False) -> dict[str, Any]:
     if not is_dense(value):
         if is_sparse(value):
             return {"dtype": value.dtype.name, "shape": list(value.shape), "stored": int(value.nnz)}
-        if type(value) in (list, tuple, dict, set, deque):
+        if type(value) in CONTAINERS:
             return {"type": type(value).__name__, "length": len(value)}
         return {"type": type(value).__name__}
     array = np.asarray(value)

@@ -8,6 +8,7 @@ from support import PATIENCE, count_to, endless, first_event, named, read_log
 
 import dataflow as df
 from dataflow.termination.analyzer import Analyzer
+from dataflow.termination.ledger import Ledger
 from dataflow.termination.repeats import RepeatFinder
 
 
@@ -181,3 +182,25 @@ def test_the_finder_narrows_any_distance_to_the_least_period(period):
     while not (repeat := finder.add(iteration, str(iteration % period))):
         iteration = finder.wanted or iteration + 12 * period
     assert (repeat.period, repeat.is_least) == (period, True)
+
+
+def flipping():
+    return df.while_loop(lambda x: abs(x) > 1e-9, lambda x: -x, 1.0, name="flip")
+
+
+@pytest.mark.parametrize("watch", [df.Watch(), df.Watch(stop_on="never", budget=4096)])
+def test_a_variable_that_flips_is_not_called_constant(watch):
+    assert report_of(flipping, watch=watch).patterns == {"x": "oscillating"}
+
+
+def test_a_later_budget_leaves_a_proof_standing(tmp_path):
+    report = report_of(flipping, watch=df.Watch(stop_on="never", budget=99), log=tmp_path / "log")
+    assert report.cause == "budget" and "will never end" in report.message
+    events = read_log(tmp_path / "log")
+    for kept in (events, [event for event in events if event["event"] != "loop.runaway"]):
+        ended = []
+        ledger = Ledger(ended.append)
+        for event in kept:
+            ledger.read(event)
+        row = ended[0].as_json()
+        assert (row["reason"], row["certainty"], row["cause"]) == ("budget", "proven", "cycle")
