@@ -14,7 +14,7 @@ GRID = [[1, 2, 3], [4, 5, 6]]
 IMAGE = np.arange(9, dtype=np.float32).reshape(1, 3, 3, 1)
 POOL = {"ksize": [1, 2, 2, 1], "strides": [1, 2, 2, 1], "padding": "SAME"}
 NONE = np.zeros(0, np.float32)
-INF = float("inf")
+INF, NAN = float("inf"), float("nan")
 
 
 def long(values):
@@ -64,6 +64,19 @@ CASES = [
     case("SegmentMax", [[-1, -2, -3], [0, 0, 2]], [-1, 0, -3]),
     case("UnsortedSegmentSum", [[1, 2, 4], [1, -1, 1], 3], [0, 5, 0]),
     case("ArgMax", [GRID, 1], long([2, 2])),
+    case("ArgMax", [[[1.0, NAN, 3.0], [NAN, NAN, NAN], [NAN, -INF, -1.0]], 1], long([2, 0, 2])),
+    case("ArgMin", [[NAN, 2.0, 1.0], 0], long(2)),
+    case("Equal", [[1, 2], [1, 2, 3]], False, incompatible_shape_error=False),
+    case("NotEqual", [[1, 2], [1, 2, 3]], True, incompatible_shape_error=False),
+    case(
+        "Equal",
+        [GRID, [1, 5, 0]],
+        [[True, False, False], [False, True, False]],
+        incompatible_shape_error=False,
+    ),
+    case("Lgamma", [np.float64([1e308, 2])], np.float64([INF, 0])),
+    case("Cast", [[1.5]], [1], DstT=np.int32, SrcT=np.float32, Truncate=False, _class="hint"),
+    case("MaxPool", [np.where(IMAGE == 4, NAN, IMAGE)], [[[[3.0], [5.0]], [[7.0], [8.0]]]], **POOL),
     case("TopKV2", [[1, 3, 3, 2], 3], [3, 3, 2], [1, 2, 3]),
     case("Unique", [[4, 9, 1, 4]], [4, 9, 1], [0, 1, 2, 0]),
     case("Where", [[False, True]], long([[1]])),
@@ -145,6 +158,40 @@ def test_op(tmp_path, op, inputs, attributes, expected):
 def test_what_tensorflow_refuses_and_numpy_does_not(tmp_path, op, inputs, error):
     with pytest.raises(error):
         outputs_of(tmp_path, op, inputs)
+
+
+@pytest.mark.parametrize(
+    ("op", "inputs", "attributes", "named"),
+    [
+        ("Cast", [1.0], {"DstT": np.float32, "Truncate": True}, "Truncate=True of Cast"),
+        ("GatherNd", [GRID, [[9, 9]]], {"bad_indices_policy": "IGNORE"}, "policy='IGNORE'"),
+        ("MaxPool", [IMAGE], POOL | {"data_format": "NCHW_VECT_C"}, "data_format='NCHW_VECT_C'"),
+        ("MaxPool", [IMAGE], POOL | {"ksize": [1, 1, 1, 2]}, r"ksize=\(1, 1, 1, 2\)"),
+        ("AvgPool", [IMAGE], POOL | {"strides": [2, 1, 1, 1]}, "strides="),
+        ("AvgPool", [IMAGE], POOL | {"padding": "CAUSAL"}, "padding='CAUSAL'"),
+        ("MaxPool", [IMAGE], POOL | {"explicit_paddings": [0, 0, 1, 1, 1, 1, 0, 0]}, "explicit"),
+        ("MirrorPad", [[1, 2], [[1, 0]]], {"mode": "WRAP"}, "mode='WRAP'"),
+        ("GatherV2", [GRID, 0, 0], {"validate_indices": False}, "validate_indices of GatherV2"),
+        ("Add", [1, 2], {"saturate": True}, r"saturate of Add \(at Add_2\)"),
+        ("Identity", [1], {"negate": True}, "negate of Identity"),
+    ],
+)
+def test_an_attribute_that_is_not_honoured_is_refused(tmp_path, op, inputs, attributes, named):
+    g = Builder(tmp_path)
+    with pytest.raises(df.FormatError, match=f"attributes that are not supported: .*{named}"):
+        g.load(g.op(op, *inputs, **attributes))
+
+
+def test_a_print_node_is_said_to_be_silent(tmp_path, caplog):
+    assert outputs_of(tmp_path, "Print", [1, 2], message="x is ") == [1]
+    assert "print nothing" in caplog.text
+
+
+def test_a_comparison_of_any_shapes_can_be_saved(tmp_path):
+    g = Builder(tmp_path)
+    name = g.op("Equal", [1, 2], [1, 2, 3], incompatible_shape_error=False)
+    df.save(g.load(name), tmp_path / "saved.dfg")
+    assert df.run(df.load(tmp_path / "saved.dfg"), {}) == {name: False}
 
 
 def test_convolutions_match_scipy(tmp_path):

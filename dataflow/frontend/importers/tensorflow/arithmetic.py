@@ -21,6 +21,9 @@ ufuncs(Sin=np.sin, Cos=np.cos, Tan=np.tan, Asin=np.arcsin, Acos=np.arccos, Atan=
 ufuncs(Sinh=np.sinh, Cosh=np.cosh, Tanh=np.tanh, Asinh=np.arcsinh, Acosh=np.arccosh)
 ufuncs(Atanh=np.arctanh, Atan2=np.arctan2, IsFinite=np.isfinite)
 
+_LARGEST_FOR_LGAMMA = 2.5599833278516383e305
+"""Beyond it, `math.lgamma` raises."""
+
 
 def _is_whole(x: Tensor) -> bool:
     return x.dtype.kind in "iu"
@@ -136,13 +139,13 @@ def erfc(x: Tensor) -> Tensor:
 
 @op("Lgamma")
 def log_gamma(x: Tensor) -> Tensor:
-    is_pole = (x <= 0) & (x == np.floor(x))
-    return _each(math.lgamma, np.where(is_pole, np.inf, x))
+    is_infinite = ((x <= 0) & (x == np.floor(x))) | (x > np.float64(_LARGEST_FOR_LGAMMA))
+    return _each(math.lgamma, np.where(is_infinite, np.inf, x))
 
 
 @op("Cast")
 def cast(x: Tensor, *, DstT: str) -> Tensor:
-    keeps_imaginary = np.dtype(DstT).kind in "bc"
+    keeps_imaginary = np.dtype(DstT).kind == "c"
     return (x if keeps_imaginary else x.real).astype(DstT)
 
 

@@ -1,5 +1,6 @@
 """All kernels, with the checks and those at the graph's border."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from dataflow.frontend.importers.tensorflow.tensor_arrays import TensorArray
 from dataflow.ops.base import Kernel
 from dataflow.ops.definitions import ResultKind
 
-__all__ = ["BY_NAME", "DEFINITIONS", "FED_OR_DEFAULT", "FETCH"]
+__all__ = ["BY_NAME", "DEFINITIONS", "FED_OR_DEFAULT", "FETCH", "FOR_ANY_SHAPES"]
 
 
 @op("Assert", outputs=0, checks_from=0)
@@ -63,8 +64,21 @@ def _fed_or_default(fed: Tensor | None, default: Tensor) -> Tensor:
     return default if fed is None else fed
 
 
+def _compare(ufunc: np.ufunc, x: Tensor, y: Tensor) -> Tensor:
+    """Tensors whose shapes do not broadcast are unequal, which one scalar says."""
+    if all(a == b or 1 in (a, b) for a, b in zip(x.shape[::-1], y.shape[::-1], strict=False)):
+        return ufunc(x, y)
+    return np.bool_(ufunc is np.not_equal)
+
+
+FOR_ANY_SHAPES = {
+    name: Kernel(f"tensorflow.{name}", functools.partial(_compare, ufunc), operation=operation)
+    for name, ufunc, operation in [("Equal", np.equal, "eq"), ("NotEqual", np.not_equal, "ne")]
+}
+"""The comparisons with `incompatible_shape_error=False`, as TensorFlow 2 writes `==` and `!=`."""
 FETCH = Kernel("tensorflow.Fetch", _fetch)
 FED_OR_DEFAULT = Kernel(
     "tensorflow.PlaceholderWithDefault", _fed_or_default, result=ResultKind.VIEW_OF_ANY
 )
-BY_NAME = {k.name: k for k in (FETCH, FED_OR_DEFAULT, *(d.kernel for d in DEFINITIONS.values()))}
+BY_NAME = {k.name: k for k in (FETCH, FED_OR_DEFAULT, *FOR_ANY_SHAPES.values())}
+BY_NAME |= {definition.kernel.name: definition.kernel for definition in DEFINITIONS.values()}

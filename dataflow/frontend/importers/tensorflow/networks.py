@@ -173,8 +173,6 @@ def convolve_each_channel(
 
 
 def _pooled_window(ksize: Extents, data_format: str) -> Extents:
-    if ksize[0] != 1 or ksize[_channel_axis(data_format)] != 1:
-        raise ValueError("Pooling across the batch or the channels is not supported.")
     return tuple(ksize[2:] if _channel_axis(data_format) == 1 else ksize[1:-1])
 
 
@@ -188,9 +186,10 @@ def max_pool(
     explicit_paddings: Extents = (),
     data_format: str = "NHWC",
 ) -> Tensor:
+    """A NaN is passed over."""
     window = _pooled_window(ksize, data_format)
     x, axes = _slide(x, window, strides, padding, data_format, explicit_paddings)
-    return np.moveaxis(pooled(np.maximum, x, axes, lowest(x)), 1, _channel_axis(data_format))
+    return np.moveaxis(pooled(np.fmax, x, axes, lowest(x)), 1, _channel_axis(data_format))
 
 
 @op("AvgPool", "AvgPool3D")

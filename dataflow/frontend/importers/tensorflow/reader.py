@@ -1,6 +1,7 @@
 """Reads a frozen GraphDef: chooses the outputs, refuses what cannot run, and builds the graph."""
 
 import difflib
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,11 +11,14 @@ from dataflow.frontend.importers import ports
 from dataflow.frontend.importers.tensorflow import endings, graphdef, kernels, tensor_arrays, wiring
 from dataflow.frontend.importers.tensorflow.attributes import UnsupportedFeature, attribute
 from dataflow.frontend.importers.tensorflow.graphdef import NodeDef, Nodes, TensorName
+from dataflow.frontend.importers.tensorflow.support import unhonoured_attributes
 from dataflow.graph.nodes import Graph
 from dataflow.ops.base import Kernel
 from dataflow.ops.source import Source
 
 MAX_NESTING = 64
+
+logger = logging.getLogger("dataflow")
 
 _ADVICE = {
     "Its variables must be frozen with tf.compat.v1.graph_util.convert_variables_to_constants.": {
@@ -40,6 +44,7 @@ def read(path: Path, outputs: Sequence[str] | None) -> Graph:
         _check_ops(needed, file)
         _check_nesting(needed, file)
         try:
+            _check_attributes(needed, file)
             _check_flows(nodes, needed, tensors)
             return _build(nodes, needed, dict(zip(names, tensors, strict=True)), path)
         except UnsupportedFeature as error:
@@ -81,6 +86,22 @@ def _check_ops(needed: list[NodeDef], file: str) -> None:
         listing = ", ".join(f"{op:.80} (at {missing[op]:.80})" for op in sorted(missing))
         advice = "".join(f" {text}" for text, ops in _ADVICE.items() if not ops.isdisjoint(missing))
         raise FormatError(f"{file} needs ops that are not supported: {listing}.{advice}")
+
+
+def _check_attributes(needed: list[NodeDef], file: str) -> None:
+    refused = {
+        f"{text} of {node.op}": node.name
+        for node in reversed(needed)
+        for text in unhonoured_attributes(node)
+    }
+    if refused:
+        listing = ", ".join(f"{text} (at {refused[text]:.80})" for text in sorted(refused)[:20])
+        raise FormatError(
+            f"{file} needs attributes that are not supported: {listing}. Export the graph without "
+            "them, or name outputs that do not need those nodes."
+        )
+    if printer := next((node.name for node in needed if node.op == "Print"), None):
+        logger.warning("%s has Print nodes, such as %.80r. They print nothing here.", file, printer)
 
 
 def _check_nesting(needed: list[NodeDef], file: str) -> None:

@@ -92,11 +92,14 @@ def half_sum_of_squares(x: Tensor) -> Tensor:
 
 @op("ArgMax")
 def argmax(x: Tensor, axis: Tensor, *, output_type: str = "int64") -> Tensor:
+    """A NaN is passed over, where NumPy would choose it."""
+    x = np.fmax(x, np.finfo(x.dtype).min) if x.dtype.kind == "f" else x
     return np.argmax(x, integer(axis)).astype(output_type)
 
 
 @op("ArgMin")
 def argmin(x: Tensor, axis: Tensor, *, output_type: str = "int64") -> Tensor:
+    x = np.fmin(x, np.finfo(x.dtype).max) if x.dtype.kind == "f" else x
     return np.argmin(x, integer(axis)).astype(output_type)
 
 

@@ -127,6 +127,8 @@ class Wiring:
 
     def _kernel(self, node: NodeDef, inputs: list[Gated], after: tuple[Value, ...]) -> Value:
         kernel, signature, _, checks_from = kernels.DEFINITIONS[node.op]
+        if not attribute(node, "incompatible_shape_error", True):
+            kernel = kernels.FOR_ANY_SHAPES[node.op]
         try:
             attributes = _attributes(node, signature)
             signature.bind(*inputs, **attributes)
