@@ -4,8 +4,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import ml_dtypes
 import numpy as np
-from onnx import TensorProto, helper
 
 from dataflow.frontend.importers.onnx.registry import NATIVE, Native, integers, op, own_kernel
 from dataflow.ops.definitions import ResultKind
@@ -45,12 +45,6 @@ NATIVE.update({name: Native(table.OPERATORS[ours]) for name, ours in _OPERATORS.
 NATIVE.update({name: Native(table.ufunc_kernel(f, "__call__")) for name, f in _UFUNCS.items()})
 NATIVE["Where"] = Native(table.function_kernel(np.where))
 
-_PLAIN_TYPES = {
-    code: np.dtype(helper.tensor_dtype_to_np_dtype(code))
-    for code in range(TensorProto.FLOAT, TensorProto.UINT64 + 1)
-    if code != TensorProto.STRING
-}
-
 
 def widened(x: Any) -> Any:
     """Floats of under 32 bits as float32, since sums of them lose too much."""
@@ -63,11 +57,6 @@ def _align(first: Any, second: Any, axis: int) -> Any:
 
 
 ALIGN = own_kernel("Align", _align, ResultKind.VIEW_OF_ANY)
-
-
-@op("Cast", result=ResultKind.VIEW_OF_FIRST, accepts=lambda given: given["to"] in _PLAIN_TYPES)
-def cast(x: Any, *, to: int) -> Any:
-    return x.astype(_PLAIN_TYPES[to], copy=False)
 
 
 @op("Div")
@@ -94,6 +83,21 @@ def sigmoid(x: Any) -> Any:
     return (1 / (1 + np.exp(-widened(x)))).astype(x.dtype, copy=False)
 
 
+@op("Softsign")
+def softsign(x: Any) -> Any:
+    return x / (1 + abs(x))
+
+
+@op("Clip")
+def clip(x: Any, min: Any = None, max: Any = None) -> Any:
+    """A bound that is left out is the dtype's last finite value."""
+    if min is None or max is None:
+        limits = (ml_dtypes.iinfo if x.dtype.kind in "iu" else ml_dtypes.finfo)(x.dtype)
+        min, max = limits.min if min is None else min, limits.max if max is None else max
+    low, high = (np.asarray(bound).astype(x.dtype).reshape(()) for bound in (min, max))
+    return np.minimum(np.maximum(x, low), high)
+
+
 def _variadic(ufunc: np.ufunc) -> Callable[..., Any]:
     return lambda *operands: functools.reduce(ufunc, operands)
 
@@ -116,6 +120,17 @@ def _mean(x: Any, **options: Any) -> Any:
     return total / (x.size // max(total.size, 1))
 
 
+def _log_sum_exp(x: Any, **options: Any) -> Any:
+    x = x.astype(np.result_type(x, np.float32), copy=False)
+    largest = x.max(options["axis"], keepdims=True, initial=-np.inf)
+    shift = np.where(np.isfinite(largest), largest, 0)
+    logs = np.log(np.exp(x - shift).sum(**options))
+    return logs + shift.reshape(logs.shape)
+
+
+op("ReduceLogSum")(_reduction(lambda x, **options: np.log(x.sum(**options))))
+op("ReduceLogSumExp")(_reduction(_log_sum_exp))
+op("ReduceSumSquare")(_reduction(lambda x, **options: np.square(x).sum(**options)))
 op("ReduceSum")(_reduction(np.add.reduce))
 op("ReduceProd")(_reduction(np.multiply.reduce))
 op("ReduceMean")(_reduction(_mean))

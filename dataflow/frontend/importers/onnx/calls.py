@@ -11,16 +11,20 @@ from onnx.defs import OpSchema
 # Importing these fills the table.
 from dataflow.frontend.importers.onnx import (
     containers,  # noqa: F401
+    conversions,  # noqa: F401
+    features,  # noqa: F401
     layers,  # noqa: F401
     layout,  # noqa: F401
     recurrent,  # noqa: F401
     reference,
+    resampling,  # noqa: F401
+    trees,  # noqa: F401
 )
 from dataflow.frontend.importers.onnx.arithmetic import ALIGN
 from dataflow.frontend.importers.onnx.builder import ModelBuilder, constant_of
 from dataflow.frontend.importers.onnx.legacy import modernized
 from dataflow.frontend.importers.onnx.protos import plain_value
-from dataflow.frontend.importers.onnx.registry import KNOWN_OPSET, NATIVE, Attributes
+from dataflow.frontend.importers.onnx.registry import NATIVE, Attributes
 from dataflow.graph.nodes import Value
 
 _MAX_FOLDED_ELEMENTS = 64
@@ -40,13 +44,16 @@ def native_call(
     ):
         return [builder.constant(filled, node.name)]
     native = NATIVE.get(node.op_type)
-    if native is None or schema.since_version > KNOWN_OPSET:
+    if native is None:
         return None
     defaults = {name: plain_value(a.default_value) for name, a in schema.attributes.items()}
     given = {attribute.name: plain_value(attribute) for attribute in node.attribute}
     if given.pop("broadcast", 0) and "axis" in given:
         inputs = [inputs[0], builder.call(ALIGN, *inputs, given.pop("axis"))]
     is_tuple = "outputs" in native.parameters
+    if native.tables:
+        inputs = [*inputs, *map(builder.constant, native.tables(given))]
+        given = {name: value for name, value in given.items() if name in native.parameters}
     if (
         any(given[name] != defaults[name] for name in given.keys() - native.parameters)
         or (len(node.output) > 1 and not is_tuple)
@@ -55,6 +62,9 @@ def native_call(
         return None
     offered = defaults | given | {"outputs": len(node.output), "version": schema.since_version}
     options = {k: x for k, x in offered.items() if k in native.parameters and x is not None}
+    # A checkpoint knows its model by its calls, and stored ones have casts without these defaults.
+    if node.op_type == "Cast":
+        options = {k: x for k, x in options.items() if x != defaults.get(k)}
     if node.op_type in _FOLDED and (folded := _fold(node, inputs, options)) is not None:
         return [builder.constant(folded, node.name)]
     result = builder.call(native.kernel, *inputs, name=node.name, **options)
@@ -64,7 +74,7 @@ def native_call(
 def reference_call(
     builder: ModelBuilder, node: NodeProto, inputs: list[Any], opset: int
 ) -> list[Value] | None:
-    node, inputs, opset = modernized(builder, node, inputs, opset)
+    node, opset = modernized(node, opset)
     kernel = reference.kernels().get(node.op_type)
     if kernel is None or reference.implementation(node.domain, node.op_type, opset) is None:
         return None

@@ -1,5 +1,6 @@
 """Kernels for sequences, which are lists, optionals, which may be `None`, maps and strings."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -99,9 +100,29 @@ def normalize_strings(
     stopwords: tuple[str, ...] = (),
     locale: str = "",
 ) -> Any:
-    """It ignores `locale`, which `onnx.reference` would set for the whole process."""
+    """For an English `locale`, which `onnx.reference` would set for the whole process."""
     fold: Any = str if is_case_sensitive else str.lower
     change: Any = {"LOWER": str.lower, "UPPER": str.upper, "NONE": str}[case_change_action]
     dropped = set(map(fold, stopwords))
     words = [change(word) for word in x.flat if fold(word) not in dropped]
     return np.array(words or [""], object).reshape(*x.shape[:-1], -1)
+
+
+@op("RegexFullMatch")
+def full_match(x: Any, *, pattern: str = "") -> Any:
+    """As in RE2, classes such as `\\w` hold only ASCII."""
+    texts, matches = np.asarray(x), re.compile(pattern, re.ASCII).fullmatch
+    return np.array([bool(matches(text)) for text in texts.flat], bool).reshape(texts.shape)
+
+
+@op("StringSplit")
+def split_strings(
+    x: Any, *, delimiter: str = "", maxsplit: int = -1, outputs: int
+) -> tuple[Any, Any]:
+    texts = np.asarray(x)
+    trimmed = texts.flat if delimiter else map(str.strip, texts.flat)
+    rows = [text.split(delimiter or None, maxsplit) if text else [] for text in trimmed]
+    counts = np.array([len(row) for row in rows], np.int64)
+    width = counts.max(initial=0)
+    parts = np.array([row + [""] * (width - len(row)) for row in rows], object)
+    return parts.reshape(*texts.shape, width), counts.reshape(texts.shape)

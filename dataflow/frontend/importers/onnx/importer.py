@@ -16,6 +16,7 @@ from dataflow.frontend.importers.onnx.builder import ModelBuilder
 from dataflow.frontend.importers.onnx.control import CONTROL_FLOW, Body, ControlNode
 from dataflow.frontend.importers.onnx.legacy import OBSOLETE
 from dataflow.frontend.importers.onnx.protos import Refusal
+from dataflow.frontend.importers.onnx.support import unhonoured
 from dataflow.frontend.importers.onnx.tensors import Tensors
 from dataflow.graph.nodes import Value
 from dataflow.ops.library import intrinsics
@@ -47,7 +48,7 @@ class Importer:
         self._functions = {(protos.domain_of(f), f.name, f.overload): f for f in model.functions}
         self._count = self._depth = 0
         self.missing: set[str] = set()
-        """The ops that cannot be run. The walk goes on, to find them all."""
+        """The ops and attributes that cannot be run. The walk goes on, to find them all."""
         protos.check_expansion(model.graph, self._functions)
 
     def opsets(self, imports: Iterable[Any]) -> dict[str, int]:
@@ -128,9 +129,11 @@ class Importer:
         if domain == "" and domain not in place.opsets:
             raise Refusal("is damaged or cut short: it names no opset.")
         self.missing.add(f"{domain}.{node.op_type}" if domain else node.op_type)
-        unknown = self._builder.call(
-            intrinsics.IDENTITY, None
-        )  # It never runs: the model will be refused.
+        return self._placeholders(node, place)
+
+    def _placeholders(self, node: NodeProto, place: NameScope) -> list[Value]:
+        """The outputs of a node that never runs, as the model will be refused."""
+        unknown = self._builder.call(intrinsics.IDENTITY, None)
         for body in protos.bodies(node):
             self.graph(body, place, {value.name: unknown for value in body.input})
         return [unknown] * len(node.output)
@@ -144,10 +147,17 @@ class Importer:
         attributes: dict[str, Bound],
     ) -> list[Value] | None:
         builder, opset = self._builder, place.opsets[schema.domain]
+        _check(schema, node, inputs, attributes)
+        given = {name: bound.attribute for name, bound in attributes.items()}
         attributes = {
             name: bound for name, bound in attributes.items() if name in schema.attributes
         }
-        _check(schema, node, inputs, attributes)
+        if node.op_type != "Constant":
+            for bound in attributes.values():
+                self._tensors.embed(bound.attribute)
+        if refused := set(unhonoured(schema, given)):
+            self.missing |= refused
+            return self._placeholders(node, place)
         if node.op_type == "Constant":
             ((value, _),) = attributes.values()
             return [self._constant(value, node.output[0])]
@@ -182,9 +192,7 @@ class Importer:
             output=_trimmed(list(node.output)) or ["unused"],
         )
         for name in sorted(attributes.keys() - {"consumed_inputs"}):  # A hint, in opset 1.
-            attribute = attributes[name].attribute
-            self._tensors.embed(attribute)
-            resolved.attribute.append(attribute)
+            resolved.attribute.append(attributes[name].attribute)
             resolved.attribute[-1].name = name
         self._tensors.charge(resolved.ByteSize())
         return resolved

@@ -142,6 +142,22 @@ def average_pool(
     return (totals / pooled(np.add, counted, axes, 0)).astype(x.dtype, copy=False)
 
 
+@op("LpPool")
+def norm_pool(
+    x: Any,
+    *,
+    auto_pad: str,
+    kernel_shape: Sizes,
+    strides: Sizes = (),
+    dilations: Sizes = (),
+    pads: Sizes = (),
+    ceil_mode: int = 0,
+    p: float,
+) -> Any:
+    axes = slide(x.shape, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    return (pooled(np.add, np.abs(widened(x)) ** p, axes, 0) ** (1 / p)).astype(x.dtype, copy=False)
+
+
 @op("BatchNormalization")
 def normalize_batch(
     x: Any,
@@ -153,9 +169,10 @@ def normalize_batch(
     epsilon: float,
     momentum: float,
     is_test: int = 1,
+    spatial: int = 1,
 ) -> Any:
     """For inference. A node that trains has more outputs, or `training_mode`."""
-    shape = (-1, *[1] * (x.ndim - 2))
+    shape = (-1, *[1] * (x.ndim - 2)) if spatial else x.shape[1:]
     factor = (widened(scale) / np.sqrt(widened(variance) + epsilon)).reshape(shape)
     result = (widened(x) - widened(mean).reshape(shape)) * factor + widened(bias).reshape(shape)
     return result.astype(x.dtype, copy=False)

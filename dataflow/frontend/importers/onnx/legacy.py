@@ -1,39 +1,41 @@
-"""Old versions of ops that `onnx.reference` lacks or misreads, in terms of later ones."""
+"""Nodes that `onnx.reference` lacks or misreads, mostly old ones, in terms that it reads right."""
 
 from typing import Any
 
 import numpy as np
 from onnx import NodeProto, helper
 
-from dataflow.frontend.importers.onnx.builder import ModelBuilder, constant_of
-from dataflow.frontend.importers.onnx.protos import plain_value
+from dataflow.frontend.importers.onnx.protos import Refusal, plain_value
 
 OBSOLETE = {(name, 1) for name in ("Cast", "LabelEncoder", "Pad", "Reshape", "Tile", "Upsample")}
 """These took other arguments than any later version, and no kernel runs them."""
 
+_MAX_FEATURES = 1 << 24
 # The later opset only added to what the op can do.
-_SUBSUMED_BY = {"Clip": 6, "DequantizeLinear": 19, "Dropout": 7, "QuantizeLinear": 19}
+_SUBSUMED_BY = {"DequantizeLinear": 19, "Dropout": 7}
 
 
-def modernized(
-    builder: ModelBuilder, node: NodeProto, inputs: list[Any], opset: int
-) -> tuple[NodeProto, list[Any], int]:
-    """A node that does the same, with its inputs and its opset."""
-    if node.op_type == "Upsample" or (node.op_type == "Resize" and opset < 11):
-        given = {attribute.name: plain_value(attribute) for attribute in node.attribute}
-        scales = builder.constant(np.float32(given["scales"])) if "scales" in given else inputs[1]
-        factors = constant_of(scales)
-        shrinks = factors is not None and factors.max() <= 1
-        resize = helper.make_node(
-            "Resize",
-            ["x", "", "scales"],
-            node.output,
-            node.name,
-            mode=given.get("mode", "nearest"),
-            coordinate_transformation_mode="asymmetric",
-            nearest_mode="ceil" if shrinks else "floor",
-        )
-        return resize, [inputs[0], None, scales], 13
+def modernized(node: NodeProto, opset: int) -> tuple[NodeProto, int]:
+    """A node that `onnx.reference` runs as this one is meant, and its opset."""
+    given = {attribute.name: plain_value(attribute) for attribute in node.attribute}
+    changes: dict[str, Any] = {}
     if node.op_type == "Dropout" and opset < 7:
-        node = helper.make_node("Dropout", node.input, node.output, node.name)
-    return node, inputs, max(opset, _SUBSUMED_BY.get(node.op_type, 0))
+        changes = dict.fromkeys(given)
+    elif node.op_type == "RoiAlign" and opset < 16:
+        changes = {"coordinate_transformation_mode": "output_half_pixel"}
+    elif node.op_type == "Selu" and opset < 6:
+        changes = {"alpha": 1.6732, "gamma": 1.0507} | given
+    elif node.op_type == "TfIdfVectorizer":
+        # The weights are in the pool's order. The reference wants the output's, and has no default.
+        places = given["ngram_indexes"]
+        if max(places) >= _MAX_FEATURES:
+            raise Refusal(f"is too large: a TfIdfVectorizer may have {_MAX_FEATURES:,} features.")
+        weights = np.ones(max(places) + 1, np.float32)
+        weights[list(places)] = given.get("weights", 1)
+        changes = {"weights": weights.tolist()}
+    if changes:
+        kept = [attribute for attribute in node.attribute if attribute.name not in changes]
+        ports = node.input, node.output
+        node = helper.make_node(node.op_type, *ports, node.name, domain=node.domain, **changes)
+        node.attribute.extend(kept)
+    return node, max(opset, _SUBSUMED_BY.get(node.op_type, 0))

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TensorProto
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TensorProto, numpy_helper
 
 MAX_DEPTH = 64
 MAX_NODES = 200_000
@@ -41,7 +41,7 @@ def tensors_of(attribute: AttributeProto) -> Iterator[TensorProto]:
 
 
 def plain_value(attribute: AttributeProto) -> Any:
-    """An attribute that is made of numbers or strings. Any other gives `None`."""
+    """An attribute as numbers or strings, a tensor's in a flat tuple. Any other gives `None`."""
     match attribute.type:
         case AttributeProto.INT:
             return attribute.i
@@ -55,6 +55,8 @@ def plain_value(attribute: AttributeProto) -> Any:
             return tuple(attribute.floats)
         case AttributeProto.STRINGS:
             return tuple(text.decode() for text in attribute.strings)
+        case AttributeProto.TENSOR:
+            return tuple(numpy_helper.to_array(attribute.t).ravel().tolist())
     return None
 
 

@@ -92,7 +92,8 @@ def _convert(model: onnx.ModelProto, path: Path, wanted: list[str] | None) -> Gr
         raise Refusal("is damaged: its inputs and outputs lack names of their own.")
     values = importer.graph(graph, place, inputs, wanted)
     if importer.missing:
-        raise Refusal(f"uses ops that are not supported: {', '.join(sorted(importer.missing))}.")
+        listing = ", ".join(sorted(importer.missing))
+        raise Refusal(f"uses ops that are not supported: {listing:.2000}.")
 
     results = [builder.call(plumbing.OUTPUT, value) for value in values]
     imported = builder.scope.graph(results)

@@ -15,7 +15,7 @@ Cell = Callable[..., tuple[Any, ...]]
 """From one step's projected input and the states, to the next states."""
 
 # Each function, and the defaults of the alpha and the beta that it takes.
-_ACTIVATIONS: dict[str, tuple[Callable[..., Any], tuple[float, ...]]] = {
+ACTIVATIONS: dict[str, tuple[Callable[..., Any], tuple[float, ...]]] = {
     "relu": (relu, ()),
     "tanh": (np.tanh, ()),
     "sigmoid": (sigmoid, ()),
@@ -39,7 +39,7 @@ _ATTRIBUTES = frozenset(
 def _activations(names: Sequence[str], options: Attributes) -> Iterator[ActivationFunction]:
     given = iter(options.get("activation_alpha", ())), iter(options.get("activation_beta", ()))
     for name in names:
-        function, defaults = _ACTIVATIONS[name.lower()]
+        function, defaults = ACTIVATIONS[name.lower()]
         yield functools.partial(function, *map(next, given, defaults))
 
 

@@ -1,7 +1,7 @@
 """The table of the ONNX ops that have a NumPy kernel here."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from dataflow.ops.base import Kernel
@@ -9,9 +9,7 @@ from dataflow.ops.definitions import ResultKind
 from dataflow.ops.stopping import Function
 
 Attributes = Mapping[str, Any]
-
-KNOWN_OPSET = 29
-"""A later version of an op may mean something else, so it is left to `onnx.reference`."""
+TableMaker = Callable[[Attributes], Sequence[Any]]
 
 
 class Native(NamedTuple):
@@ -25,6 +23,8 @@ class Native(NamedTuple):
     kernel: Kernel
     parameters: frozenset[str] = frozenset()
     accepts: Callable[[Attributes], bool] = lambda _: True
+    tables: TableMaker | None = None
+    """At load, it turns the attributes that the kernel does not take into further inputs."""
 
 
 NATIVE: dict[str, Native] = {}
@@ -42,6 +42,7 @@ def op(
     *names: str,
     result: ResultKind = ResultKind.FRESH,
     accepts: Callable[[Attributes], bool] = lambda _: True,
+    tables: TableMaker | None = None,
 ) -> Callable[[Function], Function]:
     """Make a function the kernel of these ops, for the attributes that it `accepts`.
 
@@ -51,7 +52,7 @@ def op(
     def register(function: Function) -> Function:
         parameters = frozenset(inspect.signature(function).parameters)
         for name in names:
-            NATIVE[name] = Native(own_kernel(name, function, result), parameters, accepts)
+            NATIVE[name] = Native(own_kernel(name, function, result), parameters, accepts, tables)
         return function
 
     return register

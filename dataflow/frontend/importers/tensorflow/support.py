@@ -39,7 +39,7 @@ _ANY_VALUE = {
     "TensorArrayV3": "clear_after_read tensor_array_name",
     "TopKV2": "sorted",  # Without it, any order is right.
 }
-_ONLY_VALUES = {
+_ONLY_VALUES: dict[str, dict[str, list[Any]]] = {
     "Cast": {"Truncate": [False]},
     "GatherNd ScatterNd TensorScatterAdd TensorScatterSub TensorScatterUpdate": {
         "bad_indices_policy": ["", "DEFAULT", "ERROR"]
