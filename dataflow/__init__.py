@@ -89,6 +89,8 @@ _MODULES = {
     "worker": "JobQueue",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
+_DEFINING_WORK = ("function", "op")
+"""These load the runtime too, or its import would delay the first run past that run's deadline."""
 
 
 def __dir__() -> list[str]:
@@ -101,5 +103,7 @@ if not TYPE_CHECKING:
         if name not in __all__:
             raise AttributeError(f"module 'dataflow' has no attribute {name!r}")
         module = importlib.import_module(f"dataflow.{_HOMES.get(name, name)}")
+        if name in _DEFINING_WORK:
+            importlib.import_module("dataflow.runtime.blocking")
         globals()[name] = getattr(module, name) if name in _HOMES else module
         return globals()[name]

@@ -27,7 +27,6 @@ from dataflow.scheduler.telemetry.event_buffer import EventBuffer
 from dataflow.scheduler.telemetry.listeners import Listeners, RunInfo
 from dataflow.scheduler.telemetry.sampling import LoopStates, RunSampler
 from dataflow.scheduler.threads.pool import Pool
-from dataflow.storage.checkpoints.checkpointer import Checkpointer
 from dataflow.termination.watch import Watch
 
 Target = Callable[..., Any] | Graph
@@ -122,6 +121,8 @@ class Execution:
         self._info, self._sampler = supervisor.info, supervisor.sampler
         self._checkpointer = None
         if checkpoint is not None:
+            from dataflow.storage.checkpoints.checkpointer import Checkpointer  # A slow import.
+
             emit = supervisor.emitter.emit
             self._checkpointer = Checkpointer(checkpoint, emit, allow_changes=request.allow_changes)
             checkpoint = self._checkpointer.folder  # A back end shares this run's lock on it.
