@@ -164,6 +164,11 @@ class Call(Op):
         return not self.kernel.pure if self.impure is None else self.impure
 
     @property
+    def may_do_anything(self) -> bool:
+        """Whether it runs unknown code. In a traced graph, its kernel alone decides that."""
+        return self.runs_unknown_code or (self.impure is None and self.kernel.unknown)
+
+    @property
     def is_required(self) -> bool:
         return bool(self.written) or self.kernel.check or self.in_order or self.is_effect
 

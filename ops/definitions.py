@@ -65,15 +65,24 @@ class Cost(enum.Enum):
 
 
 class Raising(enum.Enum):
-    """On what it depends whether an operation raises, besides its arguments' types and shapes."""
+    """On what it depends whether an operation raises, given numbers and arrays of numbers.
 
-    NOTHING = enum.auto()
+    Floating-point errors are apart: any operation of NumPy's raises them if it is told to.
+    """
+
+    UNKNOWN = enum.auto()
+    """On anything."""
+    VALUES = enum.auto()
+    """The same, and that is a common way for a loop to end: it has a domain, or takes items."""
+    SHAPES = enum.auto()
+    """Only on types and shapes, which also decide those of its result. A reduction's arguments
+    after the first, and all keywords, are options, whose values count."""
     INDEX = enum.auto()
-    """Its second argument."""
+    """On those, and on its second argument."""
     DIVISOR = enum.auto()
     """The same, if they are Python's own numbers."""
-    VALUES = enum.auto()
-    """Any argument: it may leave its domain, or run out of items."""
+    ADDITIONS = enum.auto()
+    """It adds to its first argument, and that one's length and contents do not count."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -94,6 +103,10 @@ class OpDef:
     """It only passes its arguments on or tells them apart, so none of their own code runs."""
     writes_first: bool = False
     """It changes its first argument. Any operation may also change its `out`."""
+    spares_sparse: bool = False
+    """It is known not to sort a sparse matrix in place, as many of SciPy's reads do."""
+    densifies: bool = False
+    """Its result is never sparse."""
 
     result: ResultKind = ResultKind.FRESH
     abstract_type: AbstractType = frozenset()
@@ -104,7 +117,7 @@ class OpDef:
     ufunc: str = ""
     """The ufunc that gives the same bits on arrays of floats."""
 
-    raising: Raising = Raising.NOTHING
+    raising: Raising = Raising.UNKNOWN
     check: bool = False
     """It exists to raise, so it runs although nothing uses its result."""
 

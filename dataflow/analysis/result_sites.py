@@ -170,7 +170,8 @@ class CallSites:
         }
         if self._name in _JOINING and not is_ufunc and (containers or has_nest):
             sites |= self._container(self._points_to.items(containers))
-        if self._name == "builtins.sum" and len(self._call.args) + len(self._call.kwargs) > 1:
+        has_start = len(self._call.args) + len(self._call.kwargs) > 1
+        if self._name in ("builtins.sum", "math.prod") and has_start:
             sites |= self._computed(self.reached) | self.others
         return sites
 

@@ -47,6 +47,15 @@ UNARY_OPERATOR_OF_UFUNC = {
     "invert": "invert",
 }
 
+BEFORE_CHECKS: dict[str, dict[str, Any]] = {
+    "builtins.round": {"result": ResultKind.IMMUTABLE},
+    **{
+        f"scipy.linalg.{name}": {"pure": True, "ordered": False}
+        for name in ("clarkson_woodruff_transform", "fractional_matrix_power", "logm")
+    },
+}
+"""The traits that some entries had wrongly, with which their old checkpoints were planned."""
+
 _OF_ARRAYS = ("numpy", "operator", "method", "attribute")
 
 
@@ -54,8 +63,8 @@ def definition_of(spelling: str) -> OpDef | None:
     """The entry for a name, or the one for all of its module."""
     if spelling in DEFINITIONS:
         return DEFINITIONS[spelling]
-    module, _, name = spelling.rpartition(".")
-    general = None if name.startswith(("get", "set")) else DEFINITIONS.get(f"{module}.*")
+    module = spelling.rpartition(".")[0]
+    general = DEFINITIONS.get(f"{module}.*")
     return general and replace(general, operation=spelling)
 
 
@@ -85,8 +94,12 @@ _BOUNDED = {"grows": False}
 _MEMORY = {"cost": Cost.MEMORY}
 _FREE = {"cost": Cost.NOTHING}
 _PARTIAL = {"raising": Raising.VALUES}
+_TOTAL = {"raising": Raising.SHAPES}
+_ADDS = {"raising": Raising.ADDITIONS}
+_SPARES = {"spares_sparse": True}
+_DENSE = {"densifies": True}
 _REDUCTION = {"category": Category.REDUCTION}
-_DESCRIPTION = {"category": Category.DESCRIPTION}
+_DESCRIPTION = {"category": Category.DESCRIPTION} | _SPARES | _DENSE
 _ARITHMETIC = {"category": Category.ELEMENTWISE} | _QUICK | _MEMORY
 
 # The entries are a table, which the formatter would spread out.
@@ -94,43 +107,46 @@ _ARITHMETIC = {"category": Category.ELEMENTWISE} | _QUICK | _MEMORY
 
 # Operators.
 
-_define("operator", "add", _ARITHMETIC, ufunc="add")
-_define("operator", "sub", _ARITHMETIC, ufunc="subtract")
-_define("operator", "mul", _ARITHMETIC, ufunc="multiply")
-_define("operator", "neg", _ARITHMETIC, ufunc="negative")
-_define("operator builtins", "abs", _ARITHMETIC, ufunc="absolute")
+_define("operator", "add", _ARITHMETIC, _TOTAL, _SPARES, ufunc="add")
+_define("operator", "sub", _ARITHMETIC, _TOTAL, _SPARES, ufunc="subtract")
+_define("operator", "mul", _ARITHMETIC, _TOTAL, _SPARES, ufunc="multiply")
+_define("operator", "neg", _ARITHMETIC, _TOTAL, _SPARES, ufunc="negative")
+_define("operator builtins", "abs", _ARITHMETIC, _TOTAL, ufunc="absolute")
 _define("operator", "truediv", _ARITHMETIC, raising=Raising.DIVISOR, ufunc="divide")
 _define("operator", "floordiv mod", _ARITHMETIC, raising=Raising.DIVISOR)
-_define("operator", "and eq ge gt invert le lshift lt ne or pos rshift xor", _ARITHMETIC)
+_define("operator", "and eq ge gt invert le lt ne or pos xor", _ARITHMETIC, _TOTAL)
+_define("operator", "lshift rshift", _ARITHMETIC)
 _define("operator", "pow", _ARITHMETIC, _PARTIAL, cost=Cost.COMPUTATION)
-_define("operator", "matmul", _QUICK)
+_define("operator", "matmul", _QUICK, _TOTAL, _SPARES)
 _INDEXING = {"category": Category.INDEXING, "raising": Raising.INDEX} | _QUICK | _MEMORY
 _define("operator", "getitem", _INDEXING, result=ResultKind.VIEW_OF_FIRST)
 _define("operator", "setitem", _INDEXING, _WRITES)
 
 # NumPy's functions that make a new array, and the methods of arrays that do.
 
-_define("numpy method", "all any argmax argmin max mean min sum", _REDUCTION, _BOUNDED)
-_define("method", "item", _REDUCTION)
+_define("numpy method", "all any argmax argmin max min", _REDUCTION, _BOUNDED, _TOTAL)
+_define("numpy method", "mean sum", _REDUCTION, _BOUNDED, _TOTAL, _DENSE)
+_define("method", "item", _REDUCTION, _TOTAL)
 _define("numpy method", "argsort cumprod prod trace", _BOUNDED)
 _define("numpy method", "cumsum", _BOUNDED, keeps_order=True)
-_define("numpy method", "copy", _BOUNDED, _MEMORY, keeps_order=True)
+_define("numpy method", "copy", _BOUNDED, _MEMORY, _SPARES, _TOTAL, keeps_order=True)
 _define("numpy", "concatenate", _BOUNDED, _MEMORY, keeps_order=True)
 _define("numpy", "hstack roll stack vstack", _BOUNDED, _MEMORY)
 _define("numpy", "identity sort", _BOUNDED)
 _define("method", "flatten", _BOUNDED)
-_define("numpy", "append empty empty_like pad", _MEMORY)
+_define("numpy", "append", _MEMORY, _ADDS)
+_define("numpy", "empty empty_like pad", _MEMORY)
 _define("numpy", "full ones zeros", _MEMORY, category=Category.FILL)
 _define("numpy", "full_like", _MEMORY, category=Category.FILL_LIKE)
 _define("numpy", "ones_like zeros_like", _MEMORY, category=Category.FILL_LIKE, keeps_order=True)
 _define("numpy method", "take", raising=Raising.INDEX)
 _define("numpy", "delete", _PARTIAL)
 _define("numpy method", """
-    argpartition choose clip compress count_nonzero dot nonzero repeat searchsorted std var
+    argpartition choose clip compress count_nonzero nonzero repeat searchsorted std var
 """)
-_define("method", """
-    bit_count bit_length byteswap dumps is_integer toarray tobytes todense tolist
-""")
+_define("numpy method", "dot", _TOTAL, _SPARES)
+_define("method", "bit_count bit_length byteswap dumps is_integer tobytes tolist")
+_define("method", "toarray todense", _SPARES, _DENSE)
 _define("method", "maximum minimum multiply power", prefix="sparse.")
 _define("numpy", """
     allclose amax amin angle arange argwhere array_equal array_equiv average bincount block
@@ -146,7 +162,7 @@ _define("numpy", """
     triu_indices_from union1d unique unique_all unique_counts unique_inverse unique_values
     unpackbits unravel_index unwrap vander vdot where
 """)
-_define("numpy.linalg", "det norm", _REDUCTION, _BOUNDED)
+_define("numpy.linalg", "det norm", _REDUCTION, _BOUNDED, _TOTAL)
 _define("numpy.linalg", "cholesky inv", _PARTIAL, _BOUNDED)
 _define("numpy.linalg", "solve", _PARTIAL)
 _define("numpy.linalg", """
@@ -170,14 +186,15 @@ _define("numpy", "ndenumerate ndindex", result=ResultKind.TUPLES)
 
 # Those that may give a view.
 
-_REARRANGEMENT = {"category": Category.REARRANGEMENT} | _VIEW
+_REARRANGEMENT = {"category": Category.REARRANGEMENT} | _VIEW | _SPARES
 _define("numpy method", "swapaxes transpose", _REARRANGEMENT, _BOUNDED)
 _define("numpy", "expand_dims", _REARRANGEMENT, _BOUNDED)
 _define("numpy", "matrix_transpose", _REARRANGEMENT)
-_define("attribute", "T", _REARRANGEMENT, _BOUNDED)
+_define("attribute", "T", _REARRANGEMENT, _BOUNDED, _TOTAL)
 _define("attribute", "mT", _REARRANGEMENT)
 _define("numpy attribute", "imag real", _VIEW, _BOUNDED)
-_define("numpy method", "astype diagonal ravel reshape squeeze", _VIEW, _BOUNDED)
+_define("numpy method", "astype ravel reshape squeeze", _VIEW, _BOUNDED)
+_define("numpy method", "diagonal", _VIEW, _BOUNDED, _SPARES, _DENSE)
 _define("numpy", "array asarray flip", _VIEW, _BOUNDED)
 _define("numpy method", "round", _VIEW, _PARTIAL)
 _define("numpy", """
@@ -187,8 +204,9 @@ _define("numpy", """
     real_if_close require rollaxis rot90 trim_zeros unstack
 """, _VIEW)
 _define("method", """
-    asformat conj conjugate filled getfield to_device tobsr tocoo tocsc tocsr todia todok tolil view
+    asformat conj conjugate filled getfield to_device tobsr todia todok tolil view
 """, _VIEW)
+_define("method", "tocoo tocsc tocsr", _VIEW, _SPARES)
 _define("numpy", "array_split dsplit hsplit meshgrid split vsplit", result=ResultKind.ANYTHING)
 _define("numpy", """
     bool complex64 complex128 float16 float32 float64 int8 int16 int32 int64 longdouble uint8 uint16
@@ -208,9 +226,9 @@ _define("numpy.lib.recfunctions", """
 _define("numpy", "ndim shape size", _DESCRIPTION, _NUMBER, _QUICK, _BOUNDED)
 _define("numpy", "iscomplexobj isrealobj result_type", _DESCRIPTION)
 _define("numpy", "dtype finfo iinfo isscalar issubdtype", _NUMBER, _QUICK)
-_define("attribute", "dtype ndim shape size", _DESCRIPTION, _BOUNDED, prefix="attribute.")
+_define("attribute", "dtype ndim shape size", _DESCRIPTION, _BOUNDED, _TOTAL, prefix="attribute.")
 _define("attribute", "itemsize nbytes strides", _DESCRIPTION, prefix="attribute.")
-_define("attribute", "nnz", prefix="attribute.")
+_define("attribute", "nnz", _SPARES, _DENSE, prefix="attribute.")
 _define("numpy method", "put", _WRITES)
 _define("numpy", "copyto fill_diagonal place put_along_axis putmask", _WRITES)
 _define("method", """
@@ -249,14 +267,16 @@ _define("random", """
 
 _BUILTIN = _QUICK | _MEMORY
 _define("builtins", """
-    ascii bin callable complex float format hash hex isinstance issubclass oct ord range repr str
+    ascii bin callable complex format hash hex issubclass oct ord range repr str
 """, _BUILTIN, _NUMBER)
-_define("builtins", "bool", _BUILTIN, _NUMBER, _BOUNDED)
-_define("builtins", "len", _BUILTIN, _NUMBER, _BOUNDED, _DESCRIPTION, _FREE)
+_define("builtins", "isinstance", _BUILTIN, _NUMBER, _SPARES)
+_define("builtins", "float", _BUILTIN, _NUMBER, _TOTAL)
+_define("builtins", "bool", _BUILTIN, _NUMBER, _BOUNDED, _TOTAL)
+_define("builtins", "len", _BUILTIN, _NUMBER, _BOUNDED, _DESCRIPTION, _FREE, _TOTAL)
 _define("builtins", "all any", _BUILTIN, _NUMBER, _REDUCTION)
-_define("builtins", "chr int round", _BUILTIN, _NUMBER, _PARTIAL)
+_define("builtins", "chr int", _BUILTIN, _NUMBER, _PARTIAL)
 _define("builtins", "sum", _BUILTIN, _REDUCTION)
-_define("builtins", "pow", _BUILTIN, _PARTIAL)
+_define("builtins", "pow round", _BUILTIN, _PARTIAL)
 _define("builtins", "divmod", _BUILTIN, raising=Raising.DIVISOR)
 _define("builtins", "max min", _BUILTIN, result=ResultKind.ITEM)
 _define("builtins", "next", _BUILTIN, _PARTIAL, result=ResultKind.ITEM)
@@ -298,17 +318,46 @@ _define("container", "setdefault", _WRITES, result=ResultKind.ITEM)
 _define("container", "pop popleft", _WRITES, _PARTIAL, result=ResultKind.ITEM)
 _define("container", "popitem", _WRITES, _PARTIAL, result=ResultKind.ANYTHING)
 _define("container", "remove", _WRITES, _NUMBER, _PARTIAL)
-_define("container", """
-    add append appendleft clear discard extend insert reverse rotate sort update
-""", _WRITES, _NUMBER, _MEMORY)
+_define("container", "add append appendleft extend", _WRITES, _NUMBER, _MEMORY, _ADDS, _SPARES)
+_define("container", "clear discard insert reverse rotate sort update", _WRITES, _NUMBER, _MEMORY)
 
 # SciPy.
 
-_define("scipy.linalg", "*", _PARTIAL)
+_define("scipy.linalg", """
+    bandwidth block_diag cdf2rdf cho_factor cho_solve cho_solve_banded cholesky cholesky_banded
+    circulant companion convolution_matrix coshm cosm cossin dft diagsvd eig eig_banded eigh
+    eigh_tridiagonal eigvals eigvals_banded eigvalsh eigvalsh_tridiagonal expm expm_cond
+    expm_frechet fiedler fiedler_companion find_best_blas_type funm hadamard hankel helmert hilbert
+    inv invhilbert invpascal ishermitian issymmetric khatri_rao kron ldl leslie lstsq lu lu_factor
+    lu_solve matmul_toeplitz matrix_balance null_space ordqz orth orthogonal_procrustes pascal pinv
+    pinvh polar qr qr_delete qr_insert qr_multiply qr_update qz rq rsf2csf schur signm sinhm sinm
+    solve solve_banded solve_circulant solve_continuous_are solve_continuous_lyapunov
+    solve_discrete_are solve_discrete_lyapunov solve_lyapunov solve_sylvester solve_toeplitz
+    solve_triangular solveh_banded sqrtm subspace_angles svd svdvals tanhm tanm toeplitz
+""", _PARTIAL)
 _define("scipy.linalg", "det norm", _PARTIAL, _REDUCTION)
-_define("scipy.linalg", "fractional_matrix_power hessenberg", _PARTIAL, _VIEW)
-_define("scipy.special", "*")
+_define("scipy.linalg", "hessenberg", _PARTIAL, _VIEW)
+# These draw from NumPy's global generator, the last two to estimate a norm.
+_DRAWING = _EFFECT | _PARTIAL | {"loadable": True}
+_define("scipy.linalg", "clarkson_woodruff_transform logm", _DRAWING)
+_define("scipy.linalg", "fractional_matrix_power", _DRAWING, _VIEW)
+_define("scipy.special", """
+    ai_zeros assoc_laguerre bei_zeros beip_zeros ber_zeros bernoulli berp_zeros bi_zeros chebyc
+    chebys chebyt chebyu comb diric ellip_harm ellip_harm_2 ellip_normal erf_zeros euler factorial
+    factorial2 factorialk fresnel_zeros fresnelc_zeros fresnels_zeros gegenbauer genlaguerre h1vp
+    h2vp hermite hermitenorm ivp jacobi jn_zeros jnjnp_zeros jnp_zeros jnyn_zeros jvp kei_zeros
+    keip_zeros kelvin_zeros ker_zeros kerp_zeros kvp laguerre lambertw legendre lmbda log_softmax
+    logsumexp lqmn lqn mathieu_even_coef mathieu_odd_coef multigammaln obl_cv_seq pbdn_seq pbdv_seq
+    pbvv_seq perm polygamma pro_cv_seq riccati_jn riccati_yn roots_chebyc roots_chebys roots_chebyt
+    roots_chebyu roots_gegenbauer roots_genlaguerre roots_hermite roots_hermitenorm roots_jacobi
+    roots_laguerre roots_legendre roots_sh_chebyt roots_sh_chebyu roots_sh_jacobi roots_sh_legendre
+    sh_chebyt sh_chebyu sh_jacobi sh_legendre sinc softmax softplus spherical_in spherical_jn
+    spherical_kn spherical_yn stirling2 y0_zeros y1_zeros y1p_zeros yn_zeros ynp_zeros yvp zeta
+    assoc_legendre_p assoc_legendre_p_all legendre_p legendre_p_all sph_harm_y sph_harm_y_all
+    sph_legendre_p sph_legendre_p_all
+""")
 _define("scipy.sparse", """
     coo_array coo_matrix csc_array csc_matrix csr_array csr_matrix diags diags_array
 """, _VIEW)
-_define("scipy.sparse", "eye eye_array hstack identity issparse kron vstack")
+_define("scipy.sparse", "eye eye_array hstack identity kron vstack")
+_define("scipy.sparse", "issparse", _SPARES, _DENSE)

@@ -46,8 +46,8 @@ def _test(name: str, function: Callable[..., Any], text: str, **traits: Any) -> 
     return _loadable(name, function, ResultKind.IMMUTABLE, operator=text, **traits)
 
 
-TRUTH = _test("truth", bool, "not not {0}")
-NOT = _test("not", operator.not_, "not {0}")
+TRUTH = _test("truth", bool, "not not {0}", raising=Raising.SHAPES)
+NOT = _test("not", operator.not_, "not {0}", raising=Raising.SHAPES)
 IS = _test("is", operator.is_, "{0} is {1}", inert=True)
 IS_NOT = _test("is_not", operator.is_not, "{0} is not {1}", inert=True)
 IN = _test("in", lambda item, items: item in items, "{0} in {1}")

@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from dataflow.errors import TraceError
 from dataflow.ops.base import Kernel
-from dataflow.ops.definitions import Category, Cost, OpDef, ResultKind
+from dataflow.ops.definitions import Category, Cost, OpDef, Raising, ResultKind
 from dataflow.ops.library import registry
 
 BINARY_SYMBOLS = {
@@ -34,6 +35,11 @@ UNARY_SYMBOLS = {"neg": "-", "pos": "+", "invert": "~"}
 
 _OPERATOR_OF_UFUNC = registry.OPERATOR_OF_UFUNC | registry.UNARY_OPERATOR_OF_UFUNC
 _UFUNC_MODULES = ("numpy", "numpy.strings", "scipy.special")
+_METHOD_PARAMETERS = {
+    **dict.fromkeys(["conj", "conjugate"], ("self", "out")),
+    **dict.fromkeys(["toarray", "todense"], ("self", "order", "out")),
+}
+"""For the methods that take an `out` by position, which no signature of `np.ndarray` shows."""
 
 UNKNOWN: dict[str, Any] = {
     name: getattr(registry.UNKNOWN, name) for name in ("pure", "ordered", "unknown", "result")
@@ -112,6 +118,7 @@ def ufunc_kernel(ufunc: np.ufunc, method: str) -> Kernel:
     operation = spelling.removeprefix("numpy.")
     operation = _OPERATOR_OF_UFUNC.get(operation, operation)
     is_elementwise = not suffix and ufunc.signature is None
+    is_total = is_elementwise and module == "numpy" and operation != "pow"  # 2 ** -1, in integers.
     return Kernel(
         spelling,
         function,
@@ -122,6 +129,7 @@ def ufunc_kernel(ufunc: np.ufunc, method: str) -> Kernel:
         cost=OPERATORS[operation].cost
         if operation in _OPERATOR_OF_UFUNC.values()
         else Cost.COMPUTATION,
+        raising=Raising.SHAPES if is_total else Raising.UNKNOWN,
         loadable=True,
     )
 
@@ -142,12 +150,27 @@ def method_kernel(name: str, *, maybe_random: bool) -> Kernel:
         # If the receiver proves to be a container, this is how it may raise and what it costs.
         definition, home = replace(entries.get(f"container.{name}", OpDef()), **UNKNOWN), None
         definition = replace(definition, writes_first=False)
-    return spell(f"method.{name}", call, definition, parameters=positional_names(home), method=name)
+    parameters = _METHOD_PARAMETERS.get(name) or positional_names(home)
+    if name == "resize":
+        return spell(f"method.{name}", _resize, definition)
+    return spell(f"method.{name}", call, definition, parameters=parameters, method=name)
+
+
+def _resize(receiver: Any, /, *args: Any, **kwargs: Any) -> Any:
+    try:
+        return receiver.resize(*args, **kwargs)
+    except ValueError as error:
+        if "referenced" not in str(error):
+            raise
+    raise TraceError(
+        "NumPy resizes an array in place only if nothing else refers to it, and a run does. Make "
+        "a new array, or pass refcheck=False if this one has no views."
+    )
 
 
 @functools.lru_cache(maxsize=4096)
 def attribute_kernel(name: str) -> Kernel:
-    view = OpDef(result=ResultKind.VIEW_OF_FIRST, loadable=True)
+    view = OpDef(result=ResultKind.VIEW_OF_FIRST, spares_sparse=True, loadable=True)
     definition = _of_receiver(registry.DEFINITIONS.get(f"attribute.{name}", view))
     traits = {"attribute": name, "quick": True, "cost": Cost.NOTHING}
     return spell(f"attribute.{name}", operator.attrgetter(name), definition, **traits)

@@ -4,6 +4,7 @@ Generated code hands over its last reference to an operand that it no longer nee
 left, then no caller, constant, view, listener or checkpoint has that array.
 """
 
+import functools
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -57,7 +58,7 @@ class Buffers:
 
     def apply(self, ufunc: np.ufunc, original: Callable[..., Any], operands: list[Any]) -> Any:
         layout = _common_layout(operands)
-        if layout is None:
+        if layout is None or not _keeps_dtype(ufunc, layout[1], *map(type, operands)):
             # Operands that only the call itself holds let NumPy reuse them in its own way.
             if len(operands) == 2:
                 return original(operands.pop(0), operands.pop())
@@ -91,6 +92,13 @@ class Buffers:
         fitting = [array for array in self._spare if (array.shape, array.dtype) == layout]
         self._spare = fitting[-1 - _MAX_SPARE : -1]
         return fitting[-1] if fitting else np.empty(*layout)
+
+
+@functools.lru_cache(maxsize=1024)
+def _keeps_dtype(ufunc: np.ufunc, dtype: Any, *kinds: type) -> bool:
+    """Some of SciPy's ufuncs give float64 for float32 beside a Python number."""
+    given = (kind if kind in (int, float) else dtype for kind in kinds)
+    return bool(ufunc.resolve_dtypes((*given, None))[-1] == dtype)
 
 
 def _common_layout(operands: list[Any]) -> tuple[Any, Any] | None:

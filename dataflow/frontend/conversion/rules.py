@@ -27,6 +27,10 @@ class Rules:
     """The loops of a statement that is left to Python have no checks for a stop put into them."""
     optimized_callers: bool = True
     """Traced code is optimized although it calls a converted function."""
+    specialized: bool = True
+    """A run writes in place into arguments that it can reach in another way, and orders sorting."""
+    checked_registry: bool = True
+    """The entries that `registry.BEFORE_CHECKS` lists have their corrected traits."""
 
     @classmethod
     def only(cls, names: Iterable[str]) -> "Rules":

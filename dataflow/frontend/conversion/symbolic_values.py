@@ -1,14 +1,15 @@
 """What an expression stands for while it is being converted, and how that enters the graph."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from dataflow.frontend.conversion import rules
 from dataflow.frontend.tracing.scope import Scope, current_scope
 from dataflow.graph.builder import close_bodies
 from dataflow.graph.nodes import Cond, Value
 from dataflow.ops.base import Call, Constant, Kernel, Parameter, Slot, Verbatim
-from dataflow.ops.library import known, syntax
+from dataflow.ops.library import known, registry, syntax
 from dataflow.ops.source import Source
 
 
@@ -96,6 +97,8 @@ class Builder:
     def emit(self, kernel: Kernel, /, *args: Any, **kwargs: Any) -> Dynamic:
         """Arguments are items, or lists and slices of them. Anything else is passed as it is."""
         inputs: list[Value] = []
+        if kernel.name in registry.BEFORE_CHECKS and not rules.current().checked_registry:
+            kernel = replace(kernel, **registry.BEFORE_CHECKS[kernel.name])
 
         def template(item: Any) -> Any:
             if isinstance(item, Static) and known.is_harmless(item.value):

@@ -1,6 +1,7 @@
 """However a function gets at an argument's memory, a run writes into a copy."""
 
 import copy
+import math
 from collections import namedtuple
 
 import numpy as np
@@ -117,3 +118,37 @@ def test_a_write_through_an_alias_spares_the_caller(alias, fuse):
     before = x.copy()
     assert_identical(df.run(write_through, alias, x, fuse=fuse), write_through(alias, x.copy()))
     assert_identical(x, before)
+
+
+def through_prod(a):
+    same = math.prod([], start=a)
+    same += 1
+
+
+def through_toarray(a):
+    scipy.sparse.eye_array(2, format="csr").toarray(None, a)
+
+
+def through_conj(a):
+    np.ones((2, 2)).conj(a)
+
+
+@pytest.mark.parametrize("function", [through_prod, through_toarray, through_conj])
+def test_a_write_that_no_keyword_shows_spares_the_argument(function):
+    direct, given = np.zeros((2, 2)), np.zeros((2, 2))
+    function(direct)
+    df.run(df.function(function), given)
+    assert direct.any() and not given.any()
+
+
+def test_resizing_in_place_is_refused_with_a_way_out():
+    @df.function
+    def grow(refcheck):
+        x = np.zeros(2)
+        for n in range(3, 6):
+            x.resize(n, refcheck=refcheck)
+        return len(x)
+
+    assert df.run(grow, False) == grow(False) == 5
+    with pytest.raises(df.TraceError, match="refcheck=False"):
+        df.run(grow, True)
