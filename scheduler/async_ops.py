@@ -74,7 +74,9 @@ class AsyncOps:
             if self._stop:
                 self._report((firing, None, None))
                 continue
-            task = self._loop.create_task(_call(firing, self._busy), context=self._context.copy())
+            # Ordered code never overlaps, and what it sets must last.
+            context = self._context if firing.step.runs_unknown_code else self._context.copy()
+            task = self._loop.create_task(_call(firing, self._busy), context=context)
             self._tasks[task] = firing
             task.add_done_callback(self._on_done)
         if self._caught_up and not self._caught_up.is_set():

@@ -62,14 +62,19 @@ class Executor:
         self._prepare: Callable[[], tuple[Plan, list[Any]]] | None = prepare
         self._on_finish = on_finish
         self._pool, self._tuning, self._clock = pool, pool.tuning, pool.tuning.clock
-        self._sampler = sampler
+        self._sampler, self._context = sampler, sampler.context
         self._op_listeners = listeners if listeners.want_ops else None
         self._reported: dict[Firing, OpInfo] = {}
         self._stop = Flag()
         self._observer = Observer(sampler, self._stop, self._locate)
         self.abandonment = Abandonment(self._observer, sampler.emitter, abandon_after)
         self._timeslicer = Timeslicer(
-            pool, self._work, self._finish, self._stop, self._observer.attend
+            pool,
+            self._work,
+            self._finish,
+            self._stop,
+            self._observer.attend,
+            sampler.context.variables,
         )
         self._async = AsyncOps(self._timeslicer.context, self._stop, self._async_done)
         self._home = HomeThread(self._observer.attend)
@@ -160,7 +165,7 @@ class Executor:
 
     def _begin(self, prepare: Callable[[], tuple[Plan, list[Any]]]) -> None:
         self._prepare = None
-        self._plan, arguments = prepare()
+        self._plan, arguments = self._context.run_changing(prepare)
         self._observer.reserve(self._plan.frames)
         self.failures.plan, self._loops.gil_bound = self._plan, self._plan.profile.gil_bound
         if self._accelerator:
@@ -214,7 +219,7 @@ class Executor:
             done += 1
             self._has_progressed = True
             if loop:
-                if loop[0].plan.is_thread_bound:
+                if loop[0].plan.runs_unknown_code and self._plan.has_speculative_loop:
                     self._home.call(self._run_slice, *loop)
                 else:
                     self._run_slice(*loop)
@@ -233,7 +238,12 @@ class Executor:
                 seconds = timings[firing.step.position]
                 is_slow = seconds is None or seconds > slow_task
                 run = self._run_slow_firing if is_slow else self._run_firing
-                value = self._home.call(run, firing) if firing.step.is_thread_bound else run(firing)
+                if not firing.step.runs_unknown_code:
+                    value = self._context.run_reading(run, firing)
+                elif self._plan.has_speculative_loop:
+                    value = self._home.call(self._context.run_changing, run, firing)
+                else:
+                    value = self._context.run_changing(run, firing)
         return False
 
     def _may_go_on(self, checkpointing: Checkpointing) -> bool:
@@ -307,10 +317,11 @@ class Executor:
         self._settle_in()
         loop.pause.clear()
         self._pauses[threading.get_ident()] = loop.pause
-        started = self._clock()
+        started, context = self._clock(), self._context
+        run = context.run_changing if frame.plan.runs_unknown_code else context.run_reading
         try:
             # A stop that came before the pause flag was listed has not raised it.
-            variables = None if self._stop else loop.run_slice()
+            variables = None if self._stop else run(loop.run_slice)
         except BaseException as error:
             record_progress(error)
             if isinstance(error, Exception):

@@ -3,13 +3,13 @@
 import functools
 import itertools
 import weakref
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 from dataflow.analysis.frame_structure import Frame, Structure, is_loop_merge
 from dataflow.analysis.loop_exits import Condition, find_condition
 from dataflow.graph.nodes import Graph, Node, Value, While
-from dataflow.graph.signature import ArrayKind, plain_kind
+from dataflow.graph.signature import are_of_kinds
 from dataflow.graph.traversal import reachable
 from dataflow.graph.verifier import after_pass
 from dataflow.ops.base import Call, Constant, Op
@@ -44,16 +44,11 @@ _plans: "weakref.WeakKeyDictionary[Graph, dict[tuple[bool, bool], Plan]]" = (
 def prepare(graph: Graph, values: Sequence[Any], *, fuse: bool, optimize: bool) -> "Plan":
     """The plan for a run with these values of the parameters. A graph keeps its plans."""
     plan = _plan_for(graph, fuse, optimize)
-    return plan if _fit(values, plan.assumed) else _plan_for(graph.general or graph, fuse, False)
-
-
-def fitting(graph: Graph, values: Sequence[Any]) -> Graph:
-    """The graph itself, unless it was optimized for arguments of other kinds."""
-    return graph if _fit(values, graph.assumed) else graph.general or graph
-
-
-def _fit(values: Sequence[Any], assumed: dict[int, ArrayKind]) -> bool:
-    return all(plain_kind(values[index]) == kind for index, kind in assumed.items())
+    return (
+        plan
+        if are_of_kinds(values, plan.assumed)
+        else _plan_for(graph.general or graph, fuse, False)
+    )
 
 
 def _plan_for(graph: Graph, fuse: bool, optimize: bool) -> "Plan":
@@ -83,13 +78,12 @@ class Plan:
         result = Node(Result(), tuple(lowered.graph.results), "the result", self.signature.source)
         nodes = [*structure.order, *probes.values(), result]
         self.has_speculative_loop = any(x.loop and x.loop.is_speculative for x in conditions)
-        # Code that could have been one op keeps what it would have had then: a single thread.
-        bound = {*filter(_runs_unknown_code, nodes if self.has_speculative_loop else ())}
+        """If so, unknown code keeps what it would have had as one op: a single `HomeThread`."""
         frames: dict[Frame, FramePlan] = {}
         for frame, condition in reversed(conditions.items()):
             children = [frames[child] for child in frame.children.values()]
-            frames[frame] = _plan_frame(frame, condition, children, bound, fuse and lowered)
-        steps = _make_steps(nodes, find_chains(nodes) if fuse else [], frames, bound)
+            frames[frame] = _plan_frame(frame, condition, children, fuse and lowered)
+        steps = _make_steps(nodes, find_chains(nodes) if fuse else [], frames)
         for frame, plan in frames.items():
             plan.enters.extend(steps[node] for node in frame.enters)
             plan.next_iterations.extend(steps[node] for node in frame.nodes_of(NextIteration))
@@ -143,7 +137,8 @@ def _probe(condition: Condition) -> Node:
 
 def _is_proven_from_writes(condition: Condition, frame: Frame) -> bool:
     is_bounded = frame.loop is not None and frame.loop.is_bounded
-    return condition.depends_on_writes and not (condition.effects or is_bounded)
+    writes = any(node.writes for inner in frame.walk() for node in inner.nodes)
+    return writes and not (condition.effects or is_bounded)
 
 
 def _hold_for_probe(condition: Step, probe: Step) -> None:
@@ -154,7 +149,7 @@ def _hold_for_probe(condition: Step, probe: Step) -> None:
 
 
 def _make_steps(
-    nodes: list[Node], chains: list[list[Node]], frames: dict[Frame, FramePlan], bound: Set[Node]
+    nodes: list[Node], chains: list[list[Node]], frames: dict[Frame, FramePlan]
 ) -> dict[Node, Step]:
     by_tail = {chain[-1]: chain for chain in chains}
     absorbed = {node for chain in chains for node in chain[:-1]}
@@ -181,7 +176,7 @@ def _make_steps(
             arity=1 if is_loop_merge(node) else len(slots),
             edges=tuple([] for _ in range(node.op.outputs)),
             is_task=bool(chain or function),
-            is_thread_bound=not bound.isdisjoint(chain or [node]),
+            runs_unknown_code=any(map(_runs_unknown_code, chain or [node])),
             function=function,
             chain=chain,
             child=entered.get(node),
@@ -200,24 +195,27 @@ def _role(op: Op) -> tuple[str, Callable[..., Any] | None]:
 
 
 def _runs_unknown_code(node: Node) -> bool:
-    return isinstance(node.op, Call) and node.op.runs_unknown_code and not node.op.kernel.is_async
+    return isinstance(node.op, Call) and node.op.may_do_anything
 
 
 def _plan_frame(
     frame: Frame,
     condition: Condition | None,
     children: list[FramePlan],
-    bound: Set[Node],
     fused_from: Lowered | Literal[False],
 ) -> FramePlan:
     is_async = any(child.is_async for child in children) or any(
         isinstance(node.op, Call) and node.op.kernel.is_async for node in frame.nodes
     )
-    is_bound = any(x.is_thread_bound for x in children) or not bound.isdisjoint(frame.nodes)
+    is_unknown = any(x.runs_unknown_code for x in children) or any(
+        map(_runs_unknown_code, frame.nodes)
+    )
     fusion = None
     if fused_from and condition and not is_async:
         fusion = _fusion(frame, condition, children, fused_from)
-    return FramePlan(frame, condition, is_async=is_async, is_thread_bound=is_bound, fusion=fusion)
+    return FramePlan(
+        frame, condition, is_async=is_async, runs_unknown_code=is_unknown, fusion=fusion
+    )
 
 
 def _fusion(

@@ -11,6 +11,7 @@ from dataflow.analysis.frame_structure import Frame
 from dataflow.analysis.hidden_state import HiddenState, hidden_state
 from dataflow.analysis.loop_exits import Condition
 from dataflow.graph.nodes import For, Node, Value, While
+from dataflow.scheduler.telemetry.proof_subjects import ProofSubjects
 
 MISSING = object()
 """Fills the place of an input that has not arrived."""
@@ -37,8 +38,8 @@ class Step:
     """For each output, the (step, slot) pairs that it goes to."""
     is_task: bool = False
     """The executor runs it. The propagator fires all other steps itself."""
-    is_thread_bound: bool = False
-    """It runs on the run's `HomeThread`."""
+    runs_unknown_code: bool = False
+    """Such code may set context variables, or keep something in its thread. It is ordered."""
     function: Callable[..., Any] | None = None
     """What a task calls, unless it is a chain."""
     chain: Sequence[Node] = ()
@@ -61,13 +62,18 @@ class FramePlan:
     exits: list[Step] = field(default_factory=list)
     is_async: bool = False
     """It has an async op, at any depth."""
-    is_thread_bound: bool = False
+    runs_unknown_code: bool = False
     """It has such a step, at any depth."""
     fusion: "Fusion | None" = None
 
     @functools.cached_property
     def description(self) -> dict[str, Any]:
         return describe(self.frame, self.condition)
+
+    @functools.cached_property
+    def proof_subjects(self) -> ProofSubjects:
+        assert self.condition is not None
+        return ProofSubjects(self.frame, self.condition)
 
     @functools.cached_property
     def window(self) -> int:

@@ -7,7 +7,7 @@ from dataflow.graph.nodes import OUTSIDE, Cond, Graph, Node, Value, While
 from dataflow.ops.base import Call, Constant
 from dataflow.ops.control import LoopCond, Primitive, Switch
 from dataflow.ops.stopping import check_stop
-from dataflow.values.arrays import is_generator, is_mutable, owner
+from dataflow.values.arrays import is_generator, is_mutable, storage_of
 
 
 class Aliases:
@@ -27,7 +27,7 @@ class Aliases:
         self._immutable = {Value(node) for node, value in known.items() if not is_mutable(value)}
         for node, value in known.items():
             if is_mutable(value):
-                self._join(Value(node), id(owner(value)))
+                self._join(Value(node), id(storage_of(value)))
         custom = [node for node in nodes if isinstance(node.op, Call) and node.op.kernel.custom]
         for node in nodes:
             self._join_through(node)

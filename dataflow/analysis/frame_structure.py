@@ -1,12 +1,13 @@
 """Finds the frame of every node in a graph of primitives, and what is wrong with its wiring."""
 
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from dataflow.errors import GraphError
 from dataflow.graph.nodes import Graph, Node, Value
 from dataflow.graph.traversal import topological_sort
-from dataflow.ops.base import Constant
+from dataflow.ops.base import Call, Constant
 from dataflow.ops.control import Enter, Exit, Loop, LoopCond, Merge, NextIteration
 from dataflow.ops.stopping import check_stop
 
@@ -43,12 +44,25 @@ class Frame:
             yield frame
             frames += frame.children.values()
 
+    @functools.cached_property
+    def escaped(self) -> frozenset[int]:
+        """The resources that unknown code gets hold of, anywhere in the graph."""
+        if self.parent:
+            return self.parent.escaped
+        nodes = (node for frame in self.walk() for node in frame.nodes)
+        unknown = (x for x in nodes if isinstance(x.op, Call) and x.op.may_do_anything)
+        return frozenset(resource for node in unknown for resource in node.writes if resource >= 0)
+
     def __str__(self) -> str:
         return f"frame {self.name}" if self.name else "the root frame"
 
 
 def is_back_edge(node: Node) -> bool:
     return isinstance(node.op, NextIteration)
+
+
+def is_invariant(node: Node) -> bool:
+    return isinstance(node.op, Enter) and node.op.invariant
 
 
 def is_loop_merge(node: Node) -> bool:

@@ -1,11 +1,11 @@
 """What a loop's ending depends on: the facts that its events must carry."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from dataflow.analysis.frame_structure import Frame
-from dataflow.analysis.raising import may_raise_on
+from dataflow.analysis.raising import deciders, may_raise_on
 from dataflow.graph.nodes import OUTSIDE, Node, Value
 from dataflow.graph.traversal import reachable
 from dataflow.ops.base import Call
@@ -22,6 +22,10 @@ class Condition:
 
     node: Node
     """The loop's LoopCond."""
+    deciders: list[Node]
+    """That, and the predicates that lead to a `raise` or to another way out."""
+    roots: list[Node]
+    """Those, and the values that commonly end a loop by an error."""
     comparisons: list[Node]
     wanted: Value | None
     """In a capped loop: the user's own condition, before the cap is applied."""
@@ -30,7 +34,6 @@ class Condition:
     """The variables that the ending depends on, in this iteration or a later one."""
     written_invariants: list[Node]
     """The Enters of arrays that the ending depends on, and that the loop writes into."""
-    depends_on_writes: bool
     effects: list[Node]
 
 
@@ -40,29 +43,17 @@ def find_condition(frame: Frame) -> Condition | None:
         return None
     (condition,) = conditions
     inside = [node for inner in frame.walk() for node in inner.nodes]
-    writers = defaultdict(list)
-    for node in inside:
-        for resource in node.writes:
-            writers[resource].append(node)
-    written, own_enters = set(writers), set(frame.enters)
-
-    def influences(node: Node) -> Iterator[Node]:
-        for resource in node.reads - {OUTSIDE}:
-            yield from writers.pop(resource, ())
-        if node not in own_enters:
-            yield from (value.node for value in node.inputs if not _is_note(value.node))
-            # A Switch decides whether the node runs. Other control inputs only decide when.
-            switches = (value.node for value in node.after if isinstance(value.node.op, Switch))
-            yield from (switch.inputs[1].node for switch in switches)
-
     # A hand-wired loop may also leave through a Switch on another predicate.
     exits = [node.inputs[0].node for node in frame.nodes_of(Exit)]
-    deciding = [n.inputs[1].node if isinstance(n.op, Switch) else n for n in exits]
-    relevant = reachable([condition, *deciding, *may_raise_on(inside)], influences)
-    relevant_writes = written - writers.keys()
+    deciding = [condition, *(n.inputs[1].node if isinstance(n.op, Switch) else n for n in exits)]
+    deciding += (x for node in inside if node.calls(syntax.RAISE) for x in deciders(node))
+    roots = [*deciding, *may_raise_on(inside)]
+    relevant, relevant_writes = dependencies(frame, roots)
     variables, predicate = frame.variables, condition.inputs[0]
     return Condition(
         node=condition,
+        deciders=deciding,
+        roots=roots,
         comparisons=_comparisons(frame, condition),
         wanted=predicate.node.inputs[0] if frame.loop.capped else None,
         variables=variables,
@@ -72,9 +63,31 @@ def find_condition(frame: Frame) -> Condition | None:
             for node in frame.enters
             if isinstance(node.op, Enter) and node.op.invariant and node.reads & relevant_writes
         ],
-        depends_on_writes=bool(relevant_writes),
         effects=[node for node in inside if node.op.is_effect],
     )
+
+
+def dependencies(frame: Frame, roots: Iterable[Node]) -> tuple[set[Node], set[int]]:
+    """The nodes that the roots depend on in any iteration, and the resources that lead there."""
+    writers = defaultdict(list)
+    for node in (node for inner in frame.walk() for node in inner.nodes):
+        for resource in node.writes:
+            writers[resource].append(node)
+    written, own_enters = set(writers), set(frame.enters)
+
+    def influences(node: Node) -> Iterator[Node]:
+        for resource in node.reads - {OUTSIDE}:
+            yield from writers.pop(resource, ())
+        if node not in own_enters:
+            yield from (value.node for value in node.inputs if not _is_note(value.node))
+            yield from gates(node)
+
+    return reachable(roots, influences), written - writers.keys()
+
+
+def gates(node: Node) -> list[Node]:
+    """The predicates that decide whether a node runs. Other control inputs only decide when."""
+    return [value.node.inputs[1].node for value in node.after if isinstance(value.node.op, Switch)]
 
 
 def _is_note(node: Node) -> bool:

@@ -1,4 +1,4 @@
-"""The values on which it depends whether a loop ends by an error."""
+"""The values that commonly end a loop by an error. A proof needs more: see `proof_state`."""
 
 from collections.abc import Iterator
 
@@ -8,21 +8,17 @@ from dataflow.graph.traversal import reachable
 from dataflow.ops.base import Call, slots
 from dataflow.ops.control import Enter, Switch
 from dataflow.ops.definitions import Raising
-from dataflow.ops.library import syntax
 
 
 def may_raise_on(nodes: list[Node]) -> Iterator[Node]:
-    """For a `raise`, an index, a pure op, and a call that can run out of items or of its domain."""
+    """For an index, a pure op, and a call that can run out of items or of its domain."""
     for node in nodes:
         op = node.op
         if is_back_edge(node) and _is_part_of_itself(node.inputs[0].node):
             yield node.inputs[0].node
         if not isinstance(op, Call):
             continue
-        if op.kernel is syntax.RAISE:
-            # What the message is made of does not decide whether it is raised.
-            yield from _deciders(node)
-        elif op.kernel.custom:
+        if op.kernel.custom:
             yield from [node] if op.kernel.pure else []
         elif op.in_order and _is_partial(op):
             yield node
@@ -48,7 +44,7 @@ def _is_part_of_itself(update: Node) -> bool:
     )
 
 
-def _deciders(node: Node) -> Iterator[Node]:
+def deciders(node: Node) -> Iterator[Node]:
     """The predicates of the Switches that lead to a node through calls alone."""
 
     def producers(user: Node) -> Iterator[Node]:

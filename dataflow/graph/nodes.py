@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from dataflow.errors import GraphError
 from dataflow.graph.printer import to_text
-from dataflow.graph.signature import ArrayKind, Signature
+from dataflow.graph.signature import ArrayKind, Signature, are_of_kinds
 from dataflow.ops.base import Call, Kernel, Op, Token
 from dataflow.ops.control import Loop
 from dataflow.ops.library import syntax
@@ -112,6 +112,10 @@ class Graph:
         if self.signature is None:
             raise GraphError("This graph is the body of a loop or a branch. Run the whole graph.")
         return self.signature.bind(self.signature.in_place(args, kwargs) if kwargs else args)
+
+    def fitting(self, values: Sequence[Any]) -> "Graph":
+        """The graph itself, unless it was optimized for parameters of other kinds."""
+        return self if are_of_kinds(values, self.assumed) else self.general or self
 
     def _walk(self) -> Iterator[Node]:
         yield from self.parameters

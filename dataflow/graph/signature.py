@@ -17,6 +17,7 @@ from dataflow.values.arrays import (
     is_number,
     owner,
     private_copies,
+    storage_of,
 )
 
 
@@ -33,6 +34,10 @@ def plain_kind(value: Any) -> ArrayKind | None:
     if type(value) is np.ndarray and value.dtype.kind in "biufc" and value.dtype.isnative:
         return ArrayKind(np.ndarray, value.dtype, value.ndim, value.flags.c_contiguous)
     return ArrayKind(type(value)) if is_number(value) else None
+
+
+def are_of_kinds(values: Sequence[Any], assumed: Mapping[int, ArrayKind]) -> bool:
+    return all(plain_kind(values[index]) == kind for index, kind in assumed.items())
 
 
 def mutability(value: Any) -> str:
@@ -82,6 +87,8 @@ class Signature:
     written_groups: set[int] = field(default_factory=set)
     constant_memory: dict[int, Any] = field(default_factory=dict)
     """The owners of the graph's constant arrays, by `id`."""
+    written_in_place: frozenset[int] = frozenset()
+    """The parameters whose arrays it writes into, and not into copies of them."""
     in_order: bool = False
     """Some of it was converted from source, so errors come in the order of the direct call's."""
     guards: list[Guard] = field(default_factory=list)
@@ -164,7 +171,7 @@ class Signature:
     def _check_overlap(self, names: list[str], values: list[Any]) -> None:
         first_user: dict[int, int] = {}
         for index, group in self.memory_groups.items():
-            other = first_user.setdefault(id(owner(values[index])), index)
+            other = first_user.setdefault(id(storage_of(values[index])), index)
             groups = {group, self.memory_groups[other]}
             if len(groups) == 2 and groups & self.written_groups:
                 self._refuse(

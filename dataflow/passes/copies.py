@@ -35,3 +35,38 @@ def copy_written(graph: Graph, needs_copy: Callable[[Node], bool]) -> None:
         *written,
         *(node for node in graph.body if node not in originals),
     ]
+
+
+def _copies_in(graph: Graph) -> Node | None:
+    return next((node for node in graph.body if node.calls(intrinsics.PRIVATE_COPIES)), None)
+
+
+def copied_inputs(graph: Graph) -> set[Node]:
+    """The parameters and the constants, outside any body, of which each run gets a copy."""
+    copies = _copies_in(graph)
+    return {value.node for value in copies.inputs} if copies else set()
+
+
+def original_of(node: Node) -> Node | None:
+    """For a run's own copy of a parameter or a constant, that node."""
+    if isinstance(node.op, Call) and node.inputs:
+        copies = node.inputs[0].node
+        if copies.calls(intrinsics.PRIVATE_COPIES):
+            return copies.inputs[int(node.op.args[1])].node
+    return None
+
+
+def remove_copies(graph: Graph) -> dict[Node, frozenset[int]]:
+    """Undo `copy_written` outside any body. Returns what it had copied, with the resources there.
+
+    Those are all that the copy's users read, which may be too many.
+    """
+    resources = dict.fromkeys(copied_inputs(graph), frozenset[int]())
+    originals = {node: original for node in graph.body if (original := original_of(node))}
+    for node in graph.body:
+        for original in (originals[v.node] for v in node.inputs if v.node in originals):
+            resources[original] |= node.reads | node.writes
+    for node, original in originals.items():
+        node.op, node.inputs = Call(intrinsics.IDENTITY, (Slot(0),)), (Value(original),)
+    graph.body = [node for node in graph.body if not node.calls(intrinsics.PRIVATE_COPIES)]
+    return resources

@@ -7,7 +7,7 @@ iterations share.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import Protocol
 
 from dataflow.errors import TraceError
@@ -18,6 +18,8 @@ from dataflow.ops.source import Source
 
 Resource = int | Node
 """A node is the resource that keeps its own firings in iteration order."""
+
+_ALL_MEMORY = -2
 
 
 class Memory(Protocol):
@@ -51,6 +53,41 @@ def order_effects(graph: Graph, memory: Memory) -> set[int]:
     if written:
         _Timeline({}).schedule(graph.body)
     return written
+
+
+def add_barriers(graph: Graph, barriers: Container[Node]) -> None:
+    """Have these calls of an ordered graph wait for all before them, and all after for them."""
+    nodes = graph.nodes
+    before = [(node.reads, node.writes, node.after) for node in nodes]
+    tested = {node.op: node.op.tested for node in nodes if isinstance(node.op, Cond)}
+    for node in nodes:
+        node.writes = frozenset([_ALL_MEMORY] if node in barriers else [])
+        if isinstance(node.op, While):
+            node.op.variables = list(node.op.variables)  # A copy of a graph shares the list.
+    _Ordering(_OneResource(), {_ALL_MEMORY}).describe(graph)
+    _Timeline({}).schedule(graph.body)
+    for node, (reads, writes, after) in zip(nodes, before, strict=True):
+        # A proof reads each value that is written, by the resources that it had before.
+        node.reads = reads if isinstance(node.op, Parameter) else node.reads | reads
+        node.writes |= writes
+        node.after = tuple(dict.fromkeys(after + node.after))
+    for op, resources in tested.items():
+        op.tested |= resources
+
+
+class _OneResource:
+    """Memory in which any value may overlap any other."""
+
+    def __init__(self) -> None:
+        self.shared = {_ALL_MEMORY}
+
+    def labels(self, value: Value) -> Iterable[int]:
+        return self.shared
+
+    def reads(self, node: Node) -> Iterable[int]:
+        return self.shared if isinstance(node.op, Call) else ()
+
+    writes = reads
 
 
 def _completion(node: Node) -> list[Value]:

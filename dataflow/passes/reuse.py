@@ -2,7 +2,9 @@
 
 from typing import Any
 
+from dataflow.analysis.waits import CONNECTIVES
 from dataflow.graph.nodes import Compound, Cond, Graph, Node, Value, While
+from dataflow.graph.traversal import reachable
 from dataflow.ops.base import Call, Constant, Parameter, Slot, Verbatim
 from dataflow.ops.definitions import Category
 from dataflow.passes.editor import Editor, Replacement, only
@@ -105,7 +107,30 @@ def _invariants(op: While, graph: Graph, editor: Editor) -> list[Node]:
         ):
             fixed.add(node)
             moving.append(node)
-    return moving
+    waiting = _waits(op, graph, set(moving))
+    staying = set[Node]()
+    for node in moving:
+        if node in waiting or any(value.node in staying for value in node.inputs):
+            staying.add(node)
+    return [node for node in moving if node not in staying]
+
+
+def _waits(op: While, graph: Graph, invariant: set[Node]) -> set[Node]:
+    """A clause of the test that the loop cannot change may be waiting for another thread.
+
+    It must then be computed anew each time, as must such a value that the step hands to the test.
+    """
+
+    def operands(node: Node) -> list[Node]:
+        return [value.node for value in node.inputs]
+
+    tested = {value.node for node in op.test.body for value in node.inputs} | {op.predicate.node}
+    carried = zip(op.step.results, op.test.parameters, strict=False)
+    ends = [value.node for value, taken in carried if taken in tested] * (graph is op.step)
+    clauses = reachable(
+        ends or [op.predicate.node], lambda x: operands(x) if x.operation in CONNECTIVES else ()
+    )
+    return reachable(clauses & invariant, operands)
 
 
 def _is_worth_a_test(node: Node, editor: Editor) -> bool:

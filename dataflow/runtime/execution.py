@@ -11,9 +11,11 @@ from typing import Any, NamedTuple
 
 import anyio
 
+from dataflow import events
 from dataflow.events import Event
 from dataflow.frontend.conversion import rules
 from dataflow.frontend.conversion.function import graph_for
+from dataflow.frontend.specialization import copied_memory_maps, specialize
 from dataflow.frontend.tracing.trace import name_of
 from dataflow.graph.nodes import Graph
 from dataflow.graph.signature import checked_keywords
@@ -27,6 +29,7 @@ from dataflow.scheduler.telemetry.event_buffer import EventBuffer
 from dataflow.scheduler.telemetry.listeners import Listeners, RunInfo
 from dataflow.scheduler.telemetry.sampling import LoopStates, RunSampler
 from dataflow.scheduler.threads.pool import Pool
+from dataflow.scheduler.threads.run_context import ThreadSettings, thread_settings
 from dataflow.termination.watch import Watch
 
 Target = Callable[..., Any] | Graph
@@ -50,6 +53,7 @@ class Services:
     accelerator: Callable[[RunSampler], Accelerator] | None = None
     """Makes a run's native back end."""
     abandon_after: float | None = None
+    copy_arguments: bool = True
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,8 @@ class Request:
     timeout: float | None = None
     checkpoint: FolderPath | None = None
     allow_changes: bool = False
+    settings: ThreadSettings = field(default_factory=thread_settings)
+    """Those of the caller's thread."""
 
     def __post_init__(self) -> None:
         if self.allow_changes and self.checkpoint is None:
@@ -119,6 +125,7 @@ class Execution:
             is_glanced_at=keep_events,
         )
         self._info, self._sampler = supervisor.info, supervisor.sampler
+        self._sampler.context.settings = request.settings
         self._checkpointer = None
         if checkpoint is not None:
             from dataflow.storage.checkpoints.checkpointer import Checkpointer  # A slow import.
@@ -236,7 +243,13 @@ class Execution:
         @functools.cache
         def make_graph(in_force: rules.Rules) -> tuple[Graph, list[Any]]:
             with rules.using(in_force):
-                return graph_for(request.target, request.args, request.kwargs)
+                graph, values = graph_for(request.target, request.args, request.kwargs)
+            copy_arguments = self._services.copy_arguments
+            if in_force.specialized or not copy_arguments:
+                graph = specialize(graph, values, copy_arguments=copy_arguments)
+            for name in copied_memory_maps(graph, values):
+                self._warn_of_copy(name, graph)
+            return graph, values
 
         if self._remote or not checkpointer:
             graph, values = make_graph(checkpointer.read_rules() if checkpointer else rules.ALL)
@@ -246,6 +259,15 @@ class Execution:
             if divided is not plan or not checkpointer:
                 return divided, values
         return checkpointer.prepare(make_graph, fuse=fuse, optimize=optimize)
+
+    def _warn_of_copy(self, name: str, graph: Graph) -> None:
+        assert graph.signature is not None
+        message = (
+            f"{name} is mapped to a file, but the run has a copy of it, so no write will reach the "
+            "file. To write in place, pass copy_arguments=False."
+        )
+        fields = {"cause": "memory_map_copied", "call": name, "source": str(graph.signature.source)}
+        self._supervisor.emitter.emit(events.RUN_WARNING, "warning", **fields, message=message)
 
     def ops_in_flight(self) -> list[str]:
         elsewhere = self._remote.ops_in_flight() if self._remote else []

@@ -40,6 +40,7 @@ class Session:
     logger; without one, only warnings are shown. `cluster` is a Dask scheduler's address, a client
     or a cluster, whose workers then do the work. `native=True` compiles hot loops. A stopped run
     waits for a compiled call that is in flight, but no longer than `abandon_after` seconds.
+    With `copy_arguments=False`, a run writes into its array arguments, as the direct call does.
     """
 
     def __init__(
@@ -54,6 +55,7 @@ class Session:
         listeners: Iterable[Listener] = (),
         cluster: Any = None,
         abandon_after: float | None = None,
+        copy_arguments: bool = True,
         _tuning: Tuning | None = None,
     ) -> None:
         if threads is not None and not (isinstance(threads, int) and 1 <= threads <= MAX_THREADS):
@@ -70,7 +72,7 @@ class Session:
         self._threads = threads or max(2, _usable_cores())
         self._listeners = Listeners(listeners)
         self._fuse = fuse and not self._listeners.want_ops
-        self._optimize = optimize
+        self._optimize, self._copy_arguments = optimize, copy_arguments
         self._accelerator = _native_backend() if native else None
         self._watch = watch
         self._log_target = log
@@ -101,6 +103,7 @@ class Session:
             remote,
             self._accelerator,
             self._abandon_after,
+            self._copy_arguments,
         )
         return self
 

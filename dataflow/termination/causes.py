@@ -47,6 +47,9 @@ def explain_repeat(repeat: Repeat, entered: Event, samples: Sequence[Event]) -> 
     }
     if doubt:
         detail += f". Only {doubt} could still end it"
+    elif assumed := last.get("assumes"):
+        evidence["assumes"] = assumed
+        detail += f". This assumes that nothing else changes {', '.join(assumed)}"
     certainty = "suspected" if doubt else "proven"
     return Verdict(certainty, cause, last["iteration"], detail, evidence, at_fault)
 
@@ -62,6 +65,8 @@ def _doubt(entered: Event, sample: Event) -> str:
         return "an effect, if it has any (the log lacks its start),"
     if entered["effects"]:
         return f"its effects ({', '.join(entered['effects'])})"
+    if waited_for := sample.get("waits_for"):
+        return f"another thread that changes {' or '.join(waited_for)}"
     return "a change in a value that cannot be compared" if sample.get("digest_partial") else ""
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from dataflow.values.arrays import arrays_in, is_generator, owner
+from dataflow.values.arrays import arrays_in, is_generator, storage_of
 from dataflow.values.handlers import ValueCategory, handler_of
 
 AbstractType = frozenset[Any]
@@ -66,7 +66,7 @@ def overlap_groups(values: list[Any], abstract_types: list[AbstractType]) -> lis
             if may_hold(abstract_type, ValueCategory.ARRAY)
             else [value] * is_generator(value)
         )
-        for other in {first_user.setdefault(id(owner(x)), index) for x in mutables} - {index}:
+        for other in {first_user.setdefault(id(storage_of(x)), index) for x in mutables} - {index}:
             old, new = groups[index], groups[other]
             groups = [new if group == old else group for group in groups]
     return groups

@@ -65,11 +65,23 @@ def owner(value: Any) -> Any:
     return found
 
 
-def overlap_pattern(values: Sequence[Any]) -> list[tuple[int, int]]:
-    """For each array, the first one with the same owner, and its own offset into that memory."""
-    arrays = [value for value in values if is_dense(value)]
-    owners = [id(owner(array)) for array in arrays]
-    return [(owners.index(id(owner(a))), a.ctypes.data - owner(a).ctypes.data) for a in arrays]
+def storage_of(value: Any) -> Any:
+    """What two values have in common if a write into one may show in the other.
+
+    For an array that is its owner, or the buffer behind that. For a generator it is its bits.
+    """
+    if is_generator(value):
+        return getattr(value, "bit_generator", None) or value._bit_generator
+    value = owner(value)
+    behind = value.base if is_dense(value) else None
+    return value if behind is None else behind.obj if type(behind) is memoryview else behind
+
+
+def dense_parts(array: Any) -> list[Any]:
+    """A dense array itself, or those that a sparse matrix is made of."""
+    return (
+        [array] if is_dense(array) else [*filter(is_dense, nests.leaves([*vars(array).values()]))]
+    )
 
 
 def private_copies(*values: Any) -> tuple[Any, ...]:
@@ -79,11 +91,11 @@ def private_copies(*values: Any) -> tuple[Any, ...]:
     """
     groups: dict[int, dict[int, Any]] = defaultdict(dict)
     for value in [*filter(is_generator, values), *arrays_in(values)]:
-        groups[id(owner(value))][id(value)] = value
+        groups[id(storage_of(value))][id(value)] = value
     copies = {}
     for group in groups.values():
         members = list(group.values())
-        is_plain = len(members) == 1 and (not is_dense(members[0]) or members[0].flags.forc)
+        is_plain = not is_dense(members[0]) or (len(members) == 1 and members[0].flags.forc)
         copied = copy.deepcopy(members) if is_plain else _copy_views(members)
         for original, duplicate in zip(members, copied, strict=True):
             if is_dense(original):

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from dataflow.values import nests
-from dataflow.values.arrays import is_dense, is_sparse
+from dataflow.values.arrays import dense_parts, is_dense, is_sparse, storage_of
 from dataflow.values.handlers import handler_of
 
 _PRINTED_EXACTLY = (bool, str, bytes, range, type(None), type(Ellipsis))
@@ -23,9 +23,18 @@ class Opaque(Exception):
     """A value may hold state that its digest would miss."""
 
 
+class _Detail(bytes):
+    """A part that tells apart values which `format_1_digest` takes for one."""
+
+
 def digest(value: Any) -> str:
     """Hash a nest's types, dtypes, shapes, layouts and bytes, or raise `Opaque`."""
     return _hash(_parts(value, strict=True))
+
+
+def format_1_digest(value: Any) -> str:
+    """The digest that checkpoints of format 1 hold."""
+    return _hash(part for part in _parts(value, strict=True) if type(part) is not _Detail)
 
 
 def fingerprint(value: Any) -> str:
@@ -62,6 +71,8 @@ def _parts(value: Any, strict: bool) -> Iterator[Any]:
     elif kind in (np.ndarray, np.matrix, np.memmap, np.void) and not value.dtype.hasobject:
         yield repr((value.dtype.str, value.dtype.fields, value.shape, value.strides)).encode()
         data = np.asarray(value).ravel(order="K").view(np.uint8)
+        if strict:
+            yield _Detail([value.flags.writeable])
         yield from [data] if strict or len(data) < _CHECKSUM_FROM else _checksum(data)
     elif kind is int:
         yield hex(value).encode()  # Decimal printing refuses very long integers.
@@ -71,10 +82,40 @@ def _parts(value: Any, strict: bool) -> Iterator[Any]:
         children = compared
         if nests.is_nest(value):
             yield str(len(value)).encode()
+        if strict:
+            yield _Detail(ascii([len(children), *_traits(value)]).encode())
     elif strict:
         raise Opaque
     for child in children:
         yield from _parts(child, strict)
+
+
+def _traits(value: Any) -> list[Any]:
+    """What a value's behaviour depends on, besides its parts and its type's name."""
+    kind = type(value)
+    found = [kind.__module__, kind.__qualname__, getattr(kind, "_fields", None)]
+    return [*found, getattr(value, "hardmask", None)] if is_dense(value) else found
+
+
+def sharing_pattern(values: Any) -> list[tuple[int, int]]:
+    """Which of the mutable values in a nest are one object, or lie in one stretch of memory.
+
+    Each gives the number of the first that it shares with, and its offset from that.
+    """
+    first: dict[int, tuple[int, int]] = {}
+    pattern, pending = list[tuple[int, int]](), [values]
+    for value in pending:
+        if is_dense(value) or type(value) in (list, dict, deque, CellType):
+            address = value.ctypes.data if is_dense(value) else 0
+            number, start = first.setdefault(id(storage_of(value)), (len(pattern), address))
+            pattern.append((number, address - start))
+            if is_dense(value) or number < len(pattern) - 1:
+                continue
+        if nests.is_nest(value) or type(value) in (deque, CellType):
+            pending += gc.get_referents(value)
+        elif is_sparse(value):
+            pending += dense_parts(value)
+    return pattern
 
 
 def size_in_bytes(value: Any) -> int:

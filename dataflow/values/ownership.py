@@ -22,6 +22,13 @@ def is_standard_file(path: str) -> bool:
     return is_library_file(path) and not path.startswith(_PACKAGE_FOLDERS)
 
 
+def is_standard_module(name: str) -> bool:
+    """Whether the module of this name is Python's own, and no file of the user's named like one."""
+    path = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
+    is_named_so = name.partition(".")[0] in sys.stdlib_module_names
+    return is_named_so and (path is None or is_library_file(path))
+
+
 def is_library_module(value: Any) -> bool:
     return isinstance(value, ModuleType) and (
         value.__name__.partition(".")[0] in ("dataflow", "numpy", "scipy")

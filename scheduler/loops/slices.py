@@ -63,6 +63,8 @@ class LoopActivation:
         sampler = self.sampler
         accelerator = self.task.accelerator if limit == sys.maxsize else None
         while True:
+            if sampler.invariants is None and not self.at:
+                sampler.note_invariants(self.saved)
             until = accelerator.advance(self) if accelerator else limit
             if isinstance(until, tuple):
                 return until
@@ -72,8 +74,6 @@ class LoopActivation:
                     return self
                 continue
             self.probing = sampler.due <= i
-            if sampler.invariants is None and not self.at:
-                sampler.note_invariants(self.saved)
             until = min(until, max(sampler.due, i + 1))
             function: Callable[..., tuple[Any, ...] | LoopActivation] = self.task.code.loop(
                 self.plan

@@ -9,6 +9,7 @@ from typing import Any
 
 from dataflow import events
 from dataflow.analysis.descriptions import MAX_LISTED, variable_name
+from dataflow.analysis.frame_structure import is_invariant
 from dataflow.analysis.loop_exits import Condition
 from dataflow.events import Event
 from dataflow.frontend.conversion.environment import ABSENT, stored_attribute
@@ -20,6 +21,7 @@ from dataflow.scheduler.steps import FramePlan
 from dataflow.scheduler.telemetry.boundary_state import LoopValues
 from dataflow.scheduler.telemetry.iterators import is_endless
 from dataflow.scheduler.telemetry.object_state import StateHasher, attributes, global_generators
+from dataflow.scheduler.telemetry.proof_subjects import ProofSubject
 from dataflow.scheduler.telemetry.sampling import (
     DENSE,
     NOTICED_AFTER,
@@ -29,8 +31,8 @@ from dataflow.scheduler.telemetry.sampling import (
 )
 from dataflow.scheduler.telemetry.summaries import compare, has_summary, length, summarize
 from dataflow.scheduler.threads import blas
-from dataflow.values.arrays import is_dense, is_sparse, overlap_pattern
-from dataflow.values.digest import Opaque, digest, digest_cost
+from dataflow.values.arrays import is_dense, is_sparse
+from dataflow.values.digest import Opaque, digest, digest_cost, sharing_pattern
 
 _FIRST_STRIDE = 16
 
@@ -60,12 +62,16 @@ class LoopSampler(Sampler):
         """Those that may have state of their own."""
         self._iterator: Any = None
         """That of a `for` loop."""
+        self._entered: list[Any] | None = None
+        """For a proof: the invariants, at the positions of their Enters."""
         self._requested: int | None = None
         self._digested_bytes = self._refused_bytes = 0.0
 
     def note_invariants(self, entered: Sequence[Any]) -> None:
         """`entered` has a value for each of the frame's Enters."""
         self.invariants = {name: entered[i] for i, name in self.plan.changeable_invariants.items()}
+        enters = zip(self.plan.frame.enters, entered, strict=True)
+        self._entered = [value if is_invariant(enter) else None for enter, value in enters]
         hidden = self.plan.hidden_state
         unwritten = (entered[index] for index in hidden.invariants)
         self._objects = [x for x in unwritten if not (is_dense(x) or is_sparse(x))]
@@ -110,7 +116,7 @@ class LoopSampler(Sampler):
             continues=going,
             comparisons=comparisons,
             variables=_variables(condition, report, self.invariants or {}),
-            **self._digest(state if going else None, comparisons),
+            **self._digest(state if going else None, comparisons, None if is_torn else report),
         )
         if going:
             self._keep_state(condition, report, is_torn)
@@ -124,7 +130,7 @@ class LoopSampler(Sampler):
     def close(self) -> None:
         with self.run.emitter.lock:
             self.run.counts.update(self.counts)
-            self.invariants, self._objects, self._iterator = None, [], None
+            self.invariants, self._objects, self._iterator, self._entered = None, [], None, None
             super().close()
 
     @property
@@ -156,7 +162,9 @@ class LoopSampler(Sampler):
             return max(_FIRST_STRIDE if iteration and not self.run.detailed else 1, 4 * iteration)
         return iteration + 1 if iteration < DENSE else iteration + iteration // 3
 
-    def _digest(self, state: list[Any] | None, comparisons: list[Event]) -> dict[str, Any]:
+    def _digest(
+        self, state: list[Any] | None, comparisons: list[Event], report: Sequence[Any] | None
+    ) -> dict[str, Any]:
         loop, condition = self.plan.frame.loop, self.plan.condition
         if state is None or loop is None or condition is None:
             return {"digest": None}
@@ -166,15 +174,23 @@ class LoopSampler(Sampler):
             return {"digest": None}
         if condition.effects:
             return self._partial_digest(state)
+        if report is None or self._entered is None:
+            return {"digest": None}
+        subject = self.plan.proof_subjects.at(report, self._entered, self.run.context)
+        return self._proof_digest(subject) | subject.fields
+
+    def _proof_digest(self, subject: ProofSubject) -> dict[str, Any]:
+        state = subject.values
+        if not subject.is_provable:
+            return self._partial_digest(state)
         cost = digest_cost(state, allowance := self._digest_allowance())
         if cost > allowance:
             return {"digest": None}
         # The same state may go another way under another number of BLAS threads, or back end.
-        subject = [blas.current_share(), self.run.back_ends[outermost(self.plan)], state]
-        if condition.depends_on_writes:
-            subject.append(overlap_pattern(state))
+        setting = [blas.current_share(), self.run.back_ends[outermost(self.plan)]]
+        sharing = sharing_pattern(state) if self.plan.writes else []
         try:
-            fields = {"digest": digest(subject)}
+            fields = {"digest": digest([state, repr([setting, subject.outlines, sharing])])}
         except Opaque:
             return self._partial_digest(state)
         except RecursionError:

@@ -14,6 +14,7 @@ from dataflow.scheduler.steps import FramePlan
 from dataflow.scheduler.telemetry.boundary_state import BEFORE_A_STOP, BoundaryState, LoopValues
 from dataflow.scheduler.telemetry.emission import Emitter
 from dataflow.scheduler.telemetry.summaries import is_nan
+from dataflow.scheduler.threads.run_context import RunContext
 
 LoopStates = dict[str, LoopValues]
 """The variables of each live loop, by its name."""
@@ -37,6 +38,8 @@ class RunSampler:
         self, emitter: Emitter, budget: int | None, *, detailed: bool, deadline: float = math.inf
     ) -> None:
         self.emitter = emitter
+        self.context = RunContext({})
+        """The run's. Its error settings decide which ops may raise."""
         self.deadline = deadline
         self.on_deadline: Callable[[], None] | None = None
         self.has_checkpoints = False

@@ -27,10 +27,11 @@ class Timeslicer:
         finish: Callable[[], None],
         stop: Flag,
         attend: Attendance,
+        context: contextvars.Context,
     ) -> None:
         self.stop = stop
         self.error: BaseException | None = None
-        self.context = contextvars.copy_context()
+        self.context = context
         self.context.run(current_stop.set, self.stop)
         self.context.run(current_attendance.set, attend)
         self.context.run(current_loop.set, asyncio.get_running_loop())

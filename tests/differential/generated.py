@@ -2,6 +2,8 @@
 
 Expressions are well typed, so most programs run to their end. The others fail as real ones do: with
 a bad index, an empty list, a zero divisor, an unbound variable, an `assert` or a `raise`.
+They also use an object, a global and a sparse matrix, which may share memory with their arguments,
+and hand work to other threads.
 """
 
 import itertools
@@ -13,12 +15,32 @@ from hypothesis import strategies as st
 HEADER = """\
 import copy
 import math
+import threading
 
 import numpy as np
 
 import dataflow as df
 
 journal = []
+SHARED = np.zeros(4)
+
+
+class Box:
+    def __init__(self, weights, matrix):
+        self.weights, self.matrix, self.total = weights, matrix, 0.0
+
+    def loss(self):
+        return float(self.weights @ np.tanh(self.weights))
+
+    def add(self, amount):
+        self.total += amount
+        return self.total
+
+
+def in_thread(function, *args):
+    thread = threading.Thread(target=function, args=args)
+    thread.start()
+    thread.join()
 
 
 def log(tag, value):
@@ -28,7 +50,7 @@ def log(tag, value):
 """
 
 # Every array has four elements, and every pair two. A shelf is a list of arrays.
-PARAMETERS = "n, a, x, y, rng"
+PARAMETERS = "n, a, x, y, rng, box"
 PROLOGUE = [
     "i, b = 1, 0.5",
     "z = np.arange(4.0)",
@@ -87,6 +109,11 @@ BRANCHES = {
         "sum(each * <float> for each in <$list>[:3])",
         "(<float> if <bool> else <float>)",
         "rng.normal()",
+        "box.loss()",
+        "box.total",
+        "box.add(<float>)",
+        "SHARED[<index>]",
+        "box.matrix.max()",
         "log(<tag>, <float>)",
     ],
     "index": ["<int> % 4", "<int> % 4", "<int>"],
@@ -114,6 +141,10 @@ BRANCHES = {
         "<$shelf>[-1]",
         "(<array> if <bool> else <array>)",
         "rng.random(4)",
+        "box.weights",
+        "SHARED[::-1]",
+        "(box.matrix @ <array>)",
+        "(abs(box.matrix) @ <array>)",
         "log(<tag>, <array>)",
     ],
     "pair": ["<array>[2:]", "(<pair> + <float>)", "np.array([<float>, <float>])"],
@@ -151,6 +182,11 @@ SIMPLE_STATEMENTS = [
     "if len(shelf) > 1: <=array> = shelf.pop()",
     "<$shelf>[0][<index>] = <float>",
     "<$shelf>[-1] += <array>",
+    "box.weights = <array>",
+    "box.weights[<index>] += <float>",
+    "SHARED[<index>] = <float>",
+    "in_thread(box.add, <float>)",
+    "in_thread(<$array>.fill, <float>)",
     "assert <bool> or <bool>, <int>",
 ]
 UNBOUNDED_GROWTH = ["<$list>.append(<float>)", "<$shelf>.append(<array>)"]
@@ -338,7 +374,7 @@ class Writer:
         helper, closure, calls = [], [], []
         if self.one_in(2):
             helper = self.helper()
-            calls = ["helper(<int>, <float>, <array>, <array>, rng)"]
+            calls = ["helper(<int>, <float>, <array>, <array>, rng, box)"]
         if self.one_in(3):
             closure = self.closure(calls)
             calls = [*calls, "closure(<float>)"]

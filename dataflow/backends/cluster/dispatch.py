@@ -52,6 +52,9 @@ class Dispatch:
         if self._services.listeners.want_ops:
             self._say_why(None, Unshippable("a listener here wants to see each op"))
             return plan
+        if plan.signature.written_in_place:
+            self._say_why(None, Unshippable("it writes into its caller's arrays"))
+            return plan
         self._callers = containers_in(values)
         frames = [] if self._mirror else parts.top_frames(graph)
         if not parts.are_independent(frames):

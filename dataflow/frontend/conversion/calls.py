@@ -3,7 +3,6 @@
 import ast
 import functools
 import inspect
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from types import FunctionType, MethodType
@@ -23,7 +22,7 @@ from dataflow.frontend.conversion import (
 from dataflow.frontend.conversion.activation import Activation, expression
 from dataflow.frontend.conversion.environment import ABSENT
 from dataflow.frontend.conversion.purity import pure_result
-from dataflow.frontend.conversion.symbolic_values import Dynamic, Static, SymbolicValue
+from dataflow.frontend.conversion.symbolic_values import Builder, Dynamic, Static, SymbolicValue
 from dataflow.frontend.tracing.trace import name_of
 from dataflow.ops.base import Kernel, Verbatim
 from dataflow.ops.library import known, syntax, table
@@ -212,7 +211,7 @@ def call(
             return result
         if kernel := known.known_kernel(function):
             return _call_known(kernel, args, kwargs, activation)
-    _refuse_settings(function, activation)
+    _refuse_seterr_in_errstate(function, activation.builder)
     made = _with_maker(_call_unknown(callee, args, kwargs, activation), function)
     return made.left_to_python(inlining.why_not_inlined(callee, activation))
 
@@ -271,12 +270,10 @@ def _call_known(
     return result
 
 
-def _refuse_settings(function: Any, activation: Activation) -> None:
-    """These change a setting of the thread that calls them, and ops run on many threads."""
-    decimal = sys.modules.get("decimal")
-    if function is np.seterr or (decimal and function in (decimal.getcontext, decimal.setcontext)):
-        block = "np.errstate(...)" if function is np.seterr else "decimal.localcontext(...)"
+def _refuse_seterr_in_errstate(function: Any, builder: Builder) -> None:
+    """Each op of such a block has its own `np.errstate`, which would undo the call at once."""
+    if function is np.seterr and builder.errstate:
         raise TraceError(
-            f"{activation.builder.source}: {function.__name__} sets up only the thread that calls "
-            f"it, so later ops would not see it. Use `with {block}:`, or call it before the run."
+            f"{builder.source}: later ops would not see this np.seterr, as it is inside a `with "
+            "np.errstate(...)`. Use a second such block in its place."
         )

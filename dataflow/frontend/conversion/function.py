@@ -12,6 +12,7 @@ from dataflow.frontend.conversion import rules
 from dataflow.frontend.conversion.convert import Root, convert, convert_into_trace
 from dataflow.frontend.conversion.inlining import ORIGINAL, decorated
 from dataflow.frontend.conversion.sources import read_source
+from dataflow.frontend.specialization import shared_arguments
 from dataflow.frontend.tracing import callsite
 from dataflow.frontend.tracing import trace as tracing
 from dataflow.frontend.tracing.scope import current_scope
@@ -19,6 +20,8 @@ from dataflow.graph.guards import Completion
 from dataflow.graph.nodes import Graph
 from dataflow.ops.library.custom import is_async_callable
 from dataflow.ops.stopping import Function
+from dataflow.values import nests
+from dataflow.values.arrays import is_data
 
 MAX_GRAPHS = 32
 
@@ -27,7 +30,8 @@ def function(fn: Function, /) -> Function:
     """Let any callable run as a graph, with its `while` and `for` loops as frames.
 
     A direct call runs it as it is. A run gives the same result, but leaves the arrays among its
-    arguments unchanged. What cannot be converted, such as a library's solver, is observed.
+    arguments unchanged, unless it can reach them in another way too. What cannot be converted,
+    such as a library's solver, is observed.
     """
     if isinstance(fn, staticmethod | classmethod):
         return cast(Function, type(fn)(function(fn.__func__)))
@@ -64,6 +68,8 @@ def trace(fn: Callable[..., Any], *args: Any) -> Graph:
     graphs, first, keywords = _unwrap(fn)
     if graphs is None:
         graph, complete = tracing.trace_call(fn, args, {}), None
+        if _reads_what_it_writes(fn, args, graph, graph.bind(args)):
+            return trace(function(fn), *args)
     else:
         graph = graphs.find([*first, *args], keywords)
         complete = Completion(
@@ -87,9 +93,23 @@ def graph_for(
     graphs, first, keywords = _unwrap(target)
     if graphs is None:
         graph = tracing.trace_call(target, args, kwargs)
-        return graph, graph.bind([*args, *kwargs.values()])
+        values = graph.bind(given := [*args, *kwargs.values()])
+        if _reads_what_it_writes(target, given, graph, values):
+            return graph_for(function(target), args, kwargs)
+        return graph, values
     keywords |= kwargs
     return graphs.find([*first, *args], keywords), [*first, *args, *keywords.values()]
+
+
+def _reads_what_it_writes(
+    fn: Callable[..., Any], args: Sequence[Any], graph: Graph, values: Sequence[Any]
+) -> bool:
+    """Whether a traced function can reach an argument that it writes in another way too.
+
+    It would have read that as it was while tracing, so it must be converted instead.
+    """
+    static = (leaf for leaf in nests.leaves([fn, *args]) if not is_data(leaf))
+    return rules.current().specialized and bool(shared_arguments(graph, values, static))
 
 
 def _unwrap(fn: Any) -> tuple["_Graphs | None", list[Any], dict[str, Any]]:

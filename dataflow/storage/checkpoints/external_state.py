@@ -46,9 +46,10 @@ class ExternalState(TrackedObjects):
         self._places: set[tuple[int, str]] = set()
         for marker in [*syntax.Missing, *Ending]:
             self.name(marker, str(marker))
-        for node, value in zip(graph.parameters, arguments, strict=True):
+        in_place = graph.signature.written_in_place if graph.signature else ()
+        for index, (node, value) in enumerate(zip(graph.parameters, arguments, strict=True)):
             name = f"the argument {node.name}"
-            self.add(value, name, name, is_spared=True)
+            self.add(value, name, name, is_spared=index not in in_place)
         for node, name in self.named_nodes(graph):
             self._add_literals(node, name)
         # Last, so that an object which both an op and the graph use is checked and put back.

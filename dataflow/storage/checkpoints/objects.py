@@ -19,7 +19,7 @@ from dataflow.storage.codec import Unsavable
 from dataflow.values import nests
 from dataflow.values.abstract_types import is_immutable
 from dataflow.values.arrays import is_dense, is_sparse
-from dataflow.values.digest import Opaque, digest, fingerprint
+from dataflow.values.digest import Opaque, fingerprint, format_1_digest
 from dataflow.values.handlers import handler_of, take_apart
 from dataflow.values.ownership import is_library_file, is_users
 from dataflow.values.python_types import (
@@ -117,7 +117,7 @@ def digest_of(
     elif is_random(value):
         value = contents(value)
     try:
-        return digest(value)
+        return format_1_digest(value)
     except Opaque:
         name = repr(value) if is_immutable(value) else getattr(value, "__name__", None)
         inner = [digest_of(part, code_of, depth - 1) for part in _inside(value)] if depth else []

@@ -8,7 +8,7 @@ from dataflow.frontend.conversion.rules import Rules
 from dataflow.graph.nodes import Graph
 from dataflow.passes.numbering import numbered
 from dataflow.passes.optimizer import optimize
-from dataflow.scheduler.plan import Plan, fitting, prepare
+from dataflow.scheduler.plan import Plan, prepare
 from dataflow.storage.checkpoints.external_state import ExternalState
 from dataflow.storage.checkpoints.identity import graph_digest
 
@@ -25,14 +25,14 @@ class Program:
     def __init__(
         self, source: Graph, arguments: list[Any], rules: Rules, form: str = "pruned"
     ) -> None:
-        self.source, self.arguments = fitting(source, arguments), arguments
+        self.source, self.arguments = source.fitting(arguments), arguments
         self.rules, self.form = rules, form
 
     @functools.cached_property
     def graph(self) -> Graph:
         source, forms = self.source, _numbered.setdefault(self.source, {})
         if self.form == "optimized" and source.report is None:
-            return numbered(fitting(optimize(source), self.arguments), is_pruned=False)
+            return numbered(optimize(source).fitting(self.arguments), is_pruned=False)
         if self.form not in forms:
             forms[self.form] = numbered(source, is_pruned=self.form == "pruned")
         return forms[self.form]

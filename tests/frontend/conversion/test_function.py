@@ -204,7 +204,8 @@ def introspects(n):
 
 @df.function
 def sets_errors(n):
-    np.seterr(all="raise")
+    with np.errstate(over="ignore"):
+        np.seterr(all="raise")
 
 
 def test_a_function_that_looks_into_its_frame_runs_as_one_op():
@@ -213,7 +214,7 @@ def test_a_function_that_looks_into_its_frame_runs_as_one_op():
 
 @pytest.mark.parametrize(
     ("function", "offset", "words"),
-    [(generates, 0, "is a generator"), (sets_errors, 2, "np.errstate")],
+    [(generates, 0, "is a generator"), (sets_errors, 3, "np.errstate")],
 )
 def test_what_cannot_be_run_is_refused_with_its_line(function, offset, words):
     line = function.__wrapped__.__code__.co_firstlineno + offset

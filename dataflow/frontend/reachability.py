@@ -1,0 +1,144 @@
+"""Finds the arrays among a run's arguments that its code can also get at in another way."""
+
+import asyncio
+import bisect
+import dis
+import functools
+import gc
+import itertools
+import logging
+import threading
+from collections.abc import Iterable, Iterator, Mapping
+from types import CodeType, CoroutineType, FrameType, FunctionType, ModuleType
+from typing import Any
+
+from numpy.lib.array_utils import byte_bounds
+
+from dataflow.frontend.conversion.packages import LIBRARIES
+from dataflow.ops.stopping import check_stop
+from dataflow.values.arrays import arrays_in, dense_parts, is_dense, is_sparse, storage_of
+from dataflow.values.ownership import is_standard_module
+
+MAX_OBJECTS = 2_000_000
+"""Code that leads to more is taken to reach every array."""
+
+_ATOMS = frozenset([bool, int, float, complex, str, bytes, type(None), CodeType])
+_PROCESS_WIDE = (
+    FrameType,
+    CoroutineType,
+    asyncio.AbstractEventLoop,
+    threading.Thread,
+    logging.Logger,
+)
+"""These lead to everything in the process, and no computation gets its data through them."""
+_READING_ANY_GLOBAL = frozenset(["eval", "exec", "globals"])
+
+
+def reached_arguments(arguments: Mapping[int, Any], roots: Iterable[Any]) -> set[int]:
+    """The keys of the arguments with an array whose memory the roots lead to as well.
+
+    A copy of one argument keeps its overlap with the copies of the others, unless it is sparse.
+    """
+    arrays = {key: [*arrays_in(value)] for key, value in arguments.items()}
+    found = _objects_within(roots) if any(arrays.values()) else {}
+    if found is None:
+        return {key for key in arrays if arrays[key]}
+    memory = _Memory(filter(is_dense, found.values()))
+    every = {id(array): array for array in itertools.chain(*arrays.values())}.values()
+    users: dict[int, set[int]] = {}
+    for array in every:
+        for part in dense_parts(array):
+            users.setdefault(id(storage_of(part)), set()).add(id(array))
+    sparse = {id(array) for array in every if is_sparse(array)}
+    shared = {key for key, ids in users.items() if key in found or (len(ids) > 1 and ids & sparse)}
+
+    parts = {key: [part for x in own for part in dense_parts(x)] for key, own in arrays.items()}
+    reached = {key for key in arrays if any(id(x) in found for x in arrays[key])}
+    reached |= {key for key in arrays if any(map(memory.overlaps, parts[key]))}
+    storages = {key: {id(storage_of(part)) for part in parts[key]} for key in arrays}
+    while True:  # What overlaps an argument that is not copied cannot be copied either.
+        shared = shared.union(*(storages[key] for key in reached))
+        if not (more := {key for key in arrays if storages[key] & shared} - reached):
+            return reached
+        reached |= more
+
+
+class _Memory:
+    """The stretches of memory that some arrays span."""
+
+    def __init__(self, arrays: Iterable[Any]) -> None:
+        bounds = sorted(byte_bounds(array) for array in arrays if array.size)
+        self._starts = [start for start, _ in bounds]
+        self._ends = [*itertools.accumulate((end for _, end in bounds), max)]
+
+    def overlaps(self, array: Any) -> bool:
+        if not (self._starts and array.size):
+            return False
+        start, end = byte_bounds(array)
+        count = bisect.bisect_left(self._starts, end)
+        return count > 0 and self._ends[count - 1] > start
+
+
+def _objects_within(roots: Iterable[Any]) -> dict[int, Any] | None:
+    """By `id`, all that code can get at from the roots. `None` if that is too much."""
+    found: dict[int, Any] = {}
+    level, count = list(roots), 0
+    while level:
+        check_stop()
+        if (count := count + len(level)) > MAX_OBJECTS:
+            return None
+        new = {id(x): x for x in level if type(x) not in _ATOMS and id(x) not in found}
+        found |= new
+        level = [inner for item in new.values() for inner in _referents(item)]
+    return found
+
+
+def _referents(item: Any) -> Iterable[Any]:
+    kind = type(item)
+    if kind is FunctionType:
+        own = item.__closure__, item.__defaults__, item.__kwdefaults__, vars(item)
+        return [*own, *named_globals(item)]
+    if issubclass(kind, ModuleType):
+        return () if _is_library(item.__name__) else vars(item).values()
+    if issubclass(kind, type):
+        return () if _is_library(item.__module__) else [*vars(item).values(), *item.__bases__]
+    if kind is dict and "__builtins__" in item:
+        return ()  # A module's globals count only where code names them.
+    if is_dense(item) and item.dtype.hasobject:
+        return [item.tolist()]
+    is_ours = str(kind.__module__).startswith("dataflow.")
+    return () if is_ours or issubclass(kind, _PROCESS_WIDE) else gc.get_referents(item)
+
+
+def named_globals(function: FunctionType) -> Iterator[Any]:
+    """The globals that a function of the user's names, and what it names in their modules."""
+    names = function.__globals__
+    if _is_library(names.get("__name__")):
+        return
+    loaded, attributes = _names_in(function.__code__)
+    if not _READING_ANY_GLOBAL.isdisjoint(loaded):
+        loaded = frozenset(names)
+    values = [names[name] for name in loaded if name in names]
+    entered = set[int]()
+    for value in values:
+        if not issubclass(type(value), ModuleType) or _is_library(value.__name__):
+            yield value
+        elif id(value) not in entered:
+            entered.add(id(value))
+            values += (vars(value)[name] for name in attributes if name in vars(value))
+
+
+@functools.lru_cache(maxsize=4096)
+def _names_in(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
+    """The globals that code reads, and all its names, with those of the functions inside it."""
+    inner = [_names_in(part) for part in code.co_consts if type(part) is CodeType]
+    steps = dis.get_instructions(code)
+    loaded = frozenset(x.argval for x in steps if x.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
+    return loaded.union(*(x for x, _ in inner)), frozenset(code.co_names).union(
+        *(x for _, x in inner)
+    )
+
+
+def _is_library(module: Any) -> bool:
+    """Whether a module's own variables can be taken to hold none of the user's arrays."""
+    return str(module).partition(".")[0] in LIBRARIES or is_standard_module(str(module))
