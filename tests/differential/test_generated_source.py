@@ -67,7 +67,9 @@ def outcome(module, call, n, a, sharing):
         raise
     except PROGRAM_ERRORS as error:
         ending = type(error), error.args
-    seen = {"ending": ending, "effects": list(module.journal), "rng": rng.bit_generator.state}
+    # A draw does not wait to see whether earlier ops fail, so that loops which draw can overlap.
+    drawn = rng.bit_generator.state if ending[0] == "returned" else None
+    seen = {"ending": ending, "effects": list(module.journal), "rng": drawn}
     # A program that does not name the global cannot reach it, so its argument is spared.
     return seen | {"box": vars(box), "global": None if shared is y else shared}, (x, y)
 
