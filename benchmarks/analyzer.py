@@ -1,9 +1,10 @@
 """How well the analyzer judges a corpus of loops.
 
-    python benchmarks/analyzer.py [CORPUS.py]
+    python benchmarks/analyzer.py [--plain] [CORPUS.py ...]
 
 A corpus has `CASES`, each with `name`, `truth` (ends, repeats or drifts), `init`, `cond` and
-`body`. The loops of `more_loops.py` are always judged.
+`body`. The loops of `more_loops.py` are always judged. Each is run as a `df.while_loop`, or with
+`--plain`, as a `while` statement under `@df.function`.
 """
 
 import asyncio
@@ -18,13 +19,22 @@ import numpy as np
 
 import dataflow as df
 
-DRIFT_BUDGET = 20_000
+BUDGETS = {"drifts": 20_000, "repeats": 100_000, "ends": None}
 
 
-async def events_of(case: Any) -> list[dict[str, Any]]:
-    watch = df.Watch(grace=0, budget=DRIFT_BUDGET if case.truth == "drifts" else None)
+@df.function
+def plain_loop(cond: Any, body: Any, state: Any) -> None:
+    while cond(state):
+        state = body(state)
+
+
+async def events_of(case: Any, is_plain: bool) -> list[dict[str, Any]]:
+    watch = df.Watch(grace=0, budget=BUDGETS[case.truth])
     async with df.Session(watch=watch) as session:
-        run = session.start(lambda: df.while_loop(case.cond, case.body, case.init), timeout=60)
+        if is_plain:
+            run = session.start(plain_loop, case.cond, case.body, case.init, timeout=60)
+        else:
+            run = session.start(lambda: df.while_loop(case.cond, case.body, case.init), timeout=60)
         return [event async for event in run]
 
 
@@ -37,13 +47,16 @@ def forecast_error(events: list[dict[str, Any]]) -> float | None:
     return float(forecasts[-1]["iterations_left"] / (end - forecasts[-1]["iteration"]) - 1)
 
 
-async def judge(path: Path) -> None:
+async def judge(path: Path, is_plain: bool) -> None:
     print(f"\n{path.name}")
     scores = {truth: [0, 0, 0] for truth in ("repeats", "drifts", "ends")}
     slowest = 0.0
     for case in runpy.run_path(str(path))["CASES"]:
         started = time.perf_counter()
-        events = await events_of(case)
+        events = await events_of(case, is_plain)
+        if events[-1]["status"] == "failed":
+            print(f"  {case.truth:<8}{case.name:<34}not counted: {events[-1]['error']:.60}")
+            continue
         verdicts = [e for e in events if e["event"] == "loop.runaway" and e["cause"] != "budget"]
         certainties = {verdict["certainty"] for verdict in verdicts}
         scores[case.truth][0] += 1
@@ -64,8 +77,9 @@ async def judge(path: Path) -> None:
 async def main() -> None:
     logging.disable()
     with np.errstate(all="ignore"):
-        for path in [*map(Path, sys.argv[1:]), Path(__file__).with_name("more_loops.py")]:
-            await judge(path)
+        given = [Path(arg) for arg in sys.argv[1:] if arg != "--plain"]
+        for path in [*given, Path(__file__).with_name("more_loops.py")]:
+            await judge(path, is_plain="--plain" in sys.argv)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Further loops for judging the analyzer. Their labels are model-labelled, and checked by running.
 
 `cause` is the verdict that a runaway should get. `steady` marks a loop that converges by one law.
+`misleads` marks one that looks like a runaway for a while, though its state shows that it is none.
 """
 
 from collections.abc import Callable
@@ -17,6 +18,7 @@ class Case(NamedTuple):
     body: Callable[[Any], Any]
     cause: str | None = None
     steady: bool = False
+    misleads: bool = False
 
 
 f32, f64 = np.float32, np.float64
@@ -52,6 +54,26 @@ def henon(state: Any) -> Any:
 
 def steady(name: str, init: Any, cond: Any, body: Any) -> Case:
     return Case(name, "ends", init, cond, body, steady=True)
+
+
+def misleading(name: str, init: Any, cond: Any, body: Any) -> Case:
+    return Case(name, "ends", init, cond, body, misleads=True)
+
+
+def orbit(state: Any) -> Any:
+    place, velocity = state
+    velocity = velocity - 0.02 * place / (place @ place) ** 1.5
+    return place + 0.02 * velocity, velocity
+
+
+def epidemic(state: Any) -> Any:
+    sick, healthy = state
+    infected = 2e-12 * healthy * sick
+    return sick + infected - 1e-3 * sick, healthy - infected
+
+
+def unstable_spring(state: Any) -> Any:
+    return state[0] + 0.005 * state[1], state[1] - 0.005 * state[0]
 
 
 CASES = [
@@ -142,6 +164,55 @@ CASES = [
         counted(lambda x, k: x + 1),
         "moving_away",
     ),
+    Case("slow_growth", "drifts", 1.0, lambda x: x > 0, lambda x: 1.0002 * x, "moving_away"),
+    Case(
+        "spring_gains_energy",
+        "drifts",
+        (1.0, 0.0),
+        lambda s: s[0] ** 2 + s[1] ** 2 > 1e-6,
+        unstable_spring,
+        "moving_away",
+    ),
+    Case(
+        "escape_orbit",
+        "drifts",
+        (np.array([1.2, 0]), np.array([0.3, 1.4])),
+        lambda s: s[0] @ s[0] > 1,
+        orbit,
+        "moving_away",
+    ),
+    Case(
+        "sum_falls_short",
+        "drifts",
+        (0.0, 1),
+        lambda s: s[0] < 3,
+        counted(lambda x, k: x + k**-1.5),
+        "stalled",
+    ),
+    Case(
+        "pursuit_at_equal_speed",
+        "drifts",
+        (0.0, 10),
+        lambda s: s[0] < s[1],
+        counted(lambda x, k: x + 1),
+        "stalled",
+    ),
+    Case(
+        "never_close",
+        "drifts",
+        (np.zeros(12), np.ones(12)),
+        lambda s: np.logical_not(np.allclose(s[0], s[1], rtol=0)),
+        lambda s: (s[0] - 0.04, s[0]),
+        "stalled",
+    ),
+    Case(
+        "stalled_behind_a_guard",
+        "drifts",
+        (1.0, f64(0)),
+        lambda s: np.isfinite(s[1]) & (s[0] > 1e-6),
+        counted(lambda x, k: x + 0 * k),
+        "stalled",
+    ),
     steady("countdown", 30_000, lambda i: i != 0, lambda i: i - 3),
     steady("geometric_decay", 1.0, lambda x: x > 1e-9, lambda x: 0.999 * x),
     steady("quick_decay", 1.0, lambda x: x > 1e-9, lambda x: 0.7 * x),
@@ -180,6 +251,41 @@ CASES = [
         "ends",
         (1.0, 0),
         above(1e-6),
-        counted(lambda x, k: np.where(k < 20_000, x, 0.9998 * x)),
+        counted(lambda x, k: np.where(k * k < 4e8, x, 0.9998 * x)),
+    ),
+    misleading(
+        "one_element_escapes",
+        np.r_[1e-20, np.ones(29)],
+        lambda x: np.sum((x - 1) ** 2) > 1e-8,
+        lambda x: x + 2e-3 * x * (1 - x),
+    ),
+    misleading(
+        "escape_from_an_offset",
+        3 + 1e-11,
+        lambda x: abs(x - 4) > 1e-3,
+        lambda x: x + 1e-3 * (x - 3) * (4 - x),
+    ),
+    misleading("epidemic_peaks", (1.0, 1e9), above(0.5), epidemic),
+    misleading(
+        "growth_chokes_itself",
+        (10.0, 0.0),
+        above(1),
+        lambda s: (s[0] * (1.001 - s[1]), s[1] + 1e-17 * s[0]),
+    ),
+    misleading("integer_wraps", np.int32(1), lambda n: n > 0, lambda n: n + np.int32(50_000)),
+    misleading("until_overflow", f64(1), np.isfinite, lambda x: 1.02 * x),
+    misleading("until_rounding", f64(1), lambda x: x + 1 != x, lambda x: 1.001 * x),
+    misleading(
+        "comet", (np.array([1.2, 0]), np.array([0.3, 1.24])), lambda s: s[0] @ s[0] > 1.4, orbit
+    ),
+    misleading("phase_wraps", 0.01, lambda x: x > 1e-4, lambda x: (x + 3e-5) % 1),
+    misleading(
+        "fuel_runs_out",
+        (100.0, 20.0),
+        above(0),
+        lambda s: (s[0] + np.where(s[1] > 0, 0.01, -0.05), s[1] - 1e-3),
+    ),
+    misleading(
+        "warm_up", (1.0, 0), above(1e-6), counted(lambda x, k: np.where(k < 25_000, x, 0.99 * x))
     ),
 ]

@@ -42,3 +42,9 @@ def decode_number(value: Any) -> float | None:
     if isinstance(value, int | float):
         return value if -_EXACT_UP_TO < value < _EXACT_UP_TO else float(value)
     return float(value) if value in ("nan", "inf", "-inf") else None
+
+
+def is_work_list(test: dict[str, Any], comparison: dict[str, Any]) -> bool:
+    """Whether a comparison asks if a container is empty, as `heap` or `len(heap) > 0` does."""
+    is_length = comparison.get("measure") == "length" or test["left"].startswith("len(")
+    return is_length and type(comparison["left"]) is int and comparison["right"] in (0, 1)

@@ -25,6 +25,8 @@ class Loop:
     """It is a Python statement of a converted function."""
     is_speculative: bool = False
     """It is in code that could as well have been left to Python, so it need not be savable."""
+    is_measured: bool = False
+    """Calls such as `np.allclose` in its traced test count among its comparisons."""
 
     @property
     def is_bounded(self) -> bool:

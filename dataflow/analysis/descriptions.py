@@ -3,8 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from dataflow.analysis.frame_structure import Frame, is_back_edge, is_loop_merge
 from dataflow.analysis.loop_exits import Condition
+from dataflow.analysis.predicates import MEASURED_BY, measured, relation_of, side_texts
 from dataflow.graph.nodes import Node
 from dataflow.graph.traversal import reachable
 from dataflow.ops.base import Call, Constant, Parameter, Slot, Verbatim, fill
@@ -17,6 +20,16 @@ from dataflow.values.arrays import is_number
 MAX_LISTED = 32
 _MAX_LOGIC_DEPTH = 8
 
+_PIECEWISE = (
+    "mod",
+    "floordiv",
+    "and",
+    "minimum",
+    "maximum",
+    "clip",
+    "builtins.min",
+    "builtins.max",
+)
 _CONNECTIVES = {
     **dict.fromkeys(["and", "logical_and"], "and"),
     **dict.fromkeys(["or", "logical_or"], "or"),
@@ -46,6 +59,7 @@ def describe(frame: Frame, condition: Condition | None) -> dict[str, Any]:
         "effects": [*dict.fromkeys(node.text for node in condition.effects)][:8],
         "watched": [*_names(watched), *_captured_names(condition)][:MAX_LISTED],
         "accumulators": _names([merge for merge in watched if _accumulates(merge)]),
+        "thresholds": _thresholds(frame, condition),
         "tests": [_describe_comparison(node, condition) for node in condition.comparisons],
         "logic": _logic(condition.node.inputs[0].node, condition, 0),
         "references": _references(frame, condition),
@@ -106,22 +120,55 @@ def _accumulates(merge: Node) -> bool:
     )
 
 
+def _thresholds(frame: Frame, condition: Condition) -> dict[str, list[float]]:
+    """The numbers at which the step treats a variable differently, as in `k < 100` or `k % 100`."""
+    found: dict[str, list[float]] = {}
+    for node in frame.nodes:
+        if not isinstance(node.op, Call) or node in condition.comparisons:
+            continue
+        if not (comparison_symbol(node.op.kernel) or node.operation in _PIECEWISE):
+            continue
+        sides = fill(node.op.args, [_behind(value.node) for value in node.inputs])
+        values: Any = (getattr(x.op, "value", None) if type(x) is Node else x for x in sides)
+        numbers = [float(x) for x in values if _is_real(x) and 0 < abs(x) < 1e300]
+        for name in filter(None, (_shifted_variable(x) for x in sides if type(x) is Node)):
+            found[name] = [*dict.fromkeys(found.get(name, []) + numbers)][:8]
+    return dict([(name, numbers) for name, numbers in found.items() if numbers][:MAX_LISTED])
+
+
+def _is_real(value: Any) -> bool:
+    return isinstance(value, int | float | np.integer | np.floating)
+
+
+def _shifted_variable(node: Node) -> str | None:
+    """The variable in `k`, `k + 1`, `abs(k)` or `state[0]`."""
+    if node.operation in ("add", "sub", "abs") and node.inputs:
+        node = _behind(node.inputs[0].node)
+    key = node.op.args[-1] if isinstance(node.op, Call) else None
+    if node.operation == "getitem" and node.inputs and type(key) in (int, str):
+        source = _behind(node.inputs[0].node)
+        is_unpacked = source.calls(intrinsics.UNPACK) and source.inputs
+        holder = variable_name(_behind(source.inputs[0].node) if is_unpacked else source)
+        return holder and f"{holder}[{key!r}]"
+    return variable_name(node)
+
+
 def _describe_comparison(node: Node, condition: Condition) -> dict[str, Any]:
     assert isinstance(node.op, Call)
+    relation, sides = relation_of(node)
+    symbol = MEASURED_BY.get(relation, relation)
     if syntax.is_note(node.op.kernel):
         left, right, names = fill(node.op.args[0], ())
         variables = [name for name in _names(condition.variables) if name in names]
-        symbol = comparison_symbol(node.op.kernel)
         return {"left": left, "op": symbol, "right": right, "variables": variables}
-    sides = node.op.args[-2:]
     operands = [node.inputs[side.index].node for side in sides if type(side) is Slot]
     feeding = reachable(
         operands, lambda n: (value.node for value in n.inputs if isinstance(n.op, Call))
     )
-    left, right = (_argument_text(side, node, 2) for side in sides)
+    left, right = side_texts(relation, [_argument_text(side, node, 2) for side in sides])
     return {
         "left": left,
-        "op": comparison_symbol(node.op.kernel),
+        "op": symbol,
         "right": "max_iterations" if node.op.kernel is intrinsics.UNDER_CAP else right,
         "variables": _names([merge for merge in condition.variables if merge in feeding]),
     }
@@ -184,8 +231,12 @@ def _logic(node: Node, condition: Condition, depth: int) -> Any:
     operands = (_logic(value.node, condition, depth + 1) for value in node.inputs)
     if node in condition.comparisons:
         index = condition.comparisons.index(node)
+        if found := measured(node):
+            return found[0].logic(index)
         is_cap = isinstance(node.op, Call) and node.op.kernel is intrinsics.UNDER_CAP
         return ["and", next(operands), index] if is_cap else index
+    if node.operation == "asarray":
+        return next(operands, None)
     connective = _CONNECTIVES.get(node.operation)
     return [connective, *operands] if connective and depth < _MAX_LOGIC_DEPTH else None
 

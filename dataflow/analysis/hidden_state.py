@@ -13,8 +13,8 @@ from dataflow.ops.library import syntax
 class HiddenState(NamedTuple):
     """The places that a loop's code could change without the analysis of its writes knowing."""
 
-    invariants: list[int]
-    """The positions, among its Enters, of the invariants that no known op writes into."""
+    unwritten: list[int]
+    """The positions among its Enters of the invariants that no op is known to write into."""
     cursor: int | None
     """That of a `for` loop's cursor."""
     attributes: list[tuple[Any, str]]
@@ -33,7 +33,7 @@ def hidden_state(frame: Frame) -> HiddenState:
         if isinstance(enter.op, Enter) and enter.op.invariant
     }
     return HiddenState(
-        invariants=[index for index, enter in invariants.items() if not enter.reads],
+        unwritten=[index for index, enter in invariants.items() if not enter.reads],
         cursor=next((index for index, enter in invariants.items() if enter in advanced), None),
         attributes=[
             (call.args[0].value, call.kernel.attribute)

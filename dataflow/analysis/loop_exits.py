@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from dataflow.analysis.frame_structure import Frame
+from dataflow.analysis.predicates import measured
 from dataflow.analysis.raising import deciders, may_raise_on
 from dataflow.graph.nodes import OUTSIDE, Node, Value
 from dataflow.graph.traversal import reachable
@@ -109,6 +110,8 @@ def _comparisons(frame: Frame, condition: Node) -> list[Node]:
         for node in frame.nodes
         if node in test
         and isinstance(node.op, Call)
-        and len(node.op.args) >= 2
-        and comparison_symbol(node.op.kernel)
+        and (
+            (len(node.op.args) >= 2 and comparison_symbol(node.op.kernel))
+            or (frame.loop and frame.loop.is_measured and measured(node))
+        )
     ][:MAX_COMPARISONS]

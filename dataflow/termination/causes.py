@@ -4,18 +4,21 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from dataflow.events import Event
+from dataflow.events import Event, is_work_list
 from dataflow.termination import variables
 from dataflow.termination.outlook import sides
 from dataflow.termination.repeats import Repeat
 from dataflow.termination.report import show, show_duration
+from dataflow.termination.reprieves import HUGE, Prospects
 from dataflow.termination.trends import Outlook
 from dataflow.termination.verdicts import Verdict
 
 _EPSILONS = {"float16": 2.0**-10, "float32": 2.0**-23, "float64": 2.0**-52, "float": 2.0**-52}
 _ROUNDING_ERRORS = 1000
 """A computation may lose this many epsilons to rounding."""
-_HUGE = 1e12
+_TRIPS_PER_ITEM = 20
+"""A work list may take so many iterations for each item of the loop's data."""
+_LONG_LIST = 100
 
 _TROUBLES = {
     "nan_or_infinity": "{} is stuck on NaN or infinity",
@@ -131,16 +134,18 @@ def explain_trend(
     outlook: Outlook, entered: Event, samples: Sequence[Event], pace: float
 ) -> Verdict | None:
     """The suspicion that an outlook and the watched variables give, if any."""
-    last, watched = samples[-1], entered.get("watched", ())
-    growing = {name: size for name in watched if (size := variables.growth(name, samples))}
+    last = samples[-1]
     if outlook.comparison is None:
-        return _from_variables(growing, watched, samples)
-    if outlook.trouble is None:
-        return None
-    if outlook.trouble == "stalled" and any(size < _HUGE for size in growing.values()):
-        return None  # Something is escaping from an unstable point, and will soon be felt.
+        return _from_variables(entered.get("watched", ()), samples)
     comparison = last["comparisons"][outlook.comparison]
     test = entered["tests"][outlook.comparison] if "tests" in entered else None
+    if test and is_work_list(test, comparison):
+        return _from_work_list(outlook, entered, samples, test)
+    if outlook.trouble is None or _is_reprieved(outlook, entered, samples, pace):
+        return None
+    if outlook.trouble == "endless_items":
+        detail = "its items never run out, and nothing else is on course to end it"
+        return Verdict("suspected", outlook.trouble, last["iteration"], detail)
     left, right = sides(comparison) or (comparison["left"], comparison["right"])
     detail = _TROUBLES[outlook.trouble].format(_test_text(test))
     detail += f" ({show(left)} against {show(right)} at iteration {last['iteration']:,})"
@@ -154,12 +159,52 @@ def explain_trend(
     return Verdict("suspected", outlook.trouble, last["iteration"], detail, evidence, names)
 
 
-def _from_variables(
-    growing: dict[str, float], watched: Any, samples: Sequence[Event]
+def _is_reprieved(outlook: Outlook, entered: Event, samples: Sequence[Event], pace: float) -> bool:
+    """Whether something in the state is on course to break the trend."""
+    assert outlook.comparison is not None
+    if outlook.trouble in ("nan_or_infinity", "endless_items"):
+        return False
+    prospects, is_stalled = Prospects(entered, samples), outlook.trouble == "stalled"
+    comparison = samples[-1]["comparisons"][outlook.comparison]
+    may_overflow = is_stalled or _is_ended_by_nan(entered, outlook.comparison, comparison)
+    return (
+        prospects.is_escaping(outlook.gap, is_unfelt=is_stalled)
+        or prospects.nears_threshold()
+        or (may_overflow and prospects.overflows_soon(pace, into_nan=not is_stalled))
+        or (outlook.trouble == "oscillating" and prospects.is_cooling())
+        or (outlook.role == "idle counter beside a flag" and prospects.is_settling())
+    )
+
+
+def _from_work_list(
+    outlook: Outlook, entered: Event, samples: Sequence[Event], test: dict[str, Any]
 ) -> Verdict | None:
-    """For a condition that shows no trend of its own, such as a flag or `np.allclose`."""
+    """The length of a healthy work list may do anything, while its loop covers new ground."""
+    assert outlook.comparison is not None
+    last, prospects = samples[-1], Prospects(entered, samples)
+    if last["iteration"] < _TRIPS_PER_ITEM * last.get("data_size", 0):
+        return None
+    table = None if outlook.forecast else prospects.drifting_table()
+    lengths = [length for _, length in outlook.gap]
+    # It may swell in waves, as a breadth-first search does from level to level.
+    is_swelling = bool(lengths) and min(lengths[-3:]) > max(2 * max(lengths[:3]), _LONG_LIST)
+    cause = outlook.trouble or ("moving_away" if is_swelling else table and "stalled")
+    if not cause or prospects.nears_threshold():
+        return None
+    length = last["comparisons"][outlook.comparison]["left"]
+    detail = f"its work list does not drain (`{test['left']}` has {length:,} "
+    detail += f"{'item' if length == 1 else 'items'} at iteration {last['iteration']:,})"
+    if table:
+        detail += f", and the numbers in {table} keep growing in size"
+    evidence = {"comparison": outlook.comparison}
+    return Verdict("suspected", cause, last["iteration"], detail, evidence, (*test["variables"],))
+
+
+def _from_variables(watched: Sequence[str], samples: Sequence[Event]) -> Verdict | None:
+    """For a condition that shows no trend of its own, such as a flag."""
     now = samples[-1]["iteration"]
-    if names := tuple(name for name, size in growing.items() if size > _HUGE):
+    growing = {name: size for name in watched if (size := variables.growth(name, samples))}
+    if names := tuple(name for name, size in growing.items() if size > HUGE):
         detail = f"it is diverging, and {names[0]} has grown to {growing[names[0]]:.1g}"
         return Verdict("suspected", "diverging", now, detail, {}, names)
     recent = [sample["variables"] for sample in samples if 16 * sample["iteration"] >= now]
@@ -175,11 +220,9 @@ def _has_nan(side: Any) -> bool:
 
 def explain_nan_ending(entered: Event, last: Event) -> Verdict | None:
     """A remark if a NaN is what made the condition false."""
-    logic = entered.get("logic", 0)
     for index, comparison in enumerate(last["comparisons"]):
         has_nan = _has_nan(comparison["left"]) or _has_nan(comparison["right"])
-        # NaN makes `!=` true and any other comparison false. Under a `not` it is the reverse.
-        if has_nan and (comparison["op"] == "!=") == _is_negated(logic, index):
+        if has_nan and "measure" not in comparison and _is_ended_by_nan(entered, index, comparison):
             test = entered["tests"][index] if "tests" in entered else None
             detail = (
                 f"ended because {_test_text(test)} compared a NaN, and not because it converged"
@@ -187,6 +230,11 @@ def explain_nan_ending(entered: Event, last: Event) -> Verdict | None:
             names = tuple(test["variables"]) if test else ()
             return Verdict(None, "ended_on_nan", last["iteration"], detail, {}, names)
     return None
+
+
+def _is_ended_by_nan(entered: Event, index: int, comparison: dict[str, Any]) -> bool:
+    """NaN makes `!=` true and any other comparison false. Under a `not` it is the reverse."""
+    return bool((comparison["op"] == "!=") == _is_negated(entered.get("logic", 0), index))
 
 
 def _is_negated(logic: Any, index: int) -> bool | None:

@@ -63,16 +63,27 @@ def holds(comparison: dict[str, Any]) -> bool:
 
 
 def _leaf(samples: Sequence[Event], pace: float, index: int, to: bool, quantifier: str) -> Outlook:
-    if sides(samples[-1]["comparisons"][index], quantifier) is None:
-        return Outlook()
-    return _comparison(index, to, quantifier, samples, pace)._replace(comparison=index)
+    latest = samples[-1]["comparisons"][index]
+    is_count = index == 0 and latest["left"] == samples[-1]["iteration"]
+    if is_count and latest["right"] == "inf":
+        return Outlook(trouble="endless_items", comparison=index, role="guard")
+    if sides(latest, quantifier) is None:
+        return Outlook(role=None if is_count else "flag")
+    outlook = _comparison(index, to, quantifier, samples, pace)._replace(comparison=index)
+    if latest.get("measure") == "finite" and not to and (outlook.trouble or not outlook.forecast):
+        return Outlook(comparison=index, role="guard")
+    is_whole = "int" in latest.get("dtype", "") and "measure" not in latest
+    if outlook.trouble == "stalled" and is_whole:
+        made = [x for sample in samples if is_made(x := sample["comparisons"][index])]
+        return outlook._replace(role="idle counter" if made.count(latest) == len(made) else None)
+    return outlook
 
 
 def _turning(
     logic: Any, to: bool, quantifier: str, judge: Callable[[int, bool, str], Outlook]
 ) -> Outlook:
     if logic is None:
-        return Outlook()
+        return Outlook(role="flag")
     if isinstance(logic, int):
         return judge(logic, to, quantifier)
     connective, *operands = logic
@@ -86,15 +97,20 @@ def _turning(
     if (connective == "and") == to:
         return max(outlooks, key=_gloom)  # Every operand must turn.
     best = min(outlooks, key=_gloom)
-    if best.forecast and any(other.forecast is None for other in outlooks):
+    idle = [x for x in outlooks if x.role and x.role.startswith("idle counter")]
+    if idle and best.role == "flag":
+        return idle[0]._replace(role="idle counter beside a flag")
+    if best.forecast and any(x.forecast is None and x.role != "guard" for x in outlooks):
         return best._replace(forecast=best.forecast._replace(is_upper_bound=True))
     return best
 
 
 def _gloom(outlook: Outlook) -> tuple[int, float]:
+    if outlook.role == "guard":
+        return 3, outlook.trouble is not None
     if outlook.trouble:
         return 2, outlook.trouble == "too_slow"
-    return (0, outlook.forecast.end) if outlook.forecast else (1, 0)
+    return (0, outlook.forecast.end) if outlook.forecast else (1, outlook.role == "flag")
 
 
 def _comparison(
@@ -107,7 +123,7 @@ def _comparison(
         iteration = samples[-1]["iteration"]
         return Outlook(Forecast(iteration, iteration, iteration, "counter"))
     if symbol == ("!=" if to else "=="):
-        return Outlook()  # Two values that are equal give no sign of when they will part.
+        return Outlook(role="flag")  # Two values that are equal give no sign of when they part.
     left_is_high = (symbol in (">", ">=")) != to
     points = []
     # The start tells whether a `!=` target was passed, and whether an infinity was always there.

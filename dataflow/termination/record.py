@@ -16,9 +16,8 @@ from dataflow.termination.trends import Outlook
 from dataflow.termination.verdicts import Verdict
 from dataflow.termination.watch import Watch
 
-# A trend is trusted after many iterations, or after fewer if they are slow.
-PATIENT_ITERATIONS = 3000
-SLOW_ITERATIONS, SLOW_SECONDS = 50, 10.0
+PATIENCE = ((10_000, 0.0), (3000, 2.0), (50, 10.0))
+"""A trend is trusted after so many iterations and seconds: the cheaper the wait, the longer."""
 
 _KEPT_RATIO = 1.15
 """Samples are kept at least this far apart, so a loop's record grows with the log of its length."""
@@ -163,8 +162,8 @@ class LoopRecord:
 
     def _judge_trend(self, count: int) -> None:
         iteration, elapsed = self._kept[count - 1]["iteration"], self._kept[count - 1]["elapsed"]
-        is_slow = iteration >= SLOW_ITERATIONS and elapsed >= SLOW_SECONDS
-        if elapsed < self._watch.grace or not (iteration >= PATIENT_ITERATIONS or is_slow):
+        is_due = any(iteration >= trips and elapsed >= seconds for trips, seconds in PATIENCE)
+        if elapsed < self._watch.grace or not is_due:
             return
         samples = self._kept[:count]
         outlook = self._outlook_at(samples)

@@ -2,13 +2,16 @@
 
 import itertools
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 from dataflow.events import Event, decode_number
+from dataflow.termination.laws import Track
 
 Summary = dict[str, Any]
 Series = Sequence[tuple[int, Summary]]
+
+_PARTS = ("value", "min", "max", "mean", "least")
 
 
 def is_nonfinite(summary: Summary) -> bool:
@@ -21,8 +24,38 @@ def magnitude(summary: Summary) -> float | None:
     return max(numbers, default=None)
 
 
+def is_among(name: str, variables: Sequence[str]) -> bool:
+    """Whether it is one of these, or a part of one, as `state[0]` and `self.x` are."""
+    return any(name == x or name.startswith((f"{x}[", f"{x}.")) for x in variables)
+
+
 def series_of(name: str, samples: Sequence[Event]) -> Series:
     return [(s["iteration"], s["variables"][name]) for s in samples if name in s["variables"]]
+
+
+class Quantity(NamedTuple):
+    """One number of a variable's summary, over the last fifteen sixteenths of the loop."""
+
+    name: str
+    part: str
+    """`value` for a scalar. For an array, a statistic such as `max`, or `element`."""
+    dtype: str
+    track: Track
+
+
+def quantities(name: str, samples: Sequence[Event]) -> Iterator[Quantity]:
+    """Those of a variable that are finite, and that move."""
+    series = [(i, summary) for i, summary in _recent(series_of(name, samples)) if i]
+    if len(series) < 4 or series[-1][0] != samples[-1]["iteration"]:
+        return
+    dtype = series[-1][1].get("dtype", "")
+    columns = [(part, [x.get(part) for _, x in series]) for part in _PARTS]
+    elements = zip(*(x.get("values", ()) for _, x in series), strict=False)
+    for part, column in [*columns, *(("element", [*values]) for values in elements)]:
+        numbers = [x for x in map(decode_number, column) if x is not None and math.isfinite(x)]
+        if len(numbers) == len(series) and len(set(numbers)) > 1:
+            track = [(i, number) for (i, _), number in zip(series, numbers, strict=True)]
+            yield Quantity(name, part, dtype, track)
 
 
 def _recent(series: Series) -> Series:
@@ -71,9 +104,12 @@ def pattern(series: Series, latest: Series = ()) -> str | None:
         return "changing"
     # Steps also shrink where the samples come closer together.
     rates = [abs(step) / max(span, 1) for span, step in largest]
-    if _is_shrinking([*map(abs, steps)]) and rates[-1] < 0.8 * max(rates):
+    is_monotonic = min(steps) >= 0 or max(steps) <= 0
+    is_slowing = _is_shrinking([*map(abs, steps)]) and rates[-1] < 0.4 * max(rates)
+    # A variable that jumps among a few values often has the same one twice.
+    if is_slowing and (is_monotonic or not comes_back(finite)):
         return "converging"
-    if min(steps) >= 0 or max(steps) <= 0:
+    if is_monotonic:
         return f"monotonic, {'rising' if max(steps) > 0 else 'falling'}"
     return "oscillating"
 

@@ -44,6 +44,8 @@ ADVICE = {
     "moving_away": "Check the sign of the update and the direction of the comparison.",
     "stepped_over": "Compare with < or > in place of !=, or count the steps with an integer.",
     "too_slow": f"Loosen the bound or use a method that converges faster. {_CAP}",
+    "endless_items": "Leave the loop with `break`, or take only so many items, with "
+    "itertools.islice.",
     "op_hangs": "Give the op a timeout, as in @df.op(timeout=...), and check what it waits for.",
     "budget": "Check that the condition can be met, or raise Watch(budget=...).",
     "timeout": "Allow more time, or loosen the condition.",

@@ -285,10 +285,14 @@ NOTES = {
     symbol: Kernel(
         f"note.{name}", lambda *_: None, result=ResultKind.IMMUTABLE, inert=True, loadable=True
     )
-    for name, symbol in [*COMPARISON_SYMBOLS.items(), ("count", "count")]
+    for name, symbol in [
+        *COMPARISON_SYMBOLS.items(),
+        *((name, name) for name in ("count", "close", "close_numbers", "finite", "truth")),
+    ]
 }
 """A note computes nothing. It shows samples both sides of a comparison that can end the loop, and
-takes their description first. A count's sides are the iteration and the length of its items."""
+takes their description first. A count's sides are the iteration and the length of its items. The
+note of a measure, such as `close`, has that measure's operands."""
 
 
 def is_note(kernel: Kernel) -> bool:

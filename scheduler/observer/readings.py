@@ -5,17 +5,17 @@ operator or other code of the user's ever runs.
 """
 
 import ast
-import builtins
 import sys
 import time
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from dataflow.frontend.conversion.environment import ABSENT, stored_attribute
 from dataflow.frontend.conversion.expressions import OPERATORS
+from dataflow.frontend.conversion.helper_tests import value_of
 from dataflow.ops.library import table
 from dataflow.values.arrays import is_number, is_sparse
 
@@ -55,6 +55,10 @@ def read_name(dotted: str, variables: Mapping[str, Any]) -> Any:
     return stored_attribute(value, attribute) if attribute and value is not ABSENT else value
 
 
+def finder(variables: Mapping[str, Any]) -> Callable[[str], Any]:
+    return lambda name: variables.get(name, ABSENT)
+
+
 def _value(node: ast.expr | None, variables: Mapping[str, Any]) -> Any:
     def plain(part: ast.expr | None) -> Any:
         return _checked(_value(part, variables))
@@ -64,8 +68,8 @@ def _value(node: ast.expr | None, variables: Mapping[str, Any]) -> Any:
             return None
         case ast.Constant(value):
             return value
-        case ast.Name(name):
-            return variables[name] if name in variables else vars(builtins)[name]
+        case ast.Name() if (value := value_of(node, finder(variables))) is not ABSENT:
+            return value
         case ast.Attribute(holder, name):
             return _attribute(_value(holder, variables), name)
         case ast.Tuple(parts):

@@ -9,9 +9,10 @@ from typing import Any
 
 from dataflow import events
 from dataflow.analysis.descriptions import MAX_LISTED
+from dataflow.analysis.predicates import MEASURED_BY
 from dataflow.frontend.conversion.activation import is_hidden
 from dataflow.frontend.conversion.environment import ABSENT, is_code
-from dataflow.frontend.conversion.exits import SYMBOLS
+from dataflow.frontend.conversion.exits import ExitTest
 from dataflow.ops.source import shortened
 from dataflow.scheduler.observer.bytecode import CodeLoop
 from dataflow.scheduler.observer.counting import Variables, trip_count
@@ -24,9 +25,10 @@ from dataflow.scheduler.observer.statements import (
     simple_statements,
     used_places,
 )
+from dataflow.scheduler.telemetry.measures import comparison, contents
 from dataflow.scheduler.telemetry.object_state import StateHasher, global_generators
 from dataflow.scheduler.telemetry.sampling import RunSampler, Sampler
-from dataflow.scheduler.telemetry.summaries import compare, summarize
+from dataflow.scheduler.telemetry.summaries import compare, items_of
 from dataflow.scheduler.tuning import Tuning
 from dataflow.values.arrays import is_dense
 
@@ -40,12 +42,9 @@ _QUICK_ITERATION = 0.002
 class _Comparison:
     """One comparison that can end the loop, and when its operands mean what the code means."""
 
-    def __init__(
-        self, node: ast.Compare, link: int, loop: LoopStatement, *, is_borrowed: bool
-    ) -> None:
-        self.operands = [node.left, *node.comparators][link : link + 2]
-        self.symbol = SYMBOLS[type(node.ops[link])]
-        self.places = set().union(*map(used_places, self.operands))
+    def __init__(self, test: ExitTest, loop: LoopStatement, *, is_borrowed: bool) -> None:
+        self._test, node = test, test.node
+        self.places = set().union(*map(used_places, test.operands))
         simple = simple_statements(loop)
         before = self.places & changed_places([x for x in simple if x.lineno < node.lineno])
         after = self.places & changed_places([x for x in simple if x.lineno >= node.lineno])
@@ -57,16 +56,17 @@ class _Comparison:
         """At no point in an iteration are its operands half done."""
 
     def describe(self, shown: list[str]) -> dict[str, Any]:
-        left, right = (shortened(ast.unparse(operand)) for operand in self.operands)
+        left, right = self._test.texts
         variables = [name for name in shown if name in self.places]
-        return {"left": left, "op": self.symbol, "right": right, "variables": variables}
+        symbol = MEASURED_BY.get(self._test.relation, self._test.relation)
+        return {"left": left, "op": symbol, "right": right, "variables": variables}
 
     def read(self, variables: Variables | None) -> dict[str, Any]:
         try:
-            left, right = (read(x, variables) if variables else None for x in self.operands)
+            values = [read(x, variables) if variables else None for x in self._test.operands]
         except Unreadable:
-            left = right = None
-        return compare(left, self.symbol, right)
+            values = [None for _ in self._test.operands]
+        return comparison(self._test.relation, values)
 
 
 class ObservedSampler(Sampler):
@@ -111,7 +111,7 @@ class ObservedSampler(Sampler):
 
     @property
     def wants_lines(self) -> bool:
-        return any(comparison.line for comparison in self._comparisons)
+        return any(x.line for x in self._comparisons)
 
     def describe(
         self, place: dict[str, Any], loop: LoopStatement | None, variables: Variables
@@ -125,10 +125,10 @@ class ObservedSampler(Sampler):
             self._may_repeat = isinstance(loop, ast.While) and bool(exits.watched & exits.fed_back)
             self._changed |= roots(changed_places(loop.body))
             self._comparisons = [
-                _Comparison(node, link, loop, is_borrowed=node in exits.borrowed)
-                for node, link in exits.comparisons
+                _Comparison(test, loop, is_borrowed=test.node in exits.borrowed)
+                for test in exits.comparisons
             ]
-            tests = [comparison.describe(self._assigned) for comparison in self._comparisons]
+            tests = [x.describe(self._assigned) for x in self._comparisons]
         if isinstance(loop, ast.For):
             self._length = [trip_count(loop, variables)]
             items = f"len({shortened(ast.unparse(loop.iter))})"
@@ -150,7 +150,7 @@ class ObservedSampler(Sampler):
         return iteration >= self.due
 
     def wants_line(self, line: int) -> bool:
-        return not self.due and any(comparison.line == line for comparison in self._comparisons)
+        return not self.due and any(x.line == line for x in self._comparisons)
 
     def read_line(self, line: int, variables: Variables) -> None:
         self._at_lines |= {x: x.read(variables) for x in self._comparisons if x.line == line}
@@ -235,15 +235,16 @@ class ObservedSampler(Sampler):
         if iteration > self._sampled and (self.is_calibrated or self.state.is_elusive):
             self._sampled, self._sampled_at = iteration, started
             self.iteration, self.is_estimated = max(iteration, self.iteration), not is_exact
-            counts = [compare(iteration, "<", length) for length in self._length]
+            made = [compare(iteration, "<", length) for length in self._length] + readings
+            data = map(variables.get, self._watched)
             self._queue.append(
                 {
                     "iteration": iteration,
                     "estimated": not is_exact,
                     "elapsed": started - self._started,
                     "continues": True,
-                    "comparisons": counts + readings,
-                    "variables": self._summaries(variables),
+                    "comparisons": made,
+                    **contents(self.description["tests"], made, self._shown(variables), data),
                     "digest": state_digest,
                 }
             )
@@ -252,7 +253,7 @@ class ObservedSampler(Sampler):
                 self.due = self.run.budget if iteration < self.run.budget else sys.maxsize
         self._spent += perf_counter() - started
 
-    def _summaries(self, variables: Variables) -> dict[str, Any]:
+    def _shown(self, variables: Variables) -> dict[str, Any]:
         """What the loop assigns, then the arrays and lists that it may change in place."""
         values = {name: read_name(name, variables) for name in self._assigned}
         for name in self._loop.mentioned:
@@ -260,7 +261,8 @@ class ObservedSampler(Sampler):
             if name in self._changed or is_dense(value) or type(value) in (list, dict, set):
                 values.setdefault(name, value)
         shown = [(name, x) for name, x in values.items() if x is not None and _is_data(x)]
-        return {name: summarize(value) for name, value in shown[:MAX_LISTED]}
+        parts = [part for name, x in shown for part in items_of(name, x).items()]
+        return dict((shown + parts)[:MAX_LISTED])
 
     def _state(self, variables: Variables) -> tuple[dict[str, Any], dict[str, Any]]:
         """The variables that the loop changes for all to see, and the others that it uses."""

@@ -15,7 +15,7 @@ from dataflow.frontend.conversion.exits import BranchPath, Exits, joined
 from dataflow.frontend.conversion.sources import clone
 from dataflow.ops.compiling import parse
 from dataflow.scheduler.observer.bytecode import CodeLoop
-from dataflow.scheduler.observer.readings import Unreadable, read
+from dataflow.scheduler.observer.readings import Unreadable, finder, read
 
 LoopStatement = ast.For | ast.While
 Setting = tuple[ast.expr | None, BranchPath]
@@ -107,12 +107,12 @@ class ObservedExits(Exits):
     def __init__(self, loop: LoopStatement, variables: Mapping[str, Any]) -> None:
         """`variables` are those of the running loop."""
         self._loop, self._variables = loop, variables
-        self.borrowed: set[ast.Compare] = set()
-        """The comparisons that stand in a method."""
+        self.borrowed: set[ast.expr] = set()
+        """The expressions that stand in a method."""
         self._bodies: dict[tuple[str, str], list[ast.stmt]] = {}
         self._known: dict[ast.expr, Any] = {}
-        super().__init__(loop)
-        del self._variables
+        super().__init__(loop, finder(variables))
+        del self._variables, self._find
 
     @functools.cached_property
     def watched(self) -> set[str]:
@@ -160,8 +160,8 @@ class ObservedExits(Exits):
 
     def _new_logic(self, node: ast.expr, depth: int) -> Any:
         match node if depth < _MAX_DEPTH else None:
-            case ast.Attribute():
-                return self._status(node, bool, depth + 1)
+            case ast.Attribute() if (found := self._status(node, bool, depth + 1)) is not None:
+                return found
             case ast.Compare(place, [op], [ast.Constant(value)]) if type(op) in _FLAG_TESTS:
                 holds = functools.partial(_FLAG_TESTS[type(op)], value)
                 found = self._status(place, holds, depth + 1)
@@ -213,12 +213,12 @@ class ObservedExits(Exits):
         code, module = method.__code__, method.__globals__
         foreign = (x for x in code.co_names if module.get(x) is not self._variables.get(x))
         body = _borrowed_body(code, code.co_filename, holder, frozenset(foreign))
-        self.borrowed.update(_comparisons_in(*body))
+        self.borrowed.update(_expressions_in(*body))
         return body
 
-    def _link(self, node: Any, index: int) -> int | None:
+    def _add(self, relation: str, operands: tuple[ast.expr, ...], node: ast.expr) -> int | None:
         is_foreign = any(name.startswith(".") for name in names.used_names(node))
-        return None if is_foreign else super()._link(node, index)
+        return None if is_foreign else super()._add(relation, operands, node)
 
 
 @functools.lru_cache(maxsize=256)
@@ -237,8 +237,8 @@ def _borrowed_body(
 
 
 @functools.lru_cache(maxsize=256)
-def _comparisons_in(*statements: ast.stmt) -> list[ast.Compare]:
-    return [x for node in statements for x in ast.walk(node) if isinstance(x, ast.Compare)]
+def _expressions_in(*statements: ast.stmt) -> list[ast.expr]:
+    return [x for node in statements for x in ast.walk(node) if isinstance(x, ast.expr)]
 
 
 @functools.lru_cache(maxsize=256)

@@ -4,22 +4,23 @@ import itertools
 import math
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from dataflow import events
 from dataflow.analysis.descriptions import MAX_LISTED, variable_name
 from dataflow.analysis.frame_structure import is_invariant
 from dataflow.analysis.loop_exits import Condition
+from dataflow.analysis.predicates import relation_of
 from dataflow.events import Event
 from dataflow.frontend.conversion.environment import ABSENT, stored_attribute
 from dataflow.graph.nodes import Node
-from dataflow.ops.base import Call, fill
+from dataflow.ops.base import fill
 from dataflow.ops.library import syntax
-from dataflow.ops.library.table import comparison_symbol
 from dataflow.scheduler.steps import FramePlan
 from dataflow.scheduler.telemetry.boundary_state import LoopValues
 from dataflow.scheduler.telemetry.iterators import is_endless
+from dataflow.scheduler.telemetry.measures import comparison, contents
 from dataflow.scheduler.telemetry.object_state import StateHasher, attributes, global_generators
 from dataflow.scheduler.telemetry.proof_subjects import ProofSubject
 from dataflow.scheduler.telemetry.sampling import (
@@ -29,7 +30,7 @@ from dataflow.scheduler.telemetry.sampling import (
     Sampler,
     outermost,
 )
-from dataflow.scheduler.telemetry.summaries import compare, has_summary, length, summarize
+from dataflow.scheduler.telemetry.summaries import has_summary, items_of, length
 from dataflow.scheduler.threads import blas
 from dataflow.values.arrays import is_dense, is_sparse
 from dataflow.values.digest import Opaque, digest, digest_cost, sharing_pattern
@@ -58,12 +59,10 @@ class LoopSampler(Sampler):
         self.counts = counts
         self.invariants: LoopValues | None = None
         """Those that the loop may change in place."""
-        self._objects: list[Any] = []
-        """Those that may have state of their own."""
         self._iterator: Any = None
         """That of a `for` loop."""
         self._entered: list[Any] | None = None
-        """For a proof: the invariants, at the positions of their Enters."""
+        """All invariants, at the positions of their Enters."""
         self._requested: int | None = None
         self._digested_bytes = self._refused_bytes = 0.0
 
@@ -73,8 +72,6 @@ class LoopSampler(Sampler):
         enters = zip(self.plan.frame.enters, entered, strict=True)
         self._entered = [value if is_invariant(enter) else None for enter, value in enters]
         hidden = self.plan.hidden_state
-        unwritten = (entered[index] for index in hidden.invariants)
-        self._objects = [x for x in unwritten if not (is_dense(x) or is_sparse(x))]
         if hidden.cursor is not None:
             self._iterator = entered[hidden.cursor][0]
 
@@ -108,6 +105,8 @@ class LoopSampler(Sampler):
         comparisons = _comparisons(
             condition, report[operands:], iteration, self._iterator, is_last=not going
         )
+        shown = _variables(condition, report, self.invariants or {})
+        data = self._data(state, self._entered or ())
         self._requested = self._emit(
             events.LOOP_ITERATION,
             "debug",
@@ -115,7 +114,7 @@ class LoopSampler(Sampler):
             elapsed=self._sampled_at - self._started,
             continues=going,
             comparisons=comparisons,
-            variables=_variables(condition, report, self.invariants or {}),
+            **contents(self.description["tests"], comparisons, shown, data),
             **self._digest(state if going else None, comparisons, None if is_torn else report),
         )
         if going:
@@ -130,7 +129,7 @@ class LoopSampler(Sampler):
     def close(self) -> None:
         with self.run.emitter.lock:
             self.run.counts.update(self.counts)
-            self.invariants, self._objects, self._iterator, self._entered = None, [], None, None
+            self.invariants, self._entered, self._iterator = None, None, None
             super().close()
 
     @property
@@ -161,6 +160,13 @@ class LoopSampler(Sampler):
             # Iteration 1 is always seen: it proves a loop that changes nothing.
             return max(_FIRST_STRIDE if iteration and not self.run.detailed else 1, 4 * iteration)
         return iteration + 1 if iteration < DENSE else iteration + iteration // 3
+
+    def _data(self, state: list[Any], invariants: Iterable[Any]) -> Iterator[Any]:
+        """These values, and the globals that the loop uses."""
+        yield from (*state, *invariants)
+        for holder, name in self.plan.hidden_state.attributes:
+            if (value := stored_attribute(holder, name)) is not ABSENT:
+                yield value
 
     def _digest(
         self, state: list[Any] | None, comparisons: list[Event], report: Sequence[Any] | None
@@ -202,12 +208,12 @@ class LoopSampler(Sampler):
         """A digest for suspicions: of the state, and of all else that the loop may be changing."""
         allowance, hidden = self._digest_allowance(), self.plan.hidden_state
         is_early = not self.run.detailed and self._sampled_at - self._started < NOTICED_AFTER
-        if is_early or self.invariants is None or allowance < self._refused_bytes:
+        if is_early or self._entered is None or allowance < self._refused_bytes:
             return {"digest": None}
-        named = (stored_attribute(holder, name) for holder, name in hidden.attributes)
         hasher = StateHasher(allowance)
+        unwritten = (self._entered[index] for index in hidden.unwritten)
         found = hasher.digest(
-            [*state, *self._objects, *(x for x in named if x is not ABSENT)],
+            self._data(state, (x for x in unwritten if not (is_dense(x) or is_sparse(x)))),
             [*hidden.code, *global_generators()] if hidden.code else (),
         )
         self._digested_bytes += min(hasher.cost, allowance)
@@ -245,8 +251,9 @@ def _variables(
     others = dict(invariants)
     for name, holder in (invariants | shown).items():
         others |= {f"{name}.{key}": x for key, x in attributes(holder).items()}
+        others |= items_of(name, holder)
     shown |= {name: x for name, x in others.items() if name not in shown and has_summary(x)}
-    return {name: summarize(x) for name, x in itertools.islice(shown.items(), MAX_LISTED)}
+    return dict(itertools.islice(shown.items(), MAX_LISTED))
 
 
 def _comparisons(
@@ -254,11 +261,10 @@ def _comparisons(
 ) -> list[dict[str, Any]]:
     reports = []
     for node in condition.comparisons:
-        assert isinstance(node.op, Call)
-        sides = fill(node.op.args[-2:], operands)
-        if node.op.kernel is syntax.NOTES["count"]:
-            sides = iteration, math.inf if is_endless(iterator) else length(sides[1])
-        left, right = (None if x is syntax.UNBOUND else x for x in sides)
+        relation, templates = relation_of(node)
+        sides = [None if x is syntax.UNBOUND else x for x in fill(tuple(templates), operands)]
+        if node.calls(syntax.NOTES["count"]):
+            sides = [iteration, math.inf if is_endless(iterator) else length(sides[1])]
         operands = operands[len(node.inputs) :]
-        reports.append(compare(left, comparison_symbol(node.op.kernel), right, find_nan=is_last))
+        reports.append(comparison(relation, sides, find_nan=is_last))
     return reports

@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 
 from dataflow.events import encode_number
-from dataflow.values.arrays import is_dense, is_sparse
+from dataflow.values import nests
+from dataflow.values.arrays import is_dense, is_number, is_sparse
 
 MAX_ELEMENTS = 1 << 12
 _LISTED_UP_TO = 8
 
-CONTAINERS = (list, tuple, dict, set, deque, defaultdict, OrderedDict, Counter)
+_MAPPINGS = (dict, defaultdict, OrderedDict, Counter)
+CONTAINERS = (list, tuple, set, deque, *_MAPPINGS)
 
 
 def has_summary(value: Any) -> bool:
@@ -21,6 +23,16 @@ def has_summary(value: Any) -> bool:
     return type(value) in (bool, int, float, complex, *CONTAINERS) or issubclass(
         type(value), np.generic | np.ndarray
     )
+
+
+def items_of(name: str, value: Any) -> dict[str, Any]:
+    """The parts of a variable that bundles a few others, as `state = x, error` does."""
+    if not nests.is_nest(value) or len(value) > _LISTED_UP_TO:
+        return {}
+    if type(value) is dict and not all(type(key) is str for key in value):
+        return {}
+    parts = ((key, value[key]) for key in nests.keys(value))
+    return {f"{name}[{key!r}]": x for key, x in parts if is_number(x) or is_dense(x)}
 
 
 def summarize(value: Any, *, find_nan: bool = False) -> dict[str, Any]:
@@ -44,6 +56,19 @@ def summarize(value: Any, *, find_nan: bool = False) -> dict[str, Any]:
         if array.size <= _LISTED_UP_TO:
             summary["values"] = [_scalar(item) for item in array.ravel().tolist()]
     return summary
+
+
+def summarize_table(value: Any) -> dict[str, Any]:
+    """A summary that also has the range of a list or a dict of numbers, unless that is long."""
+    items = [*(value.values() if type(value) in _MAPPINGS else value)] if _is_short(value) else []
+    numbers = [x for x in items if type(x) in (int, float, np.float64) and abs(x) < 1e300]
+    if not numbers:
+        return summarize(value)
+    return summarize(value) | {"min": float(min(numbers)), "max": float(max(numbers))}
+
+
+def _is_short(value: Any) -> bool:
+    return type(value) in (list, *_MAPPINGS) and len(value) <= MAX_ELEMENTS
 
 
 def compare(left: Any, symbol: str | None, right: Any, *, find_nan: bool = False) -> dict[str, Any]:
@@ -96,11 +121,13 @@ def _statistics(array: Any) -> dict[str, Any]:
         items = items.astype(np.float64, copy=False)
         low, high = float(np.minimum.reduce(items)), float(np.maximum.reduce(items))
         mean = float(np.add.reduce(items)) / len(items)
+        least = low if low > 0 else float(np.abs(items[items != 0]).min(initial=np.inf))
     finite = math.isfinite(low) and math.isfinite(high)
     return {
         "min": encode_number(low),
         "max": encode_number(high),
         "mean": encode_number(mean),
+        "least": encode_number(least),
         "checksum": zlib.crc32(items),
         "nonfinite": 0 if finite else stride * int(np.count_nonzero(~np.isfinite(items))),
     }

@@ -73,6 +73,13 @@ def test_a_steady_loop_is_forecast_and_left_alone(name, tmp_path):
     assert [event for event in events if event["level"] == "warning"] == []
 
 
+@cases(lambda case: case.misleads)
+def test_a_bad_trend_that_the_state_will_break_is_not_suspected(name, tmp_path):
+    with np.errstate(all="ignore"):
+        events = events_of(tmp_path, loop_of(name), watch=EAGER)
+    assert named(events, "frame.exited")[0]["iterations"] > 20_000
+
+
 @pytest.mark.parametrize(
     ("name", "method"),
     [("countdown", "counter"), ("saturation", "geometric"), ("inverse_square", "power_law")],

@@ -42,6 +42,9 @@ RETURNED = ".returned"
 RESULT = ".result"
 _FILLED = ".filled"
 
+NodePath = tuple[ast.expr, ...]
+"""An expression, after the calls that lead into the helper that it is in."""
+
 
 def is_hidden(name: str) -> bool:
     """Whether a variable is one of our own, which no message shows."""
@@ -96,8 +99,9 @@ class Activation:
         self.names = Names(callee.definition, self.is_builtin)
         self.variables: dict[Any, SymbolicValue] = {SKIPS: FALSE, RETURNED: FALSE, RESULT: NONE}
         self.has_raised = False
-        self.noted: dict[tuple[ast.Compare, int], str] = {}
+        self.noted: dict[NodePath, str] = {}
         """The operands of comparisons that samples show, and the variables that keep them."""
+        self._evaluating: ast.expr | None = None
         self.boxes = {
             name: CellVariable(
                 self.emit(syntax.NEW_CELL, name), functools.partial(self._is_filled, name)
@@ -120,8 +124,27 @@ class Activation:
         self.builder.source = before
 
     def evaluate(self, node: ast.expr) -> SymbolicValue:
-        with self.at(node):
-            return expression(node, self)
+        outer, self._evaluating = self._evaluating, node
+        try:
+            with self.at(node):
+                item = expression(node, self)
+        finally:
+            self._evaluating = outer
+        if variable := self.noted.get((node,)):
+            self.variables[variable] = item
+        return item
+
+    @contextlib.contextmanager
+    def noting_in(self, callee: "Activation") -> Iterator[None]:
+        """Have the helper that is being called keep those noted operands that stand in it."""
+        lent = {}
+        for (first, *rest), variable in self.noted.items():
+            if rest and first is self._evaluating and variable in self.variables:
+                key = callee.noted[tuple(rest)] = f".{len(callee.noted)}"
+                callee.variables[key], lent[variable] = self.variables[variable], key
+        yield
+        if not callee.has_raised:
+            self.variables |= {variable: callee.variables[key] for variable, key in lent.items()}
 
     def peek(self, node: ast.expr) -> Any:
         """The fixed object that a name or a dotted name stands for, or else `ABSENT`."""

@@ -1,10 +1,14 @@
 """Finds the comparisons that can end a plain loop, and how they combine. Forecasts follow them."""
 
 import ast
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
+from dataflow.analysis.predicates import predicate_of, side_texts
 from dataflow.frontend.conversion import names
+from dataflow.frontend.conversion.activation import NodePath
+from dataflow.frontend.conversion.helper_tests import look_up, path_of, written_out
+from dataflow.ops.source import shortened
 
 MAX_COMPARISONS = 15
 _MAX_DEPTH = 8
@@ -16,15 +20,32 @@ BranchPath = tuple[tuple[ast.expr, bool], ...]
 """The tests of the `if` statements around a statement, and the side that it is on."""
 
 
+class ExitTest(NamedTuple):
+    """A comparison that can end a loop. One from a helper is written in the loop's terms."""
+
+    relation: str
+    """An operator, or a measure such as `close`."""
+    operands: tuple[ast.expr, ...]
+    node: ast.expr
+    """Where the loop makes it, or calls the helper that does."""
+
+    @property
+    def texts(self) -> tuple[str, str]:
+        return side_texts(self.relation, [shortened(ast.unparse(x)) for x in self.operands])
+
+
 class Exits:
     """The comparisons that can end a loop statement.
 
     `logic` says when the loop goes on, in the form that its `frame.entered` event has.
     """
 
-    def __init__(self, loop: ast.For | ast.While) -> None:
-        self.comparisons: list[tuple[ast.Compare, int]] = []
-        """Each is a link of a chain such as `a < b < c`. A `for` loop's count comes before them."""
+    def __init__(self, loop: ast.For | ast.While, find: Callable[[str], Any] | None) -> None:
+        """`find` gives the likely value of a name. Without it, only operators are found."""
+        self.comparisons: list[ExitTest] = []
+        """A `for` loop's count comes before them."""
+        self._find = find
+        self._indexes: dict[tuple[NodePath, NodePath], int] = {}
         self._offset = int(isinstance(loop, ast.For))
         self._statements = list(self._paths(loop.body, ()))
         parts: list[Any] = [0] if isinstance(loop, ast.For) else []
@@ -72,21 +93,67 @@ class Exits:
                 return [name, *of(x)]
             case ast.Call(ast.Attribute(operand, "any" | "all" as name), []):
                 return [name, *of(operand)]
-            case ast.Name(name):
-                return self._flag(name, depth + 1)
-        return None
+            case ast.Name(name) if path_of(node) == (node,):
+                if (found := self._flag(name, depth + 1)) is not None:
+                    return found
+        return self._measured(node, depth + 1) if depth < _MAX_DEPTH else None
+
+    def _measured(self, node: ast.expr, depth: int) -> Any:
+        """The logic of a test that has no comparison operator of its own."""
+        if self._find is None:
+            return None
+        match node:
+            case ast.IfExp(test, yes, no):
+                return self._choice(self._logic(test, depth), yes, no, depth)
+            case ast.Call(ast.Name("bool") | ast.Attribute(_, "asarray"), [operand]):
+                return self._logic(operand, depth)
+            case ast.Call(ast.Attribute(_, "logical_and" | "logical_or" | "logical_not" as name)):
+                return [name.removeprefix("logical_"), *(self._logic(x, depth) for x in node.args)]
+            case ast.Call(ast.Name("len"), [operand]):
+                return self._truth(operand)
+            case ast.Call(function, args, keywords) if found := predicate_of(
+                look_up(function, self._find)
+            ):
+                given = found.operands(args, {x.arg: x.value for x in keywords})
+                if given is None or any(isinstance(x, ast.Starred) for x in args):
+                    return None
+                operands = (x if isinstance(x, ast.expr) else ast.Constant(x) for x in given)
+                return found.logic(self._add(found.measure, tuple(operands), node))
+            case ast.Call() | ast.Attribute() if inner := written_out(node, self._find):
+                return self._logic(inner, depth)
+            case ast.Call(ast.Attribute(holder, "empty"), []):
+                return ["not", self._truth(holder)]
+        return self._truth(node) if isinstance(node, ast.Name | ast.Attribute) else None
+
+    def _choice(self, test: Any, yes: ast.expr, no: ast.expr, depth: int) -> Any:
+        """That of `yes if test else no`, which is what a helper with an early `return` gives."""
+        ways = []
+        for taken, value in ((test, yes), (["not", test], no)):
+            if not isinstance(value, ast.Constant):
+                ways.append(["and", taken, self._logic(value, depth)])
+            elif value.value:
+                ways.append(taken)
+        return joined("or", ways)
+
+    def _truth(self, node: ast.expr) -> int | None:
+        """Most such values are mere flags, so they leave room for the comparisons."""
+        has_room = 2 * len(self.comparisons) < MAX_COMPARISONS
+        return self._add("truth", (node,), node) if has_room else None
 
     def _link(self, node: Any, index: int) -> int | None:
-        operands = [node.left, *node.comparators][index : index + 2]
+        operands = (node.left, *node.comparators)[index : index + 2]
         # `k % 10 == 0` comes round by itself, and has no trend.
         is_periodic = any(isinstance(getattr(x, "op", None), ast.Mod) for x in operands)
-        if type(node.ops[index]) not in SYMBOLS or is_periodic:
-            return None
-        if (node, index) not in self.comparisons:
-            if len(self.comparisons) == MAX_COMPARISONS:
-                return None
-            self.comparisons.append((node, index))
-        return self._offset + self.comparisons.index((node, index))
+        symbol = SYMBOLS.get(type(node.ops[index]))
+        return self._add(symbol, operands, node) if symbol and not is_periodic else None
+
+    def _add(self, relation: str, operands: tuple[ast.expr, ...], node: ast.expr) -> int | None:
+        """The index of a comparison. A test lies on the paths to many exits, and is added once."""
+        key = path_of(node), path_of(operands[0])
+        if key not in self._indexes and len(self.comparisons) < MAX_COMPARISONS:
+            self._indexes[key] = self._offset + len(self.comparisons)
+            self.comparisons.append(ExitTest(relation, operands, path_of(node)[0]))
+        return self._indexes.get(key)
 
     def _flag(self, name: str, depth: int) -> Any:
         """Look through `done = error < tol`, and through `if error < tol: done = True`."""

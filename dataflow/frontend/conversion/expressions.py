@@ -178,9 +178,6 @@ def _comparison(node: ast.Compare, activation: Activation) -> SymbolicValue:
 
     def from_link(index: int, left: SymbolicValue) -> SymbolicValue:
         right = activation.evaluate(node.comparators[index])
-        for position, item in ((index, left), (index + 1, right)):
-            if variable := activation.noted.get((node, position)):
-                activation.variables[variable] = item
         outcome = _compare(node.ops[index], left, right, activation)
         if index + 1 == len(node.ops):
             return outcome

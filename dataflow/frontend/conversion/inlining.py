@@ -1,6 +1,7 @@
 """Converts the body of a called function in place, so that its loops are frames too."""
 
 import ast
+import contextlib
 import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -201,7 +202,7 @@ def inline(
             or _hindrance(callee, caller)
         ):
             return None
-        return enter(callee, args, kwargs, conversion, conversion.builder.source)
+        return enter(callee, args, kwargs, conversion, conversion.builder.source, caller)
 
     if not (isinstance(item, Static) and is_wanted(item.value, caller)):
         return convert(item.closure if isinstance(item, Dynamic) else None)
@@ -219,6 +220,7 @@ def enter(
     kwargs: Mapping[str, SymbolicValue],
     conversion: Conversion,
     caller: Source | None,
+    calling: Activation | None = None,
 ) -> SymbolicValue | None:
     """Convert the callee's body. `None` if the arguments do not fit it."""
     given: dict[str, Any] | None
@@ -230,7 +232,8 @@ def enter(
     activation = Activation(conversion, callee, caller)
     for name, item in given.items():
         activation.store(name, _keywords(name, item, activation) if type(item) is dict else item)
-    blocks.convert_block(names.body_of(callee.definition), activation)
+    with calling.noting_in(activation) if calling else contextlib.nullcontext():
+        blocks.convert_block(names.body_of(callee.definition), activation)
     conversion.stack.pop()
     return NONE if activation.has_raised else activation.variables[RESULT]
 

@@ -5,6 +5,8 @@ import asyncio
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator
+from types import CellType
+from typing import Any
 
 from dataflow.frontend.conversion import blocks, names, opaque, rules
 from dataflow.frontend.conversion.activation import (
@@ -13,11 +15,15 @@ from dataflow.frontend.conversion.activation import (
     SKIPS,
     STOPS,
     Activation,
+    Callee,
+    CellVariable,
     is_hidden,
     statement,
 )
-from dataflow.frontend.conversion.exits import SYMBOLS, Exits
+from dataflow.frontend.conversion.environment import ABSENT, stored_attribute
+from dataflow.frontend.conversion.exits import Exits
 from dataflow.frontend.conversion.expressions import decide
+from dataflow.frontend.conversion.helper_tests import path_of
 from dataflow.frontend.conversion.statements import assign, is_plain_target
 from dataflow.frontend.conversion.symbolic_values import (
     FALSE,
@@ -25,6 +31,7 @@ from dataflow.frontend.conversion.symbolic_values import (
     TRUE,
     UNBOUND,
     Dynamic,
+    Origin,
     Static,
     SymbolicValue,
     active_scope,
@@ -133,7 +140,7 @@ def _as_while(node: ast.For) -> list[ast.stmt]:
 class _Frame:
     def __init__(self, node: ast.For | ast.While, activation: Activation) -> None:
         self._node, self._activation = node, activation
-        self._exits = Exits(node)
+        self._exits = Exits(node, self._likely_value if rules.current().measured_tests else None)
         own = [*node.body, node.target] if isinstance(node, ast.For) else node.body
         self._assigned = [n for n in names.bound_names(own) if activation.is_plain_local(n)]
         self._breaks = names.can_leave(node.body, (ast.Break,))
@@ -222,22 +229,39 @@ class _Frame:
         else:
             blocks.convert_block(self._node.orelse, activation)
 
+    def _likely_value(self, name: str) -> Any:
+        """What a name stands for in this call. A wrong guess only leaves a note empty."""
+        match self._activation.find(name):
+            case None:
+                return self._activation.callee.globals.get(name, ABSENT)
+            case Static(value):
+                return value
+            case Dynamic(origin=Origin() as origin):
+                return self._activation.environment.example(origin)
+            case Dynamic(closure=Callee() as callee):
+                return callee
+            case CellVariable(CellType() as cell):
+                return stored_attribute(cell, "cell_contents")
+        return ABSENT
+
     def _note_operands(self) -> tuple[list[str], list[str]]:
         """Variables for what the test cannot simply read: those of the body, and its own."""
         noted, keys = self._activation.noted, (dict[str, None](), dict[str, None]())
-        for node, link in self._exits.comparisons:
-            is_in_test = id(node) in self._in_test
-            for position in (link, link + 1):
-                operand = [node.left, *node.comparators][position]
-                if not self._is_at_hand(operand, is_in_test):
-                    keys[is_in_test][noted.setdefault((node, position), f".{len(noted)}")] = None
+        for test in self._exits.comparisons:
+            for operand in test.operands:
+                path = path_of(operand)
+                is_in_test = id(path[0]) in self._in_test
+                # A variable's latest value tells as well whether it is empty or overflows.
+                is_current = is_in_test or test.relation in ("finite", "truth")
+                if not self._is_at_hand(operand, is_current):
+                    keys[is_in_test][noted.setdefault(path, f".{len(noted)}")] = None
         return [*keys[0]], [*keys[1]]
 
-    def _is_at_hand(self, operand: ast.expr, is_in_test: bool) -> bool:
-        if not isinstance(operand, ast.Name):
+    def _is_at_hand(self, operand: ast.expr, is_current: bool) -> bool:
+        if not isinstance(operand, ast.Name) or path_of(operand) != (operand,):
             return isinstance(operand, ast.Constant)
         place = self._activation.find(operand.id)
-        is_current = is_in_test or operand.id not in self._assigned
+        is_current = is_current or operand.id not in self._assigned
         return is_current and isinstance(place, Static | Dynamic)
 
     def _notes(self, counted: Dynamic | None) -> Iterator[Dynamic]:
@@ -245,19 +269,19 @@ class _Frame:
         if counted and isinstance(self._node, ast.For):
             text = Verbatim(("iteration", f"len({_text(self._node.iter)})", ()))
             yield activation.emit(syntax.NOTES["count"], text, None, counted)
-        for node, link in self._exits.comparisons:
-            operands = [node.left, *node.comparators][link : link + 2]
-            used = tuple(sorted(set().union(*map(names.used_names, operands))))
-            text = Verbatim((*map(_text, operands), used))
-            sides = (self._side(node, link + i, operand) for i, operand in enumerate(operands))
-            yield activation.emit(syntax.NOTES[SYMBOLS[type(node.ops[link])]], text, *sides)
+        for test in self._exits.comparisons:
+            used = tuple(sorted(set().union(*map(names.used_names, test.operands))))
+            text = Verbatim((*test.texts, used))
+            yield activation.emit(
+                syntax.NOTES[test.relation], text, *map(self._side, test.operands)
+            )
 
-    def _side(self, node: ast.Compare, position: int, operand: ast.expr) -> SymbolicValue:
+    def _side(self, operand: ast.expr) -> SymbolicValue:
         activation = self._activation
-        if key := activation.noted.get((node, position)):
+        if key := activation.noted.get(path_of(operand)):
             return activation.variables[key]
         place = activation.find(operand.id) if isinstance(operand, ast.Name) else None
-        return place if isinstance(place, Static | Dynamic) else activation.evaluate(operand)
+        return place if isinstance(place, Static | Dynamic) else Static(vars(operand)["value"])
 
 
 def _text(node: ast.expr) -> str:

@@ -25,6 +25,8 @@ class Rules:
     """The statements from a lock's `acquire` to its `release` are one op, as a `with` block is."""
     unpolled_statements: bool = True
     """The loops of a statement that is left to Python have no checks for a stop put into them."""
+    measured_tests: bool = True
+    """Samples show a test in a helper, a call such as `np.allclose`, and a container's truth."""
     optimized_callers: bool = True
     """Traced code is optimized although it calls a converted function."""
     specialized: bool = True

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from dataflow.errors import TraceError
+from dataflow.frontend.conversion import rules
 from dataflow.frontend.tracing import callsite
 from dataflow.frontend.tracing.bodies import refusing_draws, trace_body
 from dataflow.frontend.tracing.recording import is_traced, known_of, lift, value_of
@@ -162,7 +163,8 @@ def _spread(tracer: Any, outline: Any) -> Any:
 
 def _describe(scope: Scope, name: str | None, kind: str, window: int, capped: bool = False) -> Loop:
     unique_name = scope.unique_frame_name(name or callsite.enclosing_function())
-    return Loop(unique_name, callsite.user_source(), kind, int(window), capped)
+    source, is_measured = callsite.user_source(), rules.current().measured_tests
+    return Loop(unique_name, source, kind, int(window), capped, is_measured=is_measured)
 
 
 def _single(predicate: Any, loop: Loop) -> Tracer:

@@ -75,8 +75,8 @@ def _loop(saved: dict[str, Any]) -> control.Loop:
     window = int(saved["parallel_iterations"])
     _require(1 <= window <= MAX_PARALLEL_ITERATIONS, "parallel_iterations is out of range")
     flags = bool(saved["capped"]), bool(saved["is_plain"]), bool(saved.get("is_speculative"))
-    source = read_source(saved["source"])
-    return control.Loop(str(saved["name"]), source, str(saved["kind"]), window, *flags)
+    source, is_measured = read_source(saved["source"]), bool(saved.get("is_measured"))
+    return control.Loop(str(saved["name"]), source, str(saved["kind"]), window, *flags, is_measured)
 
 
 def _require(holds: object, problem: str) -> None:

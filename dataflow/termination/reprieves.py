@@ -1,0 +1,131 @@
+"""Reasons not to trust a bad trend yet: something in the loop's state is on course to break it."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from dataflow.events import Event
+from dataflow.termination import laws
+from dataflow.termination.fits import Point, extrapolate, fit_line
+from dataflow.termination.laws import Track
+from dataflow.termination.variables import Quantity, is_among, magnitude, quantities
+
+HUGE = 1e12
+_SMALL = 1e-3
+"""A change of this size counts as small, whatever the size of the state."""
+_OVERFLOW_HORIZON, _OVERFLOW_SECONDS = 20, 10.0
+
+
+class Prospects:
+    """What the numbers in a loop's state are heading for."""
+
+    def __init__(self, entered: Event, samples: Sequence[Event]) -> None:
+        # Through an effect, any variable may come to matter.
+        names = [
+            name
+            for name in samples[-1]["variables"]
+            if entered.get("effects") or is_among(name, entered.get("watched", ()))
+        ]
+        self._quantities = [found for name in names for found in quantities(name, samples)]
+        self._thresholds = entered.get("thresholds", {})
+        self._now = samples[-1]["iteration"]
+        first = (samples[0]["variables"].get(name, {}) for name in names)
+        sizes = (magnitude(x) or 0 for x in first if not x.get("dtype", "").startswith("int"))
+        self._scale = max(filter(math.isfinite, sizes), default=0)
+
+    def is_escaping(self, gap: Track, *, is_unfelt: bool) -> bool:
+        """Whether something gathers speed and is still small, or shows that it will level off.
+
+        That is how a plateau ends, and how growth begins that later turns. If the condition has
+        not felt it at all, it may be of nearly any size.
+        """
+        for track in filter(laws.is_gathering_speed, [gap, *(x.track for x in self._quantities)]):
+            values = [value for _, value in track]
+            found, of_logs = laws.bend(track), laws.bend(logs := laws.logarithms(track))
+            is_convex = found is None or found.exponent > 1
+            # A gentle bend that has already moved the state is no escape, but slow growth.
+            small = self._scale if found is None or found.exponent > 2.5 else self._scale / 10
+            if max(values) - min(values) < (
+                HUGE if is_unfelt and is_convex else max(small, _SMALL)
+            ):
+                return True
+            if is_convex and of_logs and of_logs.exponent < 1 and laws.is_braking(logs):
+                return True
+        return False
+
+    def nears_threshold(self) -> bool:
+        """Whether a number is near zero, a value that the loop tests, or its type's end."""
+        for quantity in self._quantities:
+            for threshold in [*self._thresholds.get(quantity.name, ()), *_integer_ends(quantity)]:
+                if self._arrives(quantity.track, threshold):
+                    return True
+            if quantity.part == "value" and self._arrives(quantity.track, 0, "counter"):
+                return True
+        return False
+
+    def is_settling(self) -> bool:
+        """Whether a number is converging at a geometric rate, and has not yet arrived."""
+        return any(laws.is_braking(quantity.track) for quantity in self._quantities)
+
+    def is_cooling(self) -> bool:
+        """Whether a scalar, such as a step size, decays at a geometric rate and still matters."""
+        return any(
+            abs(track[0][1]) / HUGE < abs(track[-1][1]) < abs(track[0][1]) and _log_rate(track)
+            for track in (x.track for x in self._quantities if x.part == "value")
+        )
+
+    def overflows_soon(self, pace: float, *, into_nan: bool) -> bool:
+        """NaN comes of two infinities, so for that more than one number must grow."""
+        waits = []
+        for quantity in self._quantities:
+            rate = _log_rate(quantity.track) if quantity.dtype.startswith("float") else None
+            if rate and rate > 0:
+                largest = float(np.finfo(quantity.dtype).max)
+                waits.append((math.log(largest) - math.log(abs(quantity.track[-1][1]))) / rate)
+        soon = [
+            x for x in waits if x < _OVERFLOW_HORIZON * self._now and x * pace < _OVERFLOW_SECONDS
+        ]
+        return len(soon) > into_nan
+
+    def drifting_table(self) -> str | None:
+        """The name of an array or a container whose extreme moves steadily away from zero."""
+        for quantity in (x for x in self._quantities if x.part in ("min", "max")):
+            (_, first), (_, last) = quantity.track[0], quantity.track[-1]
+            if (last - first) * last > 0 and _slope(quantity.track):
+                return quantity.name
+        return None
+
+    def _arrives(self, track: Track, threshold: float, method: str | None = None) -> bool:
+        is_above = track[-1][1] > threshold
+        lately = [value for iteration, value in track if 2 * iteration >= self._now]
+        if (lately[0] > threshold) != is_above and _slope(track):
+            return True  # What follows from that takes time to show.
+        points = [
+            Point(iteration, *((value, threshold) if is_above else (threshold, value)))
+            for iteration, value in track[-4:]
+        ]
+        forecast = extrapolate(points) if all(point.gap > 0 for point in points) else None
+        if forecast is None or method not in (None, forecast.method):
+            return False
+        return bool(forecast.end < laws.HORIZON * self._now)
+
+
+def _integer_ends(quantity: Quantity) -> list[int]:
+    """NumPy's integers wrap round."""
+    if quantity.dtype == "int" or not quantity.dtype.startswith(("int", "uint")):
+        return []
+    limits = np.iinfo(quantity.dtype)
+    return [int(limits.min), int(limits.max)]
+
+
+def _log_rate(track: Track) -> float | None:
+    """The rate at which a number's size grows, if it grows or decays geometrically."""
+    logs = laws.logarithms(track)
+    return _slope(logs) if len(logs) == len(track) else None
+
+
+def _slope(track: Track) -> float | None:
+    """That of a track that keeps close to a straight line."""
+    line = fit_line(*zip(*track, strict=True))
+    return line.slope if line.misfit < 0.01 else None
