@@ -6,9 +6,9 @@ the rows of its parts. A part is a JSON scalar, or [row].
 
 import io
 import math
+import mmap
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -16,20 +16,26 @@ from numpy.lib.array_utils import byte_bounds
 
 from dataflow.errors import FormatError, reading_file
 from dataflow.storage import archive
-from dataflow.values.arrays import owner, shared_memory
+from dataflow.values.arrays import is_dense, owner, shared_memory
+from dataflow.values.function_types import FUNCTION
 from dataflow.values.handlers import UNKNOWN, Medium, handler_of, readers, take_apart
 
 FORMAT = archive.Format("dataflow value", 1)
 
 _SAFE_INTEGER = 1 << 200
+_OPEN_OUTSIDE = (
+    "A copy would be cut off from that memory. Make the array before the run, and give it as an "
+    "argument with copy_arguments=False."
+)
 _NOTHING: Mapping[str, Any] = {}
 
 
 class Unsavable(FormatError):
     """The error for a value of a type that no file can hold."""
 
-    def __init__(self, value: Any) -> None:
-        self.kind = (value if isinstance(value, type) else type(value)).__name__
+    def __init__(self, value: Any, kind: str = "", way_out: str = "") -> None:
+        self.way_out = way_out
+        self.kind = kind or (value if isinstance(value, type) else type(value)).__name__
         super().__init__(
             f"A value of type {self.kind} cannot be saved. Use numbers, strings, arrays, sparse "
             "matrices and random generators, in tuples, lists, dicts and sets. For a job, "
@@ -74,15 +80,28 @@ class Encoder:
     def __init__(self, known: Mapping[str, Any] = _NOTHING, medium: Medium = Medium.GRAPH) -> None:
         self._medium = medium
         self._names = {id(value): name for name, value in [*known.items()][::-1]}
-        wholes = (value for value in known.values() if _is_plain_array(value))
-        self._wholes = {id(owner(array)): array for array in wholes if array.flags.forc}
+        self._wholes: dict[int, list[Any]] = defaultdict(list)
+        """The known arrays, by the owner of their memory."""
+        for array in (x for x in known.values() if is_dense(x) and not x.dtype.hasobject):
+            if array.flags.forc or owner(array).flags.forc:
+                self._wholes[id(owner(array))].append(array)
         self._rows: list[list[Any]] = []
         self._seen: dict[int, tuple[Any, list[int]]] = {}
         """Each object, which must keep its `id`, and the reference to its row once it has one."""
-        self._views: dict[int, list[tuple[Any, list[Any]]]] = defaultdict(list)
+        self._views: list[tuple[Any, list[Any]]] = []
 
     def add(self, value: Any) -> Any:
-        """The part that stands for a value."""
+        """The part that stands for a value. One that is `Unsavable` leaves no trace."""
+        rows, seen, views = len(self._rows), len(self._seen), len(self._views)
+        try:
+            return self._add(value)
+        except Unsavable:
+            del self._rows[rows:], self._views[views:]
+            while len(self._seen) > seen:
+                self._seen.popitem()
+            raise
+
+    def _add(self, value: Any) -> Any:
         outermost: list[Any] = []
         stack: list[tuple[list[Any], Iterator[Any], list[int]]] = [(outermost, iter([value]), [])]
         while stack:
@@ -111,7 +130,10 @@ class Encoder:
     def finish(self) -> tuple[list[list[Any]], list[Any]]:
         """The rows, and the arrays that they refer to by number."""
         arrays: list[Any] = []
-        for group in self._views.values():
+        groups: dict[int, list[tuple[Any, list[Any]]]] = defaultdict(list)
+        for view, row in self._views:
+            groups[id(owner(view))].append((view, row))
+        for group in groups.values():
             views = [view for view, _ in group]
             is_whole = len(views) == 1 and views[0].flags.forc
             memory, offsets = (views[0], [0]) if is_whole else shared_memory(views)
@@ -121,8 +143,8 @@ class Encoder:
         return self._rows, arrays
 
     def _again(self, item: Any) -> list[int]:
-        reference = self._seen[id(item)][1]
-        if not reference and not handler_of(type(item)).empty:
+        reference, handler = self._seen[id(item)][1], handler_of(type(item))
+        if not (reference or handler.empty or handler.blank):
             raise Unsavable(item)  # It holds itself, and cannot be made empty first.
         return reference
 
@@ -132,22 +154,33 @@ class Encoder:
             return ["known"], [self._names[id(item)]]
         if _is_plain_array(item):
             return self._start_array(item)
-        found = take_apart(item)
-        is_foreign = type(item) is FunctionType and id(item.__code__) not in self._names
-        if found is None or is_foreign or found[0].medium > self._medium:
+        found = take_apart(item, self._medium)
+        if found is None or (found[0].tag == FUNCTION and id(item.__code__) not in self._names):
             raise Unsavable(item)
         return [found[0].tag], found[1]
 
     def _start_array(self, array: Any) -> tuple[list[Any], Sequence[Any]]:
         layout = [array.dtype, array.flags.writeable, *array.shape, *array.strides]
-        whole = self._wholes.get(id(owner(array)))
-        if whole is not None and array.size:
+        for whole in self._wholes.get(id(owner(array)), ()) if array.size else ():
             (start, end), (low, high) = byte_bounds(whole), byte_bounds(array)
-            if start <= low and high <= end:
+            if start <= low and high <= end and whole.flags.writeable >= array.flags.writeable:
                 return ["view"], [whole, array.ctypes.data - start, *layout]
+        if self._medium is Medium.CHECKPOINT and self._would_detach(array):
+            raise Unsavable(array, "memory map, or a view of a buffer", _OPEN_OUTSIDE)
         row = ["array", None, None]
-        self._views[id(owner(array))].append((array, row))
+        self._views.append((array, row))
         return row, layout
+
+    def _would_detach(self, array: Any) -> bool:
+        """Whether it shares writes with something else, as a copy of it would not."""
+        buffer = array
+        while (base := getattr(buffer, "base", getattr(buffer, "obj", None))) is not None:
+            if getattr(buffer, "mode", None) == "c":
+                return False  # Nothing that is written reaches the file.
+            buffer = base
+        if type(buffer) is mmap.mmap:
+            return not memoryview(buffer).readonly
+        return not is_dense(buffer) and id(buffer) in self._names and array.flags.writeable
 
 
 class Unknown(KeyError):
@@ -180,6 +213,7 @@ class Decoder:
                 raise Unknown(name)
             return known[name]
 
+        self._rows, self._handlers = rows, readers(medium)
         memories, self._values = [*arrays], {part[0]: value for part, value in given}
         for index, value in self._values.items():
             tag, *row = rows[index]
@@ -187,38 +221,72 @@ class Decoder:
                 is_whole = row[4:] == [*value.shape, *value.strides] and not row[1]
                 if is_whole and value.nbytes == memories[row[0]].nbytes:
                     memories[row[0]] = value  # The other views of that memory are now views of it.
-        handlers = readers(medium)
-        makers: dict[str, Any] = {tag: handler.build for tag, handler in handlers.items()}
-        makers |= {"known": find, "view": _view}
-        makers["array"] = lambda index, *layout: _view(memories[index], *layout)
-        indexes = range(len(rows)) if wanted is None else self._needed(rows, wanted)
-        unread = [(index, rows[index]) for index in indexes if index not in self._values]
-        for index, (tag, *row) in unread:
-            if empty := handlers.get(tag, UNKNOWN).empty:
-                self._values[index] = empty(row)
-        for index, (tag, *row) in unread:
-            if index in self._values and (refill := handlers[tag].refill):
-                refill(self._values[index], [*map(self.get, row)])
-            else:
-                self._values[index] = makers[tag](*map(self.get, row))
+        self._makers: dict[str, Any] = {tag: x.build for tag, x in self._handlers.items()}
+        self._makers |= {"known": find, "view": _view}
+        self._makers["array"] = lambda index, *layout: _view(memories[index], *layout)
+        self._build(range(len(rows)) if wanted is None else self._needed(wanted))
 
-    def _needed(self, rows: list[list[Any]], wanted: Iterable[Any]) -> list[int]:
+    def read(self, parts: Sequence[Any]) -> list[Any]:
+        """The values of some parts, which need not have been `wanted`."""
+        self._build(self._needed(parts))
+        return [*map(self.get, parts)]
+
+    def _build(self, indexes: Iterable[int]) -> None:
+        rows, handlers, makers = self._rows, self._handlers, self._makers
+        unread = [(index, rows[index]) for index in indexes if index not in self._values]
+        fills: dict[int, tuple[Any, list[Any]]] = {}
+        for index, (tag, *row) in unread:
+            handler = handlers.get(tag, UNKNOWN)
+            if handler.empty:
+                self._values[index], fills[index] = handler.empty(row), (handler.refill, row)
+            elif handler.blank:
+                self._values[index] = handler.blank(self.get(row[0]))
+                fills[index] = handler.refill, row[1:]
+            elif tag in ("known", "class"):  # An instance's class is needed at once.
+                self._values[index] = makers[tag](*row)
+        for index, (tag, *row) in unread:
+            if index not in self._values:
+                self._values[index] = makers[tag](*map(self.get, row))
+            elif index in fills and not _has_unfilled_key(tag, row, index):
+                self._fill(index, *fills.pop(index))
+        for index, (refill, row) in fills.items():
+            self._fill(index, refill, row)
+
+    def _fill(self, index: int, refill: Any, row: list[Any]) -> None:
+        refill(self._values[index], [*map(self.get, row)])
+
+    def _needed(self, wanted: Iterable[Any]) -> list[int]:
         found: set[int] = set()
         for part in (pending := [*wanted]):
             if type(part) is list and part[0] not in found and part[0] not in self._values:
                 found.add(part[0])
-                pending += rows[part[0]][1:]
+                pending += self._rows[part[0]][1:]
         return sorted(found)
 
     def get(self, part: Any) -> Any:
         return self._values[part[0]] if type(part) is list else part
 
 
+def _has_unfilled_key(tag: str, row: list[Any], index: int) -> bool:
+    """Whether a set or a dict is part of one of its own keys, whose hash is not known yet."""
+    keys = {"set": row, "dict": row[::2], "defaultdict": row[1::2]}.get(tag, ())
+    return any(type(key) is list and key[0] > index for key in keys)
+
+
+def _bytes_of(array: Any) -> Any:
+    """The stretch of memory that an array spans, with any gaps."""
+    whole = owner(array)
+    if array.flags.forc or not whole.flags.forc:
+        return np.asarray(array).ravel("K").view(np.uint8)
+    start, end = (bound - whole.ctypes.data for bound in byte_bounds(array))
+    return np.asarray(whole).ravel("K").view(np.uint8)[start:end]
+
+
 def _view(memory: Any, offset: int, dtype: Any, is_writeable: bool, *layout: int) -> Any:
     if dtype.hasobject or memory.dtype.hasobject:
         raise ValueError("bytes cannot stand for objects")
     shape, strides = layout[: len(layout) // 2], layout[len(layout) // 2 :]
-    data = memory.ravel("K").view(np.uint8)
+    data = _bytes_of(memory)
     array: Any = (
         np.ndarray(shape, dtype, data, offset, strides) if all(shape) else np.empty(shape, dtype)
     )

@@ -1,14 +1,16 @@
 """The registry of type handlers: all that the library knows of one kind of value, in one record.
 
 Digests, abstract types, the codec, checkpoints and the cluster each read the fields that they need.
-`python_types` and `numpy_types` have the standard ones, and `register_type` adds a user's.
+The `*_types` modules have the standard ones, and `register_type` adds a user's.
 """
 
 import enum
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 
 class ValueCategory(enum.Enum):
@@ -47,10 +49,15 @@ class TypeHandler:
     """Makes it from those parts."""
     empty: Callable[[Sequence[Any]], Any] | None = None
     """In place of `build`, for a container. It is filled later, so that it may hold itself."""
+    blank: Callable[[Any], Any] | None = None
+    """Likewise for an instance. It takes the first part, the class, and the rest are the state."""
     state: Callable[[Any], Any] | None = None
     """All that can change in it. A container's is its parts."""
     refill: Callable[[Any, Any], object] | None = None
     """Gives an existing value such a state."""
+    members: Callable[[Any], Mapping[str, Any]] | None = None
+    """For what is more than its parts: the very objects and settings that it holds, by name.
+    A checkpoint follows these, to compare the value and to notice its changes."""
     compared: Callable[[Any], Sequence[Any] | None] = lambda value: None
     """The values that decide all its behaviour, if that is known. Proofs rest on it."""
     category: ValueCategory | None = ValueCategory.OBJECT
@@ -58,6 +65,9 @@ class TypeHandler:
     medium: Medium = Medium.GRAPH
     """The first kind of file that may hold it."""
 
+
+of_a_run = functools.partial(TypeHandler, medium=Medium.CHECKPOINT)
+"""Makes the handler of a type that only a checkpoint may hold."""
 
 UNKNOWN = TypeHandler("unknown", lambda kind: True)
 
@@ -70,22 +80,36 @@ def register(*handlers: TypeHandler) -> None:
     _fitting.cache_clear()
 
 
+def by_type(function: Callable[[type], T]) -> Callable[[type], T]:
+    """Cache what a function finds out about a type."""
+    return functools.lru_cache(maxsize=4096)(function)
+
+
+def named(module: str, *names: str) -> Callable[[type], bool]:
+    """The test for some types of a package that need not be imported, nor even installed."""
+    return lambda kind: kind.__name__ in names and is_within(kind.__module__, module)
+
+
+def is_within(module: Any, *packages: str) -> bool:
+    return f"{module}.".startswith(tuple(f"{package}." for package in packages))
+
+
 def handler_of(kind: Any) -> TypeHandler:
     return _fitting(kind)[0]
 
 
-def take_apart(value: Any) -> tuple[TypeHandler, Sequence[Any]] | None:
+def take_apart(value: Any, medium: Medium) -> tuple[TypeHandler, Sequence[Any]] | None:
     """A value's parts, and the handler that rebuilds it. Arrays of numbers have none."""
     kind: Any = type(value)
     for handler in _fitting(kind):
-        if (parts := handler.parts(value)) is not None:
+        if handler.medium <= medium and (parts := handler.parts(value)) is not None:
             return handler, parts
     return None
 
 
 def readers(medium: Medium) -> dict[str, TypeHandler]:
     """By their tags, the handlers that a kind of file may name."""
-    allowed = (x for x in _handlers if x.medium <= medium and (x.build or x.empty))
+    allowed = (x for x in _handlers if x.medium <= medium and (x.build or x.empty or x.blank))
     return {handler.tag: handler for handler in allowed}
 
 

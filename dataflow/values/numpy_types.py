@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from dataflow.values.arrays import is_dense, is_generator_type, is_sparse_type
-from dataflow.values.handlers import TypeHandler, ValueCategory
+from dataflow.values.handlers import Medium, TypeHandler, ValueCategory, named
 from dataflow.values.python_types import with_state
 
 _BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
@@ -31,10 +31,6 @@ _array = functools.partial(
 
 def _subclasses(*bases: type) -> Callable[[type], bool]:
     return lambda kind: issubclass(kind, bases)
-
-
-def _named(module: str, *names: str) -> Callable[[type], bool]:
-    return lambda kind: kind.__name__ in names and kind.__module__.startswith(module)
 
 
 def _scalar_parts(value: Any) -> list[Any] | None:
@@ -132,11 +128,18 @@ HANDLERS = [
         lambda shape, items: np.fromiter(items, object, len(items)).reshape(shape),
     ),
     _array("matrix", np.matrix, lambda x: [np.asarray(x)], lambda array: array.view(np.matrix)),
+    _array(
+        "map_view",
+        np.memmap,
+        lambda x: [np.asarray(x)],
+        lambda array: array.view(np.memmap),
+        medium=Medium.CHECKPOINT,
+    ),
     _array("memmap", np.memmap, lambda x: [np.asarray(x)], lambda array: array),
-    _array("masked", _named("numpy.ma", "MaskedConstant"), lambda _: [], lambda: np.ma.masked),
+    _array("masked", named("numpy.ma", "MaskedConstant"), lambda _: [], lambda: np.ma.masked),
     _array(
         "masked_array",
-        _named("numpy.ma", "MaskedArray"),
+        named("numpy.ma", "MaskedArray"),
         lambda x: [x.data, x._mask, x.fill_value, x.hardmask],
         lambda data, mask, fill, hard: np.ma.array(
             data, mask=mask, fill_value=fill, hard_mask=hard
@@ -174,7 +177,7 @@ HANDLERS = [
     ),
     TypeHandler(
         "BitGenerator",
-        lambda kind: any(map(_named("numpy.random", "BitGenerator"), kind.__mro__)),
+        lambda kind: any(map(named("numpy.random", "BitGenerator"), kind.__mro__)),
         lambda x: (
             [name, x.seed_seq, x.state] if (name := type(x).__name__) in _BIT_GENERATORS else None
         ),
@@ -184,7 +187,7 @@ HANDLERS = [
     ),
     TypeHandler(
         "SeedSequence",
-        _named("numpy.random", "SeedSequence"),
+        named("numpy.random", "SeedSequence"),
         lambda x: [x.state],
         lambda state: np.random.SeedSequence(**state),
         state=lambda x: x.state,

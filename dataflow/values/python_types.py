@@ -1,10 +1,8 @@
-"""The handlers of Python's own types, and of the classes that it makes for users."""
+"""The handlers of Python's built-in types, its containers and its iterators."""
 
 import array
 import builtins
 import collections
-import dataclasses
-import enum
 import functools
 import gc
 import itertools
@@ -15,13 +13,13 @@ import sys
 from collections.abc import Callable, Sequence
 from decimal import Decimal
 from fractions import Fraction
-from types import CellType, EllipsisType, FunctionType, MemberDescriptorType, NoneType
+from types import CellType, EllipsisType, NoneType
 from typing import Any
 
 import numpy as np
 
 from dataflow.values import nests
-from dataflow.values.handlers import Medium, TypeHandler, ValueCategory
+from dataflow.values.handlers import TypeHandler, ValueCategory, of_a_run
 
 _TYPES: dict[str, type] = {
     **{x.__name__: x for x in (bool, int, float, complex, str, bytes, list, tuple, dict, set)},
@@ -40,7 +38,6 @@ _DICT_ITERATORS = {f"dict_{name[:-1]}iterator": name for name in _DICT_VIEWS.val
 
 _CONTAINER = ValueCategory.CONTAINER
 _immutable = functools.partial(TypeHandler, category=None)
-_of_a_run = functools.partial(TypeHandler, medium=Medium.CHECKPOINT)
 
 
 def pairs(mapping: Any) -> list[Any]:
@@ -50,22 +47,6 @@ def pairs(mapping: Any) -> list[Any]:
 
 def unpaired(parts: Sequence[Any]) -> dict[Any, Any]:
     return dict(zip(parts[::2], parts[1::2], strict=True))
-
-
-def slots_of(value: Any) -> dict[str, Any]:
-    members = (pair for kind in type(value).__mro__ for pair in vars(kind).items())
-    names = (name for name, member in members if type(member) is MemberDescriptorType)
-    return {name: getattr(value, name) for name in names if hasattr(value, name)}
-
-
-def attributes_of(value: Any) -> dict[str, Any]:
-    return getattr(value, "__dict__", {}) | slots_of(value)
-
-
-def set_attributes(value: Any, attributes: dict[str, Any]) -> Any:
-    for name, item in attributes.items():
-        object.__setattr__(value, name, item)  # It may be frozen.
-    return value
 
 
 def with_state(made: Any, setter: str, *state: Any) -> Any:
@@ -119,39 +100,8 @@ def _bounds(value: Any) -> list[Any]:
 # Classes. None is imported, as that could run any code.
 
 
-def _is_class(kind: type) -> bool:
+def is_class(kind: type) -> bool:
     return issubclass(kind, type)
-
-
-def _is_record(kind: Any) -> bool:
-    """Whether it is a dataclass whose attributes are all its state, which a base may spoil."""
-    return dataclasses.is_dataclass(kind) and kind.__new__ is object.__new__
-
-
-def _loaded_class(module: str, name: str) -> Any:
-    """A dataclass or an enum, or else `None`."""
-    found: Any = sys.modules.get(module)
-    for part in name.split("."):
-        found = getattr(found, "__dict__", {}).get(part)
-    is_class = isinstance(found, type)
-    return found if is_class and (_is_record(found) or issubclass(found, enum.Enum)) else None
-
-
-def _class_parts(kind: type) -> list[str] | None:
-    names = [kind.__module__, kind.__qualname__]
-    return names if _loaded_class(*names) is kind else None
-
-
-def _record(kind: Any, *parts: Any) -> Any:
-    if not _is_record(kind):
-        raise ValueError("a dataclass is not defined")
-    return set_attributes(object.__new__(kind), unpaired(parts))
-
-
-def _member(kind: Any, value: Any) -> Any:
-    if not issubclass(kind, enum.Enum):
-        raise ValueError("an enum is not defined")
-    return kind(value)
 
 
 @functools.lru_cache(maxsize=256)
@@ -166,12 +116,6 @@ def _named_tuple_type(module: str, name: str, fields: tuple[str, ...]) -> Any:
     is_users = module.partition(".")[0] not in sys.stdlib_module_names
     is_same = is_users and isinstance(found, type) and nests.is_named_tuple(found)
     return found if is_same and found._fields == fields else _stand_in(name, fields)
-
-
-def _function(code: Any, names: Any, closure: Any, defaults: Any, keywords: Any) -> Any:
-    made = FunctionType(code, names, None, defaults, closure)
-    made.__kwdefaults__ = keywords
-    return made
 
 
 # Iterators.
@@ -265,14 +209,18 @@ HANDLERS = [
         "cell",
         CellType,
         gc.get_referents,
-        None,
-        lambda _: CellType(),
-        gc.get_referents,
-        _refill_cell,
-        gc.get_referents,
+        empty=lambda _: CellType(),
+        state=gc.get_referents,
+        refill=_refill_cell,
+        compared=gc.get_referents,
     ),
-    TypeHandler(
-        "buffer", lambda x: x in (bytearray, array.array), state=list, refill=_refill_buffer
+    of_a_run(
+        "buffer",
+        lambda kind: kind in (bytearray, array.array),
+        lambda x: [getattr(x, "typecode", None), bytes(x)],
+        lambda code, data: array.array(code, data) if code else bytearray(data),
+        state=list,
+        refill=_refill_buffer,
     ),
     TypeHandler(
         "Random",
@@ -284,45 +232,29 @@ HANDLERS = [
     ),
     TypeHandler(
         "named_tuple_type",
-        _is_class,
+        is_class,
         lambda x: [x.__module__, x.__name__, x._fields] if nests.is_named_tuple(x) else None,
         _named_tuple_type,
     ),
-    _of_a_run("class", _is_class, _class_parts, _loaded_class),
     TypeHandler(
         "type",
-        _is_class,
+        is_class,
         lambda x: [_TYPE_NAMES[x]] if x in _TYPE_NAMES else None,
         _TYPES.__getitem__,
     ),
-    _of_a_run(
-        "member",
-        lambda x: issubclass(x, enum.Enum),
-        lambda x: [type(x), x.value],
-        _member,
-        category=None,
-    ),
-    _of_a_run("record", _is_record, lambda x: [type(x), *pairs(attributes_of(x))], _record),
-    # Its code must be one that the run already has.
-    _of_a_run(
-        "function",
-        FunctionType,
-        lambda x: [x.__code__, x.__globals__, x.__closure__, x.__defaults__, x.__kwdefaults__],
-        _function,
-    ),
-    _of_a_run(
+    of_a_run(
         "dict_view",
         lambda x: x.__name__ in _DICT_VIEWS,
         lambda x: _dict_parts(x, _DICT_VIEWS),
         _dict_view,
     ),
-    _of_a_run(
+    of_a_run(
         "dict_iterator",
         lambda kind: kind.__name__ in _DICT_ITERATORS,
         lambda x: (parts := _dict_parts(x, _DICT_ITERATORS)) and [*parts, operator.length_hint(x)],
         _dict_iterator,
     ),
-    _of_a_run(
+    of_a_run(
         "iterator",
         lambda kind: kind.__module__ in ("builtins", "itertools") and hasattr(kind, "__next__"),
         _iterator_parts,

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from dataflow.errors import RestoreError
 from dataflow.values.handlers import Medium, TypeHandler, handler_of, register
-from dataflow.values.python_types import attributes_of, set_attributes
+from dataflow.values.instance_types import attributes_of, has_state_methods, set_attributes
 
 T = TypeVar("T")
 
@@ -27,15 +27,19 @@ def register_type(cls: type[T], *, save: Callable[[T], Any], restore: Callable[[
             "df.register_type(Model, save=vars, restore=lambda data: Model(**data))."
         )
     known = handler_of(cls)
-    if known.types is cls and known.tag != REGISTERED:
+    if known.types is cls and known.medium < Medium.JOB:
         raise TypeError(f"{cls.__name__} can be stored as it is. Register only your own types.")
     name = cls.__module__, cls.__qualname__
     _restorers[name] = restore
 
     def refill(value: Any, saved: list[Any]) -> None:
-        if not (attributes := attributes_of(_restore(*name, saved[0]))):
-            raise TypeError(f"a {cls.__name__} has no attributes to put its saved state into")
-        set_attributes(value, attributes)
+        restored = _restore(*name, saved[0])
+        if attributes := attributes_of(restored):
+            set_attributes(value, attributes)
+        elif has_state_methods(cls):
+            value.__setstate__(restored.__reduce_ex__(4)[2])
+        else:
+            raise RestoreError(f"A {cls.__name__} has no attributes to take its saved state.")
 
     register(
         TypeHandler(
@@ -50,6 +54,18 @@ def register_type(cls: type[T], *, save: Callable[[T], Any], restore: Callable[[
             medium=Medium.JOB,
         )
     )
+
+
+def saved_state(value: Any) -> Any:
+    """What `save` gives for an object of a registered type."""
+    state = handler_of(type(value)).state
+    assert state is not None
+    return state(value)[0]
+
+
+def can_take_state(value: Any) -> bool:
+    """Whether an object of a registered type can be given the state of a restored one."""
+    return bool(attributes_of(value)) or has_state_methods(type(value))
 
 
 def _restore(module: str, name: str, data: Any) -> Any:

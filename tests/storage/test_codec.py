@@ -1,10 +1,14 @@
 import collections
+import copy
 import io
+import json
 import random
+import threading
 import zipfile
 from fractions import Fraction
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
 from hypothesis import given, settings
@@ -89,6 +93,73 @@ def test_an_iterator_goes_on_where_it_was_but_only_in_a_checkpoint():
 def test_other_objects_are_refused(value):
     with pytest.raises(df.FormatError, match="cannot be saved"):
         dumps([value])
+
+
+def through_a_checkpoint(value):
+    encoder = Encoder(medium=Medium.CHECKPOINT)
+    root = encoder.add(value)
+    rows, arrays = encoder.finish()
+    return Decoder(json.loads(json.dumps(rows)), arrays, medium=Medium.CHECKPOINT).get(root)
+
+
+TIMES = pd.date_range("2020-03-28", periods=3, freq="B", tz="Europe/Paris")
+COLUMNS = [
+    *(TIMES, TIMES - TIMES[0], TIMES.tz_localize(None).to_period("D"), pd.RangeIndex(1, 7, 2)),
+    *(pd.cut([1, 2, 3], 2), pd.array([True, None, False]), pd.array(["a", None, "b"], "string")),
+    *(pd.Index(["a", None, "b"]), pd.Index([(1, 2), pd.NaT, TIMES[0]], tupleize_cols=False)),
+]
+
+
+@pytest.mark.parametrize("column", COLUMNS, ids=lambda column: str(column.dtype))
+def test_a_frame_comes_back_with_its_types_and_labels(column):
+    frame = pd.DataFrame({("a", 1): column, ("a", 2): 1.0}).set_axis(pd.Index(column, name="key"))
+    frame.attrs["unit"] = "m"
+    back, series = through_a_checkpoint([frame, frame["a", 1]])
+    pd.testing.assert_frame_equal(back, frame, check_index_type=True)
+    pd.testing.assert_series_equal(series, frame["a", 1])
+    assert back.attrs == frame.attrs
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_a_frame_keeps_its_memory_order_and_shares_no_writes(order):
+    frame = pd.DataFrame(np.array(GRID, order=order), copy=False)
+    back, column = through_a_checkpoint([frame, frame[0]])
+    assert back.to_numpy().strides == frame.to_numpy().strides
+    back.iloc[0, 0] = -1.0
+    assert column[0] == GRID[0, 0]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [["class", "subprocess", "Popen"]],
+        [["class", "tempfile", "_TemporaryFileCloser"]],
+        [["class", "scipy.stats._continuous_distns", "norm_gen"], ["instance", [0]]],
+        [["class", "scipy.stats._continuous_distns", "norm_gen"], ["compiled", [0], None, None]],
+        [["library_function", "os", "system"]],
+        [["library_function", "numpy", "load"]],
+        [["library_function", "sklearn.datasets", "load_files"]],
+        [["module", "os"]],
+        [["path", "PosixPath", "file"], ["bound", [0], "unlink"]],
+        [["list"], ["bound", [0], "__reduce_ex__"]],
+    ],
+)
+def test_a_checkpoint_cannot_name_what_does_more_than_compute(rows):
+    with pytest.raises((df.FormatError, ValueError)):
+        Decoder(rows, [], medium=Medium.CHECKPOINT)
+
+
+def test_the_source_that_scipy_compiles_never_comes_from_a_file():
+    rows = [["distribution", "gamma", False, "shapes", "a=1/0", "_parse_arg_template", "1/0"]]
+    made = Decoder(rows, [], medium=Medium.CHECKPOINT).get([0])
+    assert copy.deepcopy(made)(2).mean() == 2
+
+
+def test_a_value_that_is_refused_leaves_nothing_behind():
+    encoder = Encoder(medium=Medium.CHECKPOINT)
+    with pytest.raises(df.FormatError):
+        encoder.add([GRID, [1], threading.Lock()])
+    assert encoder.finish() == ([], [])
 
 
 WHOLE = dumps({"grid": GRID[1:], "sparse": SPARSE, "rng": np.random.default_rng(0)})

@@ -20,16 +20,20 @@ from dataflow.scheduler.steps import FramePlan, Step
 from dataflow.scheduler.threads import blas
 from dataflow.storage.checkpoints.entries import LoopEntry
 from dataflow.storage.checkpoints.folder import Folder
-from dataflow.storage.checkpoints.objects import is_iterator
+from dataflow.storage.checkpoints.format_1 import Format1Resume
+from dataflow.storage.checkpoints.format_2 import Format2Resume
+from dataflow.storage.checkpoints.objects import identity
 from dataflow.storage.checkpoints.programs import Program
-from dataflow.storage.checkpoints.resuming import MovedOn, Resume
+from dataflow.storage.checkpoints.resuming import Resume
+from dataflow.storage.checkpoints.tracking import Change, Readings
 from dataflow.storage.checkpoints.writer import write_checkpoint
 
 GraphMaker = Callable[[Rules], tuple[Graph, list[Any]]]
 """Gives a run's graph under some rules of conversion, and its parameters' values."""
 
+_OLDER_FORMATS = {1: Format1Resume, 2: Format2Resume}
 _REMEMBERED = 16
-_left_changed: OrderedDict[Path, MovedOn] = OrderedDict()
+_left_changed: OrderedDict[Path, dict[Any, Change]] = OrderedDict()
 """By folder: the objects that this process's last run there had changed when it stopped. The very
 same objects may be given again, as they are put back anyway."""
 
@@ -82,9 +86,10 @@ class Checkpointer:
             rules = Rules.only(document.get("rules", ()))
             program = Program(*make(rules), rules, document.get("form", "pruned"))
             options = {"fuse": fuse, "optimize": optimize, "allow_changes": self._allow_changes}
-            moved_on = _left_changed.get(self.folder.path, MovedOn({}, {}))
+            earlier = _left_changed.get(self.folder.path, {})
+            kind = _OLDER_FORMATS.get(document["version"], Resume)
             try:
-                resume = Resume(path, (document, arrays), program, moved_on, **options)
+                resume = kind(path, (document, arrays), program, earlier, **options)
             except FormatError as error:
                 self._pass_over(path, error)
                 continue
@@ -105,16 +110,18 @@ class Checkpointer:
 
     def start(self, propagator: ReplayingPropagator, arguments: list[Any]) -> None:
         resume, self._keys = self._resume, propagator.keys
+        if resume and self.folder.path not in _left_changed:
+            for label in resume.document.get("tallies", ()):
+                self._warn(
+                    f"An op adds to {label}, which nothing in the run reads. That is an effect, "
+                    "so it lacks what was added before the checkpoint. To have it saved, pass it "
+                    "to the op as an argument."
+                )
         if resume is None:
             propagator.start(arguments)
         elif resume.edited is None:
             self._resume = None  # It holds all the saved values.
             self._report(events.CHECKPOINT_RESUMED, "info", resume.reached(self._keys))
-            for label in sorted({*resume.not_put_back()}):
-                self._warn(
-                    f"The stopped run first changed {label} after its last checkpoint, so that is "
-                    "not undone. If it matters, resume with a new object."
-                )
             resume.start(propagator, self._entry)
         else:
             if not resume.edited.loops:
@@ -182,11 +189,9 @@ class Checkpointer:
                     self.folder.clear()
             except CheckpointError as error:
                 self._warn(str(error))
-        elif program and (changed := program.external.changed()):
-            known = program.external.known
-            # An iterator cannot be wound back.
-            objects = {name: known[name] for name in changed if not is_iterator(known[name])}
-            _left_changed[self.folder.path] = MovedOn(objects, program.external.touched(objects))
+        elif program:
+            changes = program.external.changes(Readings()).values()
+            _left_changed[self.folder.path] = {identity(x.value): x for x in changes}
             if len(_left_changed) > _REMEMBERED:
                 _left_changed.popitem(last=False)
 

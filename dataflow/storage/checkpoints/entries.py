@@ -14,7 +14,7 @@ from dataflow.ops.control import Exit, Merge
 from dataflow.ops.library import syntax
 from dataflow.scheduler.state.keys import definition
 from dataflow.scheduler.steps import FramePlan, Step
-from dataflow.storage.checkpoints.tracking import TrackedObjects
+from dataflow.storage.checkpoints.tracking import Route, TrackedObjects
 from dataflow.values.abstract_types import is_immutable
 from dataflow.values.arrays import is_dense, is_sparse
 
@@ -54,7 +54,7 @@ class LoopEntry:
     def track(self, name: str, value: Any) -> TrackedObjects:
         if name not in self.objects:
             self.objects[name] = tracked = TrackedObjects(self._external().names)
-            tracked.add(value, name, name, is_spared=False)
+            tracked.add(value, name, Route(name))
             tracked.settle()
         return self.objects[name]
 

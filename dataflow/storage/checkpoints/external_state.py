@@ -1,4 +1,4 @@
-"""The objects that a run is given: its arguments, its constants and the globals that it names.
+"""The objects that a run is given: its arguments, its constants, its code and what that refers to.
 
 The same call finds them all again, so a checkpoint holds only their names, and digests that show
 them to be the same. Those that the run has changed, such as a generator, are saved and put back.
@@ -6,136 +6,249 @@ The names depend neither on the plan nor on Python's version, and as little as c
 """
 
 import functools
-import itertools
-import random
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from types import CellType, CodeType, FunctionType
-from typing import Any
-
-import numpy as np
+import re
+import sys
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from types import CellType, FunctionType
+from typing import Any, NamedTuple
 
 from dataflow.frontend.conversion.opaque import Ending
-from dataflow.frontend.conversion.sources import SYNTAX_DIGEST, code_digest
+from dataflow.frontend.conversion.sources import SYNTAX_DIGEST
 from dataflow.graph.builder import unique
 from dataflow.graph.nodes import Graph, Node
 from dataflow.ops.base import Call, Constant, Kernel, Slot, Verbatim
 from dataflow.ops.definitions import ResultKind
 from dataflow.ops.library import syntax
-from dataflow.ops.library.custom import users_function
+from dataflow.ops.library.custom import custom_op_of, users_function
+from dataflow.passes.copies import copied_inputs
+from dataflow.storage.checkpoints import atoms, code, readings
 from dataflow.storage.checkpoints.objects import (
-    NAMED_ITEMS,
     Place,
-    code_referents,
     is_random,
-    is_same,
+    is_registered,
+    shared_generator,
 )
-from dataflow.storage.checkpoints.tracking import TrackedObjects
+from dataflow.storage.checkpoints.tracking import Change, Route, TrackedObjects
 from dataflow.values import nests
+from dataflow.values.handlers import is_within
+from dataflow.values.outside import is_outside, is_outside_module
 
 CONSTANT = "constant"
 """How the names start that are only numbered, and that an edit may therefore shift."""
 
+_SYSTEM_ENTROPY = 1 << 96
+"""NumPy takes 128 bits from the system for a generator that has no seed."""
+
+
+class Inputs(NamedTuple):
+    """What a run is given, by the names that one format of checkpoint has for it."""
+
+    known: dict[str, Any]
+    digests: dict[str, str]
+    labels: dict[str, str]
+
 
 class ExternalState(TrackedObjects):
-    """The objects that a run was given, with digests that tell which of them it has changed."""
+    """The objects that a run was given, with digests that tell them from another call's."""
 
-    def __init__(self, graph: Graph, arguments: Sequence[Any]) -> None:
-        super().__init__()
-        self._taken: Counter[str] = Counter()
-        self._places: set[tuple[int, str]] = set()
+    keeps_first_contents = True
+
+    def __init__(
+        self, graph: Graph, arguments: Sequence[Any], earlier: Mapping[Any, Change] = {}
+    ) -> None:
+        super().__init__(earlier=earlier)
+        self.tallies = TrackedObjects(self.names)
+        """What ops only add to. No result depends on it, and so it is an effect, like a log."""
+        self._libraries: set[str] = set()
+        """The dotted names of what the run uses of libraries."""
+        self._ops: set[int] = set()
+        self._is_in_code = False
         for marker in [*syntax.Missing, *Ending]:
             self.name(marker, str(marker))
+        copied = copied_inputs(graph)
         in_place = graph.signature.written_in_place if graph.signature else ()
         for index, (node, value) in enumerate(zip(graph.parameters, arguments, strict=True)):
             name = f"the argument {node.name}"
-            self.add(value, name, name, is_spared=index not in in_place)
-        for node, name in self.named_nodes(graph):
-            self._add_literals(node, name)
-        # Last, so that an object which both an op and the graph use is checked and put back.
-        for function, name in self.functions:
-            for item, item_name in self.named_referents(function, name):
-                if self.name(item, item_name) and is_random(item):
-                    self.mutable.append(item_name)
+            is_written = node.reads or node in copied or index in in_place
+            self._add_root(value, name, Route(name, is_spared=not is_written))
+        for node in (node for node in graph.nodes if node.keys and not node.only_describes):
+            self._add_node(node, f"{CONSTANT} {node.keys[0]}", is_spared=node not in copied)
+        self._add_referents()
+        self._add_shared_generators()
         self.settle()
 
     @functools.cached_property
     def digests(self) -> dict[str, str]:
-        """As they were when the run began. A registered object counts by what it saves."""
-        names = (name for name in self.labels if name not in self.owners)
-        return {name: self.first.get(name) or self.digest(name) for name in names}
+        """Of each root with all in it, as it was when the run began."""
+        texts: dict[str, list[str]] = defaultdict(list)
+        for name, route in self.routes.items():
+            if route.is_compared:
+                texts[route.root] += self._texts(name, route)
+        return {root: atoms.hash_texts(found) for root, found in texts.items()}
 
-    def is_among(self, name: str, objects: dict[str, Any]) -> bool:
-        """Whether this is one of the very same objects, or was found inside one."""
-        paths = itertools.accumulate(name.split("/"), lambda path, key: f"{path}/{key}")
-        return any(
-            path in objects and is_same(objects[path], self.known.get(path)) for path in paths
-        )
+    def uncomparable(self) -> Iterator[tuple[str, str]]:
+        """The objects whose state cannot be read: how a user would write each, and its type."""
+        for name, kind in self.unknown.items():
+            if self.routes[name].is_compared:
+                yield self.path_of(name), kind
 
-    def named_nodes(self, graph: Graph) -> Iterable[tuple[Node, str]]:
-        """The nodes whose literals count, and what the names of those start with."""
-        nodes = (node for node in graph.nodes if node.keys and not node.only_describes)
-        return ((node, f"{CONSTANT} {node.keys[0]}") for node in nodes)
+    def path_of(self, name: str) -> str:
+        path = name.removeprefix(self.routes[name].root)
+        attributes = "".join(f".{x}" for x in re.findall(r"/'(?!__\w+__')(\w+)'", path))
+        return self.label(name) + (f" (at {attributes})" if attributes else "")
 
-    def has_code(self, kernel: Kernel) -> bool:
-        """Whether a kernel runs code of the user's, which its name does not stand for."""
-        function = getattr(kernel.function, "__wrapped__", kernel.function)
-        is_made = hasattr(function, SYNTAX_DIGEST) or kernel.name.startswith(
-            ("python.named_tuple", "call.")
-        )
-        return kernel.custom or is_made
+    def route_to(self, value: Any, route: Route) -> Route:
+        """A generator without a seed, which only code refers to, may start in any state."""
+        if self._is_in_code and is_random(value):
+            bits = getattr(value, "bit_generator", getattr(value, "_bit_generator", value))
+            entropy = getattr(getattr(bits, "seed_seq", None), "entropy", None)
+            if type(entropy) is int and entropy >= _SYSTEM_ENTROPY:
+                return route._replace(is_compared=False)
+        return route
 
-    def place_name(self, place: Place) -> str:
-        return unique(f"the global {place.name}", self._taken)
+    def _texts(self, name: str, route: Route) -> list[str]:
+        value = self.known[name]
+        if atoms.is_atom(value):
+            return [atoms.text_of(value)]
+        if readings.counts_by_kind(value):
+            return [readings.kind_of(value)] if name == route.root else []
+        reading, items = self.first_reading(name), self.first_items(name)
+        if is_registered(value):
+            items = [type(value)]  # It counts by what it saves.
+        texts = [readings.kind_of(value), reading.digest, str(len(items))]
+        if atoms.are_simple(items):
+            return texts + atoms.texts_of([*items])
+        return texts + [self._reference(item, route.root) for item in items]
 
-    def generator_name(self, module: str, prefix: str) -> str:
-        """The name of a module's own random generator."""
-        return f"the generator of {module}"
+    def _reference(self, item: Any, root: str) -> str:
+        if atoms.is_atom(item):
+            return atoms.text_of(item)
+        if readings.counts_by_kind(item):
+            return f"<{readings.kind_of(item)}>"
+        name = self.names[id(item)]
+        return f"&{name.removeprefix(root) if name.partition('/')[0] == root else name}"
 
-    def named_referents(self, function: FunctionType, prefix: str) -> Iterator[tuple[Any, str]]:
-        """The code, cells and generators that a function leads to. The rest is its own affair."""
-        pending: list[tuple[str, Any]] = [("", function)]
-        for via, item in pending:
-            if item is function or id(item) not in self.names:
-                if type(item) is FunctionType:
-                    via = code_digest(item)
-                    if type(wrapped := vars(item).get("__wrapped__")) is FunctionType:
-                        pending.append(("", wrapped))
-                yield item, unique(f"{type(item).__name__} {via}", self._taken)
-                for label, inner in code_referents(item) if len(pending) < NAMED_ITEMS else ():
-                    # A code object goes by the digest of the function that it is part of.
-                    pending.append((f"{via} {label}" if type(inner) is CodeType else label, inner))
-
-    def _add_literals(self, node: Node, name: str) -> None:
+    def _add_node(self, node: Node, name: str, *, is_spared: bool) -> None:
         op, label = node.op, f"a value used at {node.source}"
         if isinstance(op, Constant):
-            self.add(op.value, name, label, is_spared=True)
+            self._add_root(op.value, label, Route(name, is_spared))
         if not isinstance(op, Call):
             return
-        kernel = op.kernel
-        literals = [x for x in nests.leaves((op.args, dict(op.kwargs))) if type(x) is not Slot]
-        literals = [x.value if type(x) is Verbatim else x for x in literals]
-        is_named = kernel.attribute and (kernel.result is ResultKind.OUTSIDE or len(op.args) == 2)
-        if is_named and type(op.args[0]) is Verbatim and type(literals[0]) is not CellType:
-            self._add_place(Place(literals.pop(0), str(kernel.attribute)))
-        elif kernel is syntax.UNKNOWN_GLOBAL:
-            self._add_place(Place(*literals))
-            literals = []
-        elif kernel.name.startswith(("random.", "numpy.random.")):
-            shared: Any = random.random if kernel.name.startswith("random.") else np.random.rand
-            generator = self.generator_name(kernel.name.partition(".")[0], name)
-            if self.name(shared.__self__, generator):
-                self.mutable.append(generator)
-        literals = [x for x in literals if not isinstance(x, syntax.Failure)]
+        if is_within(op.kernel.name, "random", "numpy.random", "scipy"):
+            self._libraries.add(op.kernel.name)
+        place, literals = literals_of(op)
+        if place:
+            self._add_place(place)
         for index, literal in enumerate(literals):
-            # A slice that holds inputs is made anew for each call.
-            literal = repr(literal) if type(literal) is slice else literal
-            self.add(literal, f"{name} literal {index}", label, is_spared=False)
-        if self.has_code(kernel):
+            self._add_root(literal, label, Route(f"{name} literal {index}"))
+        if has_code(op.kernel):
+            function = users_function(op.kernel)
+            if op.kernel.custom:
+                self._ops.add(id(function))
             label = f"the code of {node.text} ({node.source})"
-            self.add(users_function(kernel), f"{name} code", label, is_spared=False)
+            self._add_root(function, label, Route(f"{name} code"))
+
+    def _add_root(self, value: Any, label: str, route: Route) -> None:
+        """One that has a name already gets a stand-in, as it counts which of them is used here."""
+        self.add(value, label, route)
+        if route.root not in self.known:
+            self.add([value], label, route._replace(root=f"{route.root} again"))
 
     def _add_place(self, place: Place) -> None:
-        if (place.key, place.name) not in self._places:
-            self._places.add((place.key, place.name))
-            self.add(place, self.place_name(place), f"the global {place.name}", is_spared=False)
+        if place.key not in self.names:
+            label = f"the global {place.name}"
+            self.add(place, label, Route(unique(label, self._taken)))
+
+    def _add_referents(self) -> None:
+        """Follow the functions to their variables, and those to more functions. Ops come last."""
+        self._is_in_code = True
+        in_ops: list[FunctionType] = []
+        for function in self.functions:
+            if custom := custom_op_of(function):
+                self._ops.add(id(custom.function))
+            if id(function) in self._ops:
+                in_ops.append(function)
+            else:
+                self._follow(function, set())
+        self.functions, tallies = in_ops, list[tuple[Any, str]]()
+        for function in self.functions:
+            tallies += self._follow(function, code.only_added_to(function))
+        for holder, label in tallies:
+            self.tallies.add(holder, label, Route(unique(label, self._taken)))
+        self.tallies.settle()
+
+    def _follow(self, function: FunctionType, tallies: set[str]) -> list[tuple[Any, str]]:
+        """Add what a function refers to. Returns the variables that it leaves out, as `tallies`."""
+        variables: list[tuple[str, Any]] = code.cells_of(function)
+        if code.is_users_function(function):
+            variables += [(name, Place(names, name)) for names, name in code.globals_of(function)]
+            self._libraries.update(code.libraries_of(function))
+            self._name_code(function)
+            for module, digest in code.imports_of(function):
+                self.add(digest, f"the module {module}", Route(f"the module {module}"))
+        left_out = []
+        for name, holder in variables:
+            label = f"the {'global' if type(holder) is Place else 'variable'} {name}"
+            if name in tallies and _is_plain_tally(holder):
+                left_out.append((holder, label))
+            elif type(holder) is Place:
+                self._add_place(holder)
+            elif id(holder) not in self.names:
+                self.add(holder, label, Route(unique(label, self._taken)))
+        return left_out
+
+    def _add_shared_generators(self) -> None:
+        """Those that the run may draw from. The rest of the process counts on the others."""
+        for value in self.known.values():
+            if not (is_random(value) or is_outside(value)):
+                self._libraries.add(code.library_of(value))
+        for module in ("random", "numpy"):
+            if any(_may_draw(name, module) for name in self._libraries):
+                self.add(shared_generator(module), "", Route(""))
+
+    def _name_code(self, function: FunctionType) -> None:
+        """A function that the run makes is saved with the names of its code and its globals."""
+        if id(function.__globals__) not in self.names:
+            self.name(function.__globals__, unique("the globals", self._taken))
+        for inner in code.inner_code(function.__code__):
+            name = f"code {code.name_of(function)} {inner.co_name}"
+            self.name(inner, unique(name, self._taken))
+
+
+def _may_draw(name: str, module: str) -> bool:
+    """Whether what has this dotted name may use a module's own generator. Any library may."""
+    package = name.partition(".")[0]
+    if package == "numpy":
+        return module == "numpy" and (name == "numpy" or is_within(name, "numpy.random"))
+    if package in ("", "dataflow") or is_outside_module(name) or package in sys.stdlib_module_names:
+        return package == module
+    return True
+
+
+def _is_plain_tally(holder: Any) -> bool:
+    """Whether adding to what a variable holds runs none of the user's code."""
+    held = readings.read(holder).items
+    return all(type(x).__module__ in ("builtins", "collections") for x in held)
+
+
+def literals_of(call: Call) -> tuple[Place | None, list[Any]]:
+    """The variable that a call reads or sets, if any, and its other fixed arguments."""
+    kernel, place = call.kernel, None
+    literals = [x for x in nests.leaves((call.args, dict(call.kwargs))) if type(x) is not Slot]
+    literals = [x.value if type(x) is Verbatim else x for x in literals]
+    is_named = kernel.attribute and (kernel.result is ResultKind.OUTSIDE or len(call.args) == 2)
+    if is_named and type(call.args[0]) is Verbatim and type(literals[0]) is not CellType:
+        place = Place(literals.pop(0), str(kernel.attribute))
+    elif kernel is syntax.UNKNOWN_GLOBAL:
+        place, literals = Place(*literals), []
+    # A slice that holds inputs is made anew for each call.
+    kept = (x for x in literals if not isinstance(x, syntax.Failure))
+    return place, [repr(x) if type(x) is slice else x for x in kept]
+
+
+def has_code(kernel: Kernel) -> bool:
+    """Whether a kernel runs code of the user's, which its name does not stand for."""
+    function = getattr(kernel.function, "__wrapped__", kernel.function)
+    is_made = hasattr(function, SYNTAX_DIGEST)
+    return kernel.custom or is_made or kernel.name.startswith(("python.named_tuple", "call."))

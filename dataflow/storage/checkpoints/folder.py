@@ -12,7 +12,7 @@ from dataflow.errors import CheckpointError
 from dataflow.storage import archive
 from dataflow.storage.checkpoints.locks import FolderLock
 
-FORMAT = archive.Format("dataflow checkpoint", 2)
+FORMAT = archive.Format("dataflow checkpoint", 3)
 
 _NAME = re.compile(r"checkpoint-(\d+)\.zip")
 _LOCK_ATTEMPTS, _LOCK_PAUSE = 25, 0.01

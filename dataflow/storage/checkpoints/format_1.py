@@ -14,35 +14,49 @@ from dataflow.graph.nodes import Graph, Node
 from dataflow.ops.base import Kernel
 from dataflow.scheduler.loops.slices import LoopActivation, SlicedLoop
 from dataflow.scheduler.plan import Plan
+from dataflow.scheduler.state.keys import Keys
 from dataflow.scheduler.state.replay import ReplayingPropagator
 from dataflow.scheduler.state.run_state import RunState
 from dataflow.scheduler.steps import MISSING
 from dataflow.scheduler.tokens.frame_state import DEAD, Firing, FrameState, Iteration
-from dataflow.storage.checkpoints.external_state import ExternalState
+from dataflow.storage.checkpoints.external_state import Inputs
+from dataflow.storage.checkpoints.format_2 import OldInputs
 from dataflow.storage.checkpoints.identity import call_shape, hash_rows
-from dataflow.storage.checkpoints.objects import (
-    NAMED_ITEMS,
-    Place,
-    code_referents,
-    is_random,
-    items_of,
-)
+from dataflow.storage.checkpoints.objects import Place, is_random
+from dataflow.storage.checkpoints.old_objects import NAMED_ITEMS, code_referents, items_of
 from dataflow.storage.checkpoints.programs import Program
+from dataflow.storage.checkpoints.resuming import EntryOf, Resume
 
 FrameLayout = dict[str, Any]
 
 
-def find_plan(
-    document: dict[str, Any], program: Program, fuse: bool, optimize: bool
-) -> tuple[Program, Plan, ExternalState]:
-    """The plan that wrote a checkpoint, under whichever options that was. Failing that, any."""
-    for is_fused, is_optimized in itertools.product((fuse, not fuse), (optimize, not optimize)):
-        form = "optimized" if is_optimized else "unoptimized"
-        found = Program(program.source, program.arguments, program.rules, form)
-        plan = found.plan(fuse=is_fused, optimize=False)
-        if plan_digest(plan) == document.get("graph"):
-            break
-    return found, plan, _ExternalState(plan, found.arguments)
+class Format1Resume(Resume):
+    """A checkpoint of format 1, read and made ready."""
+
+    can_follow_edits = False
+
+    def find_plan(
+        self, program: Program, *, fuse: bool, optimize: bool
+    ) -> tuple[Program, Plan, str]:
+        """The plan that wrote it, under whichever options that was. Failing that, any."""
+        for is_fused, is_optimized in itertools.product((fuse, not fuse), (optimize, not optimize)):
+            form = "optimized" if is_optimized else "unoptimized"
+            found = Program(program.source, program.arguments, program.rules, form)
+            plan = found.plan(fuse=is_fused, optimize=False)
+            if (digest := plan_digest(plan)) == self.document.get("graph"):
+                break
+        return found, plan, digest
+
+    def find_inputs(self, program: Program) -> Inputs:
+        return _Inputs(self.plan, program.arguments).inputs()
+
+    def reached(self, keys: Keys) -> dict[str, int]:
+        frames = (x for live in self.document["layout"]["live"] for x in live["children"])
+        return {x["name"]: x["loops"][0]["iteration"] if x["loops"] else x["next"] for x in frames}
+
+    def start_exactly(self, propagator: ReplayingPropagator, entry_of: EntryOf) -> None:
+        values = self.decode(self.document["state"])
+        _Restoration(propagator, values).fill(self.document["layout"])
 
 
 def plan_digest(plan: Plan) -> str:
@@ -59,13 +73,7 @@ def plan_digest(plan: Plan) -> str:
     return hash_rows(rows())
 
 
-def iterations(layout: FrameLayout) -> dict[str, int]:
-    """How far each outermost running loop is."""
-    frames = (frame for live in layout["live"] for frame in live["children"])
-    return {f["name"]: f["loops"][0]["iteration"] if f["loops"] else f["next"] for f in frames}
-
-
-class _ExternalState(ExternalState):
+class _Inputs(OldInputs):
     """The same objects, under the names and with the digests that format 1 gave them."""
 
     def __init__(self, plan: Plan, arguments: list[Any]) -> None:
@@ -87,7 +95,7 @@ class _ExternalState(ExternalState):
         return kernel.custom or kernel.name.startswith(("python.", "call."))
 
     def place_name(self, place: Place) -> str:
-        return f"global {self._holders.setdefault(place.key, len(self._holders))} {place.name}"
+        return f"global {self._holders.setdefault(place.key[0], len(self._holders))} {place.name}"
 
     def generator_name(self, module: str, prefix: str) -> str:
         return f"{prefix} generator"
@@ -101,7 +109,7 @@ class _ExternalState(ExternalState):
                 pending += (inner for _, inner in code_referents(item))
 
 
-class Restoration:
+class _Restoration:
     """Fills a new propagator with the tokens of a layout. Its values are indexes into `saved`."""
 
     def __init__(self, propagator: ReplayingPropagator, saved: list[Any]) -> None:

@@ -1,42 +1,26 @@
-"""Looks into the kinds of object that surround a run, and puts their contents back."""
+"""What can change in each kind of object that surrounds a run, and how that is put back."""
 
-import contextlib
-import dataclasses
-import functools
-import io
 import operator
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
-from types import CellType, CodeType, FunctionType, GeneratorType, MethodType, SimpleNamespace
+from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
-from dataflow.frontend.conversion import opaque
-from dataflow.frontend.conversion.packages import module_package
+from dataflow.errors import RestoreError
+from dataflow.storage.checkpoints.code import namespace_of
 from dataflow.storage.codec import Unsavable
-from dataflow.values import nests
-from dataflow.values.abstract_types import is_immutable
-from dataflow.values.arrays import is_dense, is_sparse
-from dataflow.values.digest import Opaque, fingerprint, format_1_digest
-from dataflow.values.handlers import handler_of, take_apart
-from dataflow.values.ownership import is_library_file, is_users
-from dataflow.values.python_types import (
-    attributes_of,
-    pairs,
-    set_attributes,
-    skip,
-    slots_of,
-    unpaired,
-)
-from dataflow.values.user_types import REGISTERED
+from dataflow.values.arrays import is_dense
+from dataflow.values.handlers import handler_of
+from dataflow.values.instance_types import attributes_of, set_attributes
+from dataflow.values.python_types import pairs, skip, unpaired
+from dataflow.values.user_types import REGISTERED, can_take_state
 
-NAMED_ITEMS = 1000
-"""The items of a longer container get no names of their own."""
+NAMESPACES = (type, FunctionType, ModuleType)
 
-_DIGEST_DEPTH = 6
-_RANDOM = "Generator", "RandomState", "BitGenerator", "SeedSequence", "Random"
+RANDOM = "Generator", "RandomState", "BitGenerator", "SeedSequence", "Random"
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,203 +35,113 @@ class Place:
         return self.holder if type(self.holder) is dict else vars(self.holder)
 
     @property
-    def key(self) -> int:
-        return id(self.holder if isinstance(self.holder, type) else self.names)
+    def key(self) -> tuple[int, str]:
+        return id(self.holder if isinstance(self.holder, type) else self.names), self.name
 
 
-def is_same(first: Any, second: Any) -> bool:
-    if type(first) is type(second) is Place:
-        return bool((first.key, first.name) == (second.key, second.name))
-    return first is second
-
-
-def is_container(value: Any) -> bool:
-    return bool(handler_of(type(value)).empty) or type(value) is Place or _has_slots(value)
+def identity(value: Any) -> Any:
+    """Like `id`, but the same for two `Place`s of one variable."""
+    return value.key if type(value) is Place else id(value)
 
 
 def is_iterator(value: Any) -> bool:
     """Whether it is an iterator that counts by its position, and not by its attributes."""
-    return isinstance(value, Iterator) and not (_is_own(value) or handler_of(type(value)).state)
+    return issubclass(type(value), Iterator) and not handler_of(type(value)).state
 
 
 def is_random(value: Any) -> bool:
-    return handler_of(type(value)).tag in _RANDOM
+    return handler_of(type(value)).tag in RANDOM
 
 
 def is_registered(value: Any) -> bool:
     return handler_of(type(value)).tag == REGISTERED
 
 
-def is_transparent(value: Any, depth: int = _DIGEST_DEPTH) -> bool:
-    """Whether any change in it would be seen. Another library's object may hide one."""
-    if is_immutable(value) or type(value) is FunctionType or is_registered(value):
-        return True
-    is_known = may_change(value, False) or nests.is_nest(value) or _is_users(value)
-    return is_known and depth > 0 and all(is_transparent(x, depth - 1) for _, x in items_of(value))
+def shared_generator(module: str) -> Any:
+    """The one behind `random.random`, or else behind `np.random.rand`."""
+    draw: Any = random.random if module == "random" else np.random.rand
+    return draw.__self__
 
 
-def may_change(value: Any, is_spared: bool) -> bool:
-    if is_dense(value) or is_sparse(value):
-        return not is_spared
-    return bool(handler_of(type(value)).state) or is_container(value) or is_iterator(value)
-
-
-def _is_own(value: Any) -> bool:
-    """Whether its class is the user's. One that is registered counts by what it saves instead."""
-    return is_users(type(value).__module__) and not is_registered(value)
-
-
-def _has_slots(value: Any) -> bool:
-    has_slots = bool(getattr(type(value), "__slots__", ()))
-    return has_slots and _is_own(value) and not nests.is_nest(value)
-
-
-def _is_users(value: Any) -> bool:
-    """Whether it is an instance with attributes to look into."""
-    is_instance = hasattr(value, "__dict__") and not isinstance(value, type)
-    return type(value) is SimpleNamespace or (is_instance and _is_own(value))
-
-
-def digest_of(
-    value: Any, code_of: Callable[[FunctionType], Any], depth: int = _DIGEST_DEPTH
-) -> str:
-    """The same in every process. An object of unknown kind counts by its name or its type."""
-    if type(value) is FunctionType:
-        value = code_of(value)
-    elif is_random(value):
-        value = contents(value)
-    try:
-        return format_1_digest(value)
-    except Opaque:
-        name = repr(value) if is_immutable(value) else getattr(value, "__name__", None)
-        inner = [digest_of(part, code_of, depth - 1) for part in _inside(value)] if depth else []
-        is_unordered = type(value) in (set, frozenset)
-        return fingerprint([type(value).__name__, name, sorted(inner) if is_unordered else inner])
-
-
-def _inside(value: Any) -> Any:
-    """What tells a value from others of its type, where `digest` does not know the type."""
-    if isinstance(value, type) or is_immutable(value):
-        return []
-    if is_registered(value):
-        return contents(value)
-    if type(value) is GeneratorType:
-        frame = value.gi_frame
-        return [frame.f_lasti, *frame.f_locals.values()] if frame else []
-    if isinstance(value, io.IOBase):
-        # What is written is an effect, and may happen again. What is read must not.
-        with contextlib.suppress(OSError, ValueError):
-            return [] if value.writable() else [getattr(value, "buffer", value).tell()]
-        return []
-    if type(value).__module__.partition(".")[0] in ("datetime", "pathlib"):
-        return [repr(value)]
-    if hasattr(type(value), "to_numpy"):  # A data frame or a series.
-        return [np.ascontiguousarray(value.to_numpy())]
-    if handler_of(type(value)).tag == "buffer":
-        return [bytes(value)]
-    if type(value) in (map, filter):
-        return value.__reduce__()[1]
-    if dataclasses.is_dataclass(value):
-        return []  # Its attributes have digests of their own.
-    taken = take_apart(value)
-    return taken[1] if taken else []
-
-
-def entries_of(value: Any) -> dict[Any, Any] | None:
-    """The items of a small plain dict, or the attributes of a slotted or registered object."""
-    if is_registered(value):
-        return attributes_of(value)
-    if _has_slots(value):
-        return slots_of(value)
-    is_small = type(value) is dict and len(value) <= NAMED_ITEMS
-    return value if is_small and all(type(key) in (str, int) for key in value) else None
-
-
-def items_of(value: Any) -> Iterator[tuple[Any, Any]]:
-    """The objects inside a piece of data, each with a key."""
-    if type(value) is MethodType:
-        yield from enumerate([value.__func__, value.__self__])
-    elif type(value) is functools.partial:
-        yield from enumerate([value.func, value.args, value.keywords])
-    elif is_container(value) or nests.is_nest(value):
-        items = contents(value)
-        yield from enumerate(items) if len(items) <= NAMED_ITEMS and type(value) is not set else ()
-    if _is_users(value):
-        yield "attributes", vars(value)
-
-
-def code_referents(item: Any) -> list[tuple[str, Any]]:
-    """What leads from a function to other code, and to random generators, each with a label."""
-    found: list[tuple[str, Any]] = []
-    if type(item) is CodeType:
-        found = [(getattr(x, "co_name", ""), x) for x in item.co_consts]
-    elif type(item) is CellType:
-        found = [("in a cell", x) for x in contents(item)]
-    elif type(item) is MethodType:
-        found = [("", item.__func__), ("self", item.__self__)]
-    elif type(item) is FunctionType and _may_look_into(item):
-        code, names = item.__code__, item.__globals__
-        codes = [code]
-        for one in codes:
-            codes += (inner for _, inner in code_referents(one))
-        used = [name for one in codes for name in one.co_names]
-        found = [
-            ("", code),
-            ("globals", names),
-            *zip(code.co_freevars, item.__closure__ or (), strict=True),
-        ]
-        found += [("default", x) for x in item.__defaults__ or ()]
-        found += [(name, names[name]) for name in used if name in names]
-        found += [("shared", x) for x in _shared_generators([x for _, x in found], used)]
-    elif type(item) is dict and "__builtins__" not in item:
-        found = [(f"{k!s:.40}", x) for k, x in item.items() if type(x) is CellType or is_random(x)]
-    elif _is_users(item):
-        found = [(name, x) for name, x in vars(item).items() if is_random(x)]
-    lists = [(label, x) for label, x in found if type(x) in (list, tuple)]
-    found += [(label, x) for label, items in lists for x in items[:NAMED_ITEMS] if is_random(x)]
-    kinds = CodeType, CellType, FunctionType, MethodType, dict
-    return [(label, x) for label, x in found if type(x) in kinds or is_random(x) or _is_users(x)]
-
-
-def _shared_generators(found: list[Any], used: list[str]) -> list[Any]:
-    """Those behind `np.random.rand` and `random.random`, if code with these names may draw."""
-    drawn: list[Any] = [x for x in found if type(x).__name__.endswith("method")]
-    if any(x is np.random or (x is np and "random" in used) for x in found):
-        drawn.append(np.random.rand)
-    if any(x is random for x in found):
-        drawn.append(random.random)
-    return [x.__self__ for x in drawn if is_random(getattr(x, "__self__", None))]
-
-
-def _may_look_into(function: FunctionType) -> bool:
-    """Of our own functions, only those that stand for the user's code."""
-    if module_package(function.__globals__) == "dataflow":
-        return function.__globals__ is vars(opaque) and function.__closure__ is not None
-    return not is_library_file(function.__code__.co_filename)
+def sharer_of(value: Any) -> str | None:
+    """The module whose own generator a value is, if any."""
+    modules = ("random", "numpy") if is_random(value) else ()
+    return next((module for module in modules if value is shared_generator(module)), None)
 
 
 def contents(value: Any) -> Any:
     """All that can change in an object, as values that can be saved."""
     if type(value) is Place:
         return [value.names[value.name]] if value.name in value.names else []
+    if issubclass(type(value), NAMESPACES):
+        return pairs(namespace_of(value))
+    if is_registered(value) and not can_take_state(value):
+        raise Unsavable(value)
     if state := handler_of(type(value)).state:
         return state(value)
-    if is_iterator(value):
-        if (left := operator.length_hint(value, -1)) < 0:
-            raise Unsavable(value)
+    if is_iterator(value) and (left := operator.length_hint(value, -1)) >= 0:
         return left
-    return list(value) if isinstance(value, tuple) else pairs(slots_of(value))
+    raise Unsavable(value)
 
 
-def refill(value: Any, saved: Any) -> None:
-    """The inverse of `contents`."""
-    if type(value) is Place:
-        put = value.names.__setitem__ if type(value.holder) is dict else None
-        for item in saved:
-            (put or functools.partial(setattr, value.holder))(value.name, item)
-    elif put_back := handler_of(type(value)).refill:
-        put_back(value, saved)
-    elif is_iterator(value):
-        skip(value, operator.length_hint(value) - saved)
+def put_back(value: Any, saved: Any, touched: Container[str] | None = None) -> None:
+    """The inverse of `contents`. With `touched`, only the entries with those keys change."""
+    if touched is None:
+        _refill(value, saved)
+    elif is_registered(value):
+        kept = {key: x for key, x in attributes_of(value).items() if repr(key) not in touched}
+        _refill(value, saved)
+        set_attributes(value, kept)
     else:
-        set_attributes(value, unpaired(saved))
+        kept = {key: x for key, x in unpaired(contents(value)).items() if repr(key) not in touched}
+        taken = {
+            key: x for key, x in unpaired(saved).items() if key in kept or repr(key) in touched
+        }
+        _refill(value, pairs(taken | kept))
+
+
+def filling_order(value: Any) -> int:
+    """What may read other objects, as it is rebuilt or put back, comes after those."""
+    return 0 if is_dense(value) else 3 if is_registered(value) else 2 if is_iterator(value) else 1
+
+
+def _refill(value: Any, saved: Any) -> None:
+    if type(value) is Place:
+        _refill_place(value, saved)
+    elif issubclass(type(value), NAMESPACES):
+        now, then = namespace_of(value), unpaired(saved)
+        for name in now | then:
+            if now.get(name, now) is not then.get(name, then):
+                _refill_place(Place(value, name), [then[name]] if name in then else [])
+    elif is_dense(value):
+        _refill_array(value, saved)
+    elif refill := handler_of(type(value)).refill:
+        refill(value, saved)
+    else:
+        skip(value, operator.length_hint(value) - saved)
+
+
+def _refill_place(place: Place, saved: list[Any]) -> None:
+    names, is_class = place.names, isinstance(place.holder, type)
+    if not saved and place.name in names:
+        if is_class:
+            delattr(place.holder, place.name)
+        else:
+            del names[place.name]
+    elif saved:
+        if is_class:
+            setattr(place.holder, place.name, saved[0])
+        else:
+            names[place.name] = saved[0]
+
+
+def _refill_array(array: Any, saved: Any) -> None:
+    if not is_dense(saved) or (saved.shape, saved.dtype) != (array.shape, array.dtype):
+        raise RestoreError("The run has written into an array that now has another shape or type.")
+    is_writeable = array.flags.writeable
+    try:
+        array.flags.writeable = True
+    except ValueError:
+        return  # It is a view of memory that only others can write.
+    array[...] = saved
+    array.flags.writeable = is_writeable

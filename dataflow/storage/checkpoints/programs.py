@@ -2,6 +2,7 @@
 
 import functools
 import weakref
+from collections.abc import Mapping
 from typing import Any
 
 from dataflow.frontend.conversion.rules import Rules
@@ -11,6 +12,7 @@ from dataflow.passes.optimizer import optimize
 from dataflow.scheduler.plan import Plan, prepare
 from dataflow.storage.checkpoints.external_state import ExternalState
 from dataflow.storage.checkpoints.identity import graph_digest
+from dataflow.storage.checkpoints.tracking import Change
 
 _numbered: "weakref.WeakKeyDictionary[Graph, dict[str, Graph]]" = weakref.WeakKeyDictionary()
 
@@ -27,6 +29,8 @@ class Program:
     ) -> None:
         self.source, self.arguments = source.fitting(arguments), arguments
         self.rules, self.form = rules, form
+        self.earlier: Mapping[Any, Change] = {}
+        """What a stopped run of the same call has changed. Set it before `external` is used."""
 
     @functools.cached_property
     def graph(self) -> Graph:
@@ -43,7 +47,7 @@ class Program:
 
     @functools.cached_property
     def external(self) -> ExternalState:
-        return ExternalState(self.graph, self.arguments)
+        return ExternalState(self.graph, self.arguments, self.earlier)
 
     def plan(self, *, fuse: bool, optimize: bool) -> Plan:
         is_optimized = optimize and self.form == "pruned"

@@ -1,149 +1,285 @@
-"""Notices which of some objects a run has changed, saves those, and puts their contents back."""
+"""Names some objects and all that they hold, and notices which of those a run has changed."""
 
+import copy
 import operator
-from collections.abc import Container, Iterable, Mapping
+from collections import Counter
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from types import FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
-from dataflow.frontend.conversion.sources import code_digest
+from dataflow.graph.builder import unique
+from dataflow.storage.checkpoints import atoms, readings
+from dataflow.storage.checkpoints.atoms import is_atom
+from dataflow.storage.checkpoints.members import Reading, Uncomparable
 from dataflow.storage.checkpoints.objects import (
+    NAMESPACES,
+    Place,
     contents,
-    digest_of,
-    entries_of,
-    is_container,
+    identity,
     is_iterator,
+    is_random,
     is_registered,
-    is_transparent,
-    items_of,
-    may_change,
-    refill,
+    sharer_of,
 )
 from dataflow.values import nests
-from dataflow.values.abstract_types import is_immutable
-from dataflow.values.python_types import pairs, set_attributes, unpaired
+from dataflow.values.arrays import is_dense, is_sparse, owner
+from dataflow.values.handlers import handler_of
+from dataflow.values.instance_types import INSTANCE
 
-_MAX_DEPTH = 8
+_MAX_NAME = 200
+"""A longer name is shortened to its digest, so that a long chain of objects takes linear space."""
+_MAX_KEPT_BYTES = 4096
+_UNREADABLE = Reading(digest="unreadable")
+
+
+class Change(NamedTuple):
+    """An object that a run has changed."""
+
+    value: Any
+    first: Reading
+    last: Reading
+    undo: list[Any]
+    """Its first contents, if they were kept."""
+
+
+class Readings:
+    """Reads each object once, for all who track it. It serves one moment of a run."""
+
+    def __init__(self) -> None:
+        self._taken: dict[int, Reading] = {}
+
+    def of(self, value: Any) -> Reading:
+        if id(value) not in self._taken:
+            try:
+                self._taken[id(value)] = readings.read(value)
+            except Uncomparable:
+                self._taken[id(value)] = _UNREADABLE
+        return self._taken[id(value)]
+
+
+class Route(NamedTuple):
+    """How the walk has come to an object."""
+
+    root: str
+    is_spared: bool = False
+    """Whether the graph is known not to write into the arrays here."""
+    is_compared: bool = True
+    holder: type | None = None
+    """For an object's `__dict__`: the class of that object."""
+    owner: tuple[str, Any] | None = None
+    """Inside an object of a registered type: that object's name, and its attribute."""
 
 
 class TrackedObjects:
-    """Objects by name, with digests of what they held at first.
+    """Objects by name, with readings of what they held at first.
 
     What is inside an object has a name too, such as `history/0`. The objects whose ids are in
-    `ignored` are tracked elsewhere.
+    `ignored` are tracked elsewhere. Those of `earlier`, the changes of a stopped run, count as that
+    run found them, unless they were changed again since.
     """
 
-    def __init__(self, ignored: Container[int] = ()) -> None:
+    keeps_first_contents = False
+
+    def __init__(self, ignored: Container[Any] = (), earlier: Mapping[Any, Change] = {}) -> None:
         self.known: dict[str, Any] = {}
+        self.names: dict[Any, str] = {}
+        """By each object's `identity`."""
         self.labels: dict[str, str] = {}
-        """What a user calls each object whose contents count."""
-        self.names: dict[int, str] = {}
-        self.functions: list[tuple[FunctionType, str]] = []
-        self.mutable: list[str] = []
-        self.first: dict[str, str] = {}
-        self.owners: dict[str, tuple[str, str]] = {}
-        """For what is inside an object of a registered type: that object, and its attribute."""
+        """What a user calls each root."""
+        self.routes: dict[str, Route] = {}
+        self.first: dict[str, Reading] = {}
+        self.functions: list[FunctionType] = []
+        self.unknown: dict[str, str] = {}
+        """The objects that cannot be read, and the type that is in the way in each."""
+        self.moved_on: dict[str, Change] = {}
+        """Those that count as in `earlier`."""
         self.lengths: dict[str, int] = {}
         """How many items each iterator had left at first."""
-        self._roots: list[tuple[str, bool]] = []
-        self._ignored = ignored
-        self._first_entries: dict[str, dict[str, str]] = {}
+        self._ignored, self._earlier = ignored, earlier
+        self._earlier_readings = {key: change.first for key, change in earlier.items()}
+        self._ordered: dict[str, Sequence[Any]] = {}
+        self._watched: list[str] = []
+        self._undo: dict[str, list[Any]] = {}
         self._touched: dict[str, set[str]] = {}
+        self._inherited: set[str] = set()
+        self._exposed: set[str] = set()
+        """The spared roots that can be reached in another way too."""
+        self._registered: list[str] = []
+        self._taken: Counter[str] = Counter()
 
-    def add(self, value: Any, name: str, label: str, is_spared: bool, depth: int = 0) -> None:
-        """Track an object and all in it. A run never writes into arrays that are `spared`."""
-        if is_immutable(value) and not depth:
-            self.known[name], self.labels[name] = value, label
-        if is_immutable(value) or not self.name(value, name):
-            return
-        self.labels[name] = label
-        if not depth:
-            self._roots.append((name, is_spared))
-        if may_change(value, is_spared):
-            self.mutable.append(name)
-        if isinstance(value, FunctionType):
-            self.functions.append((value, name))
-        for key, item in self.items_of(value) if depth < _MAX_DEPTH else ():
-            if is_registered(value) or name in self.owners:
-                self.owners[f"{name}/{key}"] = self.owners.get(name, (name, key))
-            self.add(item, f"{name}/{key}", label, is_spared and nests.is_nest(value), depth + 1)
+    def add(self, value: Any, label: str, route: Route) -> None:
+        """Track an object and all in it, under the name of the route's root."""
+        if is_atom(value):
+            self.known[route.root], self.routes[route.root] = value, route
+        self._walk([(value, route.root, route)])
+        if route.root in self.known:
+            self.labels[route.root] = label
 
     def name(self, value: Any, name: str) -> bool:
         """Give an object a name, unless it has one. Returns whether it is new."""
-        if id(value) in self.names or id(value) in self._ignored:
+        if (key := identity(value)) in self.names or key in self._ignored:
             return False
-        self.known[name], self.names[id(value)] = value, name
+        self.known[name], self.names[key] = value, name
         return True
 
     def settle(self) -> None:
-        """Take the digests that later contents are compared with."""
-        self.first = {name: self.digest(name) for name in self.mutable}
-        self._first_entries = {name: self._entry_digests(name) for name in self.mutable}
-        iterators = (name for name in self.mutable if is_iterator(self.known[name]))
-        self.lengths = {name: operator.length_hint(self.known[name]) for name in iterators}
+        """End the adding. From here on, changes are noticed."""
+        for name in self._registered:  # Last, so that what others hold too is compared.
+            route = self.routes[name]._replace(is_compared=False)
+            inside = self._inside(name, route)
+            self._walk(
+                [(x, n, r._replace(owner=route.owner or (name, k))) for k, x, n, r in inside]
+            )
+        spared = {n for n, r in self.routes.items() if r.is_spared and r.root not in self._exposed}
+        arrays = {name: value for name, value in self.known.items() if is_dense(value)}
+        written = {id(owner(array)) for name, array in arrays.items() if name not in spared}
+        for name, value in self.known.items():
+            if name in arrays and id(owner(value)) not in written and name not in self.moved_on:
+                continue
+            if name in self.routes and not (is_atom(value) or readings.counts_by_kind(value)):
+                self._watch(name, value)
 
     def afresh(self) -> "TrackedObjects":
         """The same objects, and what they hold by now, tracked from this moment."""
+        if not (self.moved_on or self.changes(Readings())):
+            fresh = copy.copy(self)
+            fresh.lengths = dict(self.lengths)
+            return fresh
         fresh = TrackedObjects()
-        for name, is_spared in self._roots:
-            fresh.add(self.known[name], name, self.labels[name], is_spared)
-        for name in self.mutable:
-            if name not in fresh.known and fresh.name(self.known[name], name):
-                fresh.mutable.append(name)
+        for name, label in self.labels.items():
+            fresh.add(self.known[name], label, self.routes[name])
         fresh.settle()
         return fresh
 
-    def changed(self) -> list[str]:
-        return [name for name in self.mutable if self.digest(name) != self.first[name]]
+    def first_reading(self, name: str) -> Reading:
+        """An array that no run writes is read only when it is first asked for."""
+        if name not in self.first:
+            value = self.known[name]
+            try:
+                self.first[name] = readings.read(value)
+            except Uncomparable as error:
+                self.first[name], self.unknown[name] = _UNREADABLE, error.kind
+            change = self._earlier.get(identity(value))
+            if change and change.last.equals(self.first[name]) and not is_iterator(value):
+                self.first[name], self.moved_on[name] = change.first, change
+        return self.first[name]
 
-    def touched(self, names: Iterable[str]) -> dict[str, list[str]]:
-        """For those that are dicts or the like: the keys that the run has set or deleted."""
+    def first_items(self, name: str) -> Sequence[Any]:
+        """What an object held at first, in an order that is the same in every process."""
+        if name not in self._ordered:
+            value, reading, holder = (
+                self.known[name],
+                self.first_reading(name),
+                self.routes[name].holder,
+            )
+            self._ordered[name] = readings.in_order(value, reading, holder, self._earlier_readings)
+        return self._ordered[name]
+
+    def changes(self, now: Readings) -> dict[str, Change]:
         found = {}
-        for name in (name for name in names if entries_of(self.known[name]) is not None):
-            differing = self._entry_digests(name).items() ^ self._first_entries[name].items()
-            found[name] = sorted({key for key, _ in differing} | self._touched.get(name, set()))
+        for name in self._watched:
+            value, first = self.known[name], self.first[name]
+            last = now.of(value)
+            is_equal = last.digest == first.digest if is_registered(value) else last.equals(first)
+            if name in self._inherited or not is_equal:
+                found[name] = Change(value, first, last, self._undo.get(name, []))
         return found
+
+    def touched(self, name: str, change: Change) -> list[str] | None:
+        """For a dict or the like: the keys that the run has set or deleted."""
+        value, sides = change.value, (change.first.items, change.last.items)
+        is_instance = handler_of(type(value)).tag == INSTANCE and type(value) is not Place
+        has_entries = type(value) is dict or is_registered(value) or isinstance(value, NAMESPACES)
+        if not (has_entries or (is_instance and not hasattr(value, "__len__"))):
+            return None
+        if not all(atoms.are_simple(items[::2]) for items in sides):
+            return None
+        first, last = (dict(zip(map(repr, x[::2]), x[1::2], strict=True)) for x in sides)
+        kept = {k for k in first.keys() & last.keys() if atoms.is_same(first[k], last[k])}
+        owners = (self.routes[inner].owner for inner in self.unknown)
+        unread = {repr(found[1]) for found in owners if found and found[0] == name}
+        return sorted((first.keys() | last.keys()) - kept | unread | self._touched.get(name, set()))
 
     def inherit(self, changed: Iterable[str], touched: Mapping[str, list[str]]) -> None:
         """Count as changed what the run that is being resumed had changed."""
-        self.first |= dict.fromkeys(self.first.keys() & changed, "")
+        self._inherited = set(changed)
         self._touched = {name: set(keys) for name, keys in touched.items()}
 
-    def put_back(self, name: str, saved: Any, touched: Container[str] | None = None) -> None:
-        """Give an object the saved contents. With `touched`, only those keys of it change."""
-        value = self.known[name]
-        if touched is None or (fresh := entries_of(value)) is None:
-            return refill(value, saved)
-        kept = {key: item for key, item in fresh.items() if repr(key) not in touched}
-        if is_registered(value):
-            refill(value, saved)
-            set_attributes(value, {key: x for key, x in kept.items() if is_transparent(x)})
-        else:
-            refill(value, pairs(unpaired(saved) | kept))
+    def label(self, name: str) -> str:
+        return self.labels[self.routes[name].root]
 
-    def digest(self, name: str) -> str:
-        value = self.known[name]
-        if not (is_container(value) or nests.is_nest(value)):
-            return digest_of(value, self.code_of)
-        items = [*map(self._by_name, contents(value))]
-        if type(value) is set:
-            items = sorted(digest_of(item, self.code_of) for item in items)
-        return digest_of(items, self.code_of)
+    def _walk(self, entries: list[tuple[Any, str, Route]]) -> None:
+        pending = entries[::-1]
+        while pending:
+            value, name, route = pending.pop()
+            if is_atom(value):
+                continue
+            if (earlier := self.routes.get(self.names.get(identity(value), ""))) is not None:
+                if earlier.is_spared and not route.is_spared:
+                    self._exposed.add(earlier.root)
+                continue
+            if identity(value) in self._ignored:
+                continue
+            if own := self._root_of_its_own(value, route):
+                name, route = own.root, own
+                self.labels[name] = name
+            if name in self.known or len(name) > _MAX_NAME:
+                name = f"{route.root}/#{atoms.hash_texts([name, str(name in self.known)])}"
+            if not self.name(value, name):
+                continue
+            self.routes[name] = route = self.route_to(value, route)
+            if type(value) is FunctionType and not route.owner:
+                self.functions.append(value)
+            is_plain_array = is_dense(value) and not value.dtype.hasobject
+            if is_plain_array and route.is_spared and identity(value) not in self._earlier:
+                continue
+            inside = [*self._inside(name, route)]
+            if is_registered(value):
+                self._registered.append(name)
+                inside = [x for x in inside if isinstance(x[1], NAMESPACES) or sharer_of(x[1])]
+            pending += (entry[1:] for entry in reversed(inside))
 
-    @staticmethod
-    def code_of(function: FunctionType) -> Any:
-        """What tells a function from others."""
-        return code_digest(function)
+    def _root_of_its_own(self, value: Any, route: Route) -> Route | None:
+        """Some objects have the same name wherever they are found."""
+        if module := sharer_of(value):  # A new process finds it in any state.
+            return Route(f"the generator of {module}", is_compared=False)
+        if issubclass(type(value), type) and not route.owner:
+            return Route(unique(f"the class {value.__qualname__}", self._taken))
+        return None
 
-    def items_of(self, value: Any) -> Iterable[tuple[Any, Any]]:
-        """What is inside an object. A dict's items go by their keys, which outlast an edit."""
-        if (entries := entries_of(value)) is None:
-            return items_of(value)
-        named = [(repr(key), item) for key, item in entries.items()]
-        return named + [pair for pair in items_of(value) if pair[0] == "attributes"]
+    def route_to(self, value: Any, route: Route) -> Route:
+        """A subclass may treat what lies from here on in another way."""
+        return route
 
-    def _by_name(self, item: Any) -> Any:
-        return item if is_immutable(item) else [self.names.get(id(item), item)]
+    def _inside(self, name: str, route: Route) -> Iterator[tuple[Any, Any, str, Route]]:
+        """The objects in one, each with its key, its name and its route."""
+        value, reading = self.known[name], self.first_reading(name)
+        if atoms.are_simple(reading.items):
+            return
+        items = self.first_items(name)
+        is_spared = route.is_spared and (nests.is_nest(value) or is_sparse(value))
+        inner = route._replace(is_spared=is_spared, holder=None)
+        for index, item in enumerate(items):
+            if not is_atom(item):
+                key = items[index - 1] if reading.is_keyed and index % 2 else None
+                step = repr(key) if type(key) in (str, int) else f"@{index}" * reading.is_keyed
+                holder = readings.holder_at(value, items, index) if reading.is_keyed else None
+                to_item = inner._replace(holder=holder) if holder else inner
+                yield key, item, f"{name}/{step or index}", to_item
 
-    def _entry_digests(self, name: str) -> dict[str, str]:
-        entries = entries_of(self.known[name]) or {}
-        return {repr(k): digest_of(self._by_name(x), self.code_of) for k, x in entries.items()}
+    def _watch(self, name: str, value: Any) -> None:
+        reading = self.first_reading(name)
+        self._watched.append(name)
+        if name in self.moved_on:
+            self._undo[name] = self.moved_on[name].undo
+        elif is_iterator(value):
+            self.lengths[name] = operator.length_hint(value)
+        elif self.keeps_first_contents and _is_cheap_to_keep(value, reading):
+            self._undo[name] = [contents(value)]
+
+
+def _is_cheap_to_keep(value: Any, reading: Reading) -> bool:
+    if is_dense(value):
+        return bool(value.nbytes <= _MAX_KEPT_BYTES)
+    has_contents = handler_of(type(value)).state or isinstance(value, (Place, *NAMESPACES))
+    return is_random(value) or (bool(has_contents) and not reading.digest)

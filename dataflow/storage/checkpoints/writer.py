@@ -11,11 +11,11 @@ from dataflow.scheduler.state.keys import Keys
 from dataflow.scheduler.state.run_state import RunState
 from dataflow.storage.checkpoints.documents import write_state
 from dataflow.storage.checkpoints.entries import GIVEN, LoopEntry
-from dataflow.storage.checkpoints.external_state import CONSTANT
-from dataflow.storage.checkpoints.objects import contents
+from dataflow.storage.checkpoints.external_state import CONSTANT, ExternalState
+from dataflow.storage.checkpoints.objects import contents, identity
 from dataflow.storage.checkpoints.outlines import LOOP, outline
 from dataflow.storage.checkpoints.programs import Program
-from dataflow.storage.checkpoints.tracking import TrackedObjects
+from dataflow.storage.checkpoints.tracking import Readings, TrackedObjects
 from dataflow.storage.codec import Encoder, Unsavable
 from dataflow.values.abstract_types import is_immutable
 from dataflow.values.arrays import is_dense
@@ -28,6 +28,14 @@ def write_checkpoint(
     """The document and its arrays. Raises `CheckpointError` at a value that cannot be saved."""
     external, graph = program.external, program.graph
     assert graph.signature is not None
+    for path, kind in external.uncomparable():
+        raise CheckpointError(
+            f"The run cannot be saved: {path} is or holds a {kind}, whose state cannot be read. So "
+            "a resumed run could neither tell it from another nor undo a change in it. Pass its "
+            "class, or that of an object around it, to df.register_type. For an iterator, give a "
+            "list.",
+            "unsavable",
+        )
     encoder = Encoder(external.known, Medium.CHECKPOINT)
 
     def encode(key: str, value: Any) -> Any:
@@ -50,7 +58,7 @@ def write_checkpoint(
         },
         "state": write_state(state, encode),
         "outlines": {"": [x for x in outline([graph]) if x.kind == LOOP], **outlines},
-        **changes.of(external),
+        **changes.given(),
         "entered": {
             key: {name: changes.entered(x, name) for name, x in entry.objects.items()}
             for key, entry in entries.items()
@@ -63,63 +71,80 @@ def write_checkpoint(
 class _ChangeWriter:
     """Writes the contents of the objects that have changed, once for all who track them."""
 
-    def __init__(self, external: TrackedObjects, encoder: Encoder) -> None:
+    def __init__(self, external: ExternalState, encoder: Encoder) -> None:
         self._external, self._encoder = external, encoder
         self._parts: dict[int, Any] = {}
+        self._now = Readings()
 
-    def of(self, tracked: TrackedObjects) -> dict[str, Any]:
-        names = tracked.changed()
-        touched = tracked.touched(names)
-        # What cannot be saved inside a registered object is left to its `restore`.
-        left = [x for x in names if x in tracked.owners and not self._can_save(tracked.known[x])]
-        for owner, attribute in map(tracked.owners.__getitem__, left):
-            touched.get(owner, []).append(attribute)
-        parts = {name: self._part(tracked, name) for name in names if name not in left}
-        return {"changes": parts, "touched": touched}
+    def given(self) -> dict[str, Any]:
+        """What the run has changed of the objects that it was given."""
+        external = self._external
+        saved, failures = self._changes(external)
+        for name, error in failures.items():
+            raise _refusal(f"the run has changed {external.path_of(name)}, which", error)
+        tallies = external.tallies.changes(self._now)
+        return saved | {"tallies": sorted(set(map(external.tallies.label, tallies)))}
 
-    def entered(self, tracked: TrackedObjects, name: str) -> dict[str, Any]:
-        saved = self.of(tracked)
-        if saved["changes"] and name != GIVEN:
-            _named(lambda: self._encoder.add(tracked.known[name]), lambda: name)
-        own = {inner: x for inner, x in tracked.known.items() if id(x) not in self._external.names}
-        parts = {inner: self._encoder.find(value) for inner, value in own.items()}
-        saved["objects"] = {inner: part for inner, part in parts.items() if part}
+    def entered(self, tracked: TrackedObjects, variable: str) -> dict[str, Any]:
+        """What a loop has changed of the objects that entered it. Only an edit needs that."""
+        saved, failures = self._changes(tracked)
+        saved["unsaved"] = [*failures]
+        if (saved["changes"] or failures) and variable != GIVEN:
+            _named(lambda: self._encoder.add(tracked.known[variable]), lambda: variable)
+        own = {
+            name: x for name, x in tracked.known.items() if identity(x) not in self._external.names
+        }
+        parts = {name: self._encoder.find(value) for name, value in own.items()}
+        saved["objects"] = {name: part for name, part in parts.items() if part}
         saved["taken"] = {
-            inner: length - operator.length_hint(tracked.known[inner])
-            for inner, length in tracked.lengths.items()
+            name: length - operator.length_hint(tracked.known[name])
+            for name, length in tracked.lengths.items()
         }
         return saved
 
-    def _part(self, tracked: TrackedObjects, name: str) -> Any:
-        value = tracked.known[name]
+    def _changes(self, tracked: TrackedObjects) -> tuple[dict[str, Any], dict[str, Unsavable]]:
+        parts, touched, failures = {}, {}, {}
+        left: list[tuple[str, Any]] = []
+        for name, change in tracked.changes(self._now).items():
+            try:
+                parts[name] = self._part(change.value)
+            except Unsavable as error:
+                if owner := tracked.routes[name].owner:
+                    left.append(owner)
+                else:
+                    failures[name] = error
+                continue
+            if (keys := tracked.touched(name, change)) is not None:
+                touched[name] = keys
+        for name, attribute in left:  # Inside a registered object, that is left to its `restore`.
+            touched.get(name, []).append(repr(attribute))
+        return {"changes": parts, "touched": touched}, failures
+
+    def _part(self, value: Any) -> Any:
         if id(value) not in self._parts:
             is_own_array = is_dense(value) and id(value) not in self._external.names
-            self._parts[id(value)] = _named(
-                lambda: self._encoder.add(value if is_own_array else contents(value)),
-                lambda: tracked.labels.get(name, name),
-            )
+            self._parts[id(value)] = self._encoder.add(value if is_own_array else contents(value))
         return self._parts[id(value)]
-
-    def _can_save(self, value: Any) -> bool:
-        try:
-            if not is_dense(value):
-                Encoder(self._external.known, Medium.CHECKPOINT).add(contents(value))
-        except Unsavable:
-            return False
-        return True
 
 
 def _named(encode: Callable[[], Any], label: Callable[[], str]) -> Any:
     try:
         return encode()
     except Unsavable as error:
-        raise CheckpointError(
-            f"The run cannot be saved: {label()} is or holds a {error.kind}. A checkpoint takes "
-            "numbers, strings, arrays, sparse matrices and random generators, in tuples, lists, "
-            "dicts, sets and dataclasses. Make that object outside the run, or inside the one op "
-            "that uses it, or pass its class to df.register_type. For an iterator, give a list.",
-            "unsavable",
-        ) from None
+        raise _refusal(label(), error) from None
+
+
+def _refusal(subject: str, error: Unsavable) -> CheckpointError:
+    way_out = error.way_out or (
+        "Make that object inside the one op that uses it, or pass its class to df.register_type. "
+        "A lock, or a file that is only written, may be made outside the run. For an iterator, "
+        "give a list."
+    )
+    return CheckpointError(
+        f"The run cannot be saved: {subject} is or holds a {error.kind}, which no checkpoint can "
+        f"hold. {way_out}",
+        "unsavable",
+    )
 
 
 def _describe(key: str, keys: Keys) -> str:

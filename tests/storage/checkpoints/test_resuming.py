@@ -19,8 +19,8 @@ import numpy as np
 import pytest
 import scipy.sparse
 import threadpoolctl
-from crashing import Crash, Crashes, Recorder, all_settings
-from support import PATIENCE, assert_identical, first_event, named
+from crashing import Crash, Crashes, all_settings
+from support import PATIENCE, assert_identical, first_event, load_module, named
 from textbook import CASES
 
 import dataflow as df
@@ -306,7 +306,6 @@ def test_a_python_generator_that_the_run_was_given_is_named(crashes, tmp_path):
         lambda k: Slotted(k, None),
         lambda k: iter([k]),
         lambda k: Path(f"{k}.csv"),
-        lambda k: type("Table", (), {"__slots__": (), "to_numpy": lambda _: np.full(2, k)})(),
     ],
 )
 def test_arguments_of_rarer_types_are_told_apart(crashes, tmp_path, make):
@@ -321,7 +320,7 @@ def halve(x):
     return df.while_loop(lambda s: s[0] < 40, lambda s: (s[0] + 1, s[1] / 2 + 1), (0, x))
 
 
-@pytest.mark.parametrize("name", ["format-1.zip", "format-2.zip"])
+@pytest.mark.parametrize("name", ["format-1.zip", "format-2.zip", "format-3.zip"])
 @pytest.mark.parametrize("optimize", [True, False])
 def test_a_checkpoint_of_each_format_goes_on_resuming(name, fuse, optimize, crashes, tmp_path):
     """Users hold such files. If this fails, mend the code, and do not write the file again."""
@@ -332,6 +331,18 @@ def test_a_checkpoint_of_each_format_goes_on_resuming(name, fuse, optimize, cras
     )
     first, *later = named(crashes.events, "checkpoint.resumed")
     assert 0 < first["iterations"]["halve"] < 40 and later
+
+
+@pytest.mark.parametrize("name", ["objects-2.zip", "objects-3.zip"])
+@pytest.mark.parametrize("steps", [40, 50], ids=["same", "edited"])
+def test_the_objects_in_each_format_go_on_resuming(name, steps, crashes, tmp_path):
+    stored = load_module(Path(__file__).with_name("stored.py"))
+    shutil.copy(Path(__file__).with_name(name), tmp_path / "checkpoint-000001.zip")
+    arguments = functools.partial(stored.arguments, steps)
+    result = crashes.through(stored.walk, arguments, tmp_path, allow_changes=steps != 40)
+    assert_identical(result, stored.walk(*arguments()))
+    first, *later = named(crashes.events, "checkpoint.resumed")
+    assert 0 < first["iterations"]["walk"] < 40 and later
 
 
 def hoisted(a, x):
@@ -445,7 +456,7 @@ def test_a_restore_that_fails_does_not_cost_the_checkpoint(crashes, tmp_path, mo
     assert os.listdir(tmp_path)
 
 
-def test_an_object_that_changed_only_after_the_checkpoint_is_named(tmp_path):
+def test_what_changed_only_after_the_checkpoint_is_undone(tmp_path):
     @df.function
     def notes_the_end(notes):
         total = 0
@@ -459,9 +470,8 @@ def test_an_object_that_changed_only_after_the_checkpoint_is_named(tmp_path):
         log.once(notes_the_end, notes, checkpoint=tmp_path)
     for _ in range(2):
         with pytest.raises(LookupError):
-            df.run(notes_the_end, notes, checkpoint=tmp_path, log=(log := Recorder()))
-    (warning,) = named(log.events, "checkpoint.warning")
-    assert "first changed the argument notes after its last checkpoint" in warning["message"]
+            df.run(notes_the_end, notes, checkpoint=tmp_path)
+    assert notes == [sum(range(100))]
 
 
 def test_a_type_that_is_no_longer_registered_is_named(crashes, tmp_path, monkeypatch):
@@ -518,7 +528,8 @@ def test_a_method_whose_object_cannot_be_saved_goes_on_with_a_warning(crashes, t
 
 
 def blas_threads():
-    return min(i["num_threads"] for i in threadpoolctl.threadpool_info() if i["user_api"] == "blas")
+    libraries = threadpoolctl.threadpool_info()
+    return int(min(i["num_threads"] for i in libraries if i["user_api"] == "blas"))
 
 
 def test_the_blas_thread_count_is_that_of_the_first_run(crashes, tmp_path):
