@@ -2,10 +2,14 @@
 
     python examples/pagerank.py EDGES.txt
 
-Each line has a source page and a target page, apart by spaces or tabs. `#` starts a comment.
+Each line has a source page and a target page, apart by spaces, tabs, commas or semicolons. `#`
+starts a comment. Pass over a heading with --skip-rows.
 """
 
 import argparse
+import csv
+import re
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,6 +18,10 @@ import scipy.sparse
 import dataflow as df
 
 DAMPING = 0.85
+
+COMMENT = re.compile(r"(^|[ \t])#(?!#|[A-Z][A-Z/0]+[!?]?\b).*", re.MULTILINE)
+"""Not a spreadsheet's error, such as #N/A."""
+HEADINGS = [["source", "target"], ["from", "to"]]
 
 
 @df.function
@@ -28,12 +36,29 @@ def pagerank(transitions: Any) -> Any:
             return rank
 
 
-def read_links(path: str) -> tuple[Any, Any]:
+def read_edges(path: str, skip_rows: int) -> list[list[str]]:
+    lines = COMMENT.sub("", Path(path).read_text(encoding="utf-8-sig")).rstrip().split("\n")
+    delimiter = (
+        " " if re.search(r"[^\s,;]\s+[^\s,;]", lines[-1]) else ";" if ";" in lines[-1] else ","
+    )
+    texts = (text.expandtabs(1) for text in lines[skip_rows:])
+    rows = enumerate(csv.reader(texts, delimiter=delimiter, skipinitialspace=True), skip_rows + 1)
+    edges = {line: pages for line, row in rows if (pages := [*filter(None, map(str.strip, row))])}
+    named = [line for line, pages in edges.items() if not "".join(pages).isdigit()]
+    for line, pages in edges.items():
+        if len(pages) != 2 or any(page.startswith("#") for page in pages):
+            raise ValueError(f"line {line} must have two pages, and has {pages}")
+        is_odd_one = named == [line] == [next(iter(edges))] and len(edges) > 2
+        if is_odd_one or [*map(str.lower, pages)] in HEADINGS:
+            raise ValueError(f"line {line} looks like a heading")
+    if not edges:
+        raise ValueError("it has no links")
+    return [*edges.values()]
+
+
+def read_links(path: str, skip_rows: int = 0) -> tuple[Any, Any]:
     """The names of the pages, and the probability of each step from a column to a row."""
-    edges = np.loadtxt(path, dtype=str, ndmin=2, encoding="utf-8-sig")
-    if edges.shape[1] != 2:
-        raise ValueError("each line must have two pages, apart by spaces or tabs")
-    pages, numbers = np.unique(edges, return_inverse=True)
+    pages, numbers = np.unique(read_edges(path, skip_rows), return_inverse=True)
     sources, targets = numbers.reshape(-1, 2).T
     weights = 1 / np.bincount(sources)[sources]
     return pages, scipy.sparse.csr_array((weights, (targets, sources)), shape=(len(pages),) * 2)
@@ -42,11 +67,12 @@ def read_links(path: str) -> tuple[Any, Any]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("edges", metavar="EDGES.txt")
-    path = parser.parse_args().edges
+    parser.add_argument("--skip-rows", type=int, default=0, help="the lines above the links")
+    args = parser.parse_args()
     try:
-        pages, transitions = read_links(path)
-    except (OSError, ValueError) as error:
-        parser.error(f"{path}: {error}")
+        pages, transitions = read_links(args.edges, args.skip_rows)
+    except (OSError, ValueError, csv.Error) as error:
+        parser.error(f"{args.edges}: {error}.\nIt must be text in UTF-8. See --skip-rows.")
     rank = df.run(pagerank, transitions)
     print(f"{len(pages)} pages have links. The highest ranks:")
     for index in np.argsort(-rank, kind="stable")[:10]:

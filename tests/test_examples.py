@@ -91,6 +91,74 @@ def test_a_users_file(name, text, options, expected, tmp_path):
     assert refused.returncode == 2 and str(path) in refused.stderr
 
 
+def written(tmp_path, text, encoding="utf-8"):
+    (tmp_path / "table").write_bytes(text.encode(encoding))
+    return tmp_path / "table"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1.5,2\n-3,4000\n",
+        "\ufeffWeights;\r\n\r\nx;y\r\n1.5;2\r\n;\r\n-3;4000\r\n",
+        "Gr\u00f6\u00dfe, second try\n1.5\t2\t\n-3\t4e3\t\n",
+        'sep=,\n"1.5","2"\r"-3","4000"',
+        "# a comment\n1.5, 2 # another\n-3, 4000\n",
+    ],
+)
+def test_a_table_as_a_spreadsheet_saves_it(tmp_path, text):
+    assert example("kmeans").read_points(written(tmp_path, text)).tolist() == [[1.5, 2], [-3, 4000]]
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding", "cause"),
+    [
+        ("#N/A,#N/A\n1,2\n", "utf-8", "line 1: '#N/A' is not"),
+        ("1,2\n#####,9\n", "utf-8", "line 2: '#####' is not"),
+        ("x;y\n1;2\n3;\n", "utf-8", "line 3 has 1 cells"),
+        ("1,5;2,5\n1;2\n", "utf-8", "line 1: '1,5' is not"),
+        ("1\t2\n", "utf-16", "utf-8"),
+    ],
+)
+def test_a_table_that_cannot_be_read_names_the_cause(tmp_path, text, encoding, cause):
+    with pytest.raises(ValueError, match=cause):
+        example("kmeans").read_points(written(tmp_path, text, encoding))
+
+
+def test_the_decimal_mark_can_be_named(tmp_path):
+    read = example("kmeans").read_points
+    assert read(written(tmp_path, "1,234;5\n"), 0, ",").tolist() == [[1.234, 5]]
+    with pytest.raises(ValueError, match=r"'1\.234' is not"):
+        read(written(tmp_path, "1.234;5\n"), 0, ",")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1 2 # a comment\n2\t3\n3  1\n",
+        "\ufeff1;2\r\n;\r\n2;3\r\n3;1\r\n",
+        '#Source,Target\n"1","2"\n2, 3\n3,1',
+    ],
+)
+def test_links_as_a_spreadsheet_saves_them(tmp_path, text):
+    edges = example("pagerank").read_edges(written(tmp_path, text), 0)
+    assert edges == [["1", "2"], ["2", "3"], ["3", "1"]]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("a\tb\n#N/A\tb\n", "line 2 must have two pages, and has .'#N/A'"),
+        ("All links;\n1;2\n", "line 1 must have two pages"),
+        ("page;link\n1;2\n2;1\n", "line 1 looks like a heading"),
+        ("Source,Target\na,b\n", "line 1 looks like a heading"),
+    ],
+)
+def test_links_that_cannot_be_read_name_the_cause(tmp_path, text, cause):
+    with pytest.raises(ValueError, match=cause):
+        example("pagerank").read_links(written(tmp_path, text))
+
+
 def test_the_demo():
     result = CliRunner().invoke(app, ["demo"])
     assert (result.exit_code, result.output.count("converged")) == (0, 3)
