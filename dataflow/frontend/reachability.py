@@ -1,17 +1,20 @@
-"""Finds the arrays among a run's arguments that its code can also get at in another way."""
+"""Finds the arrays and generators among a run's arguments that its code can reach in other ways."""
 
 import asyncio
 import bisect
+import contextlib
 import dis
 import functools
 import gc
 import itertools
 import logging
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import CodeType, CoroutineType, FrameType, FunctionType, ModuleType
 from typing import Any
 
+import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from dataflow.frontend.conversion.packages import LIBRARIES
@@ -32,6 +35,16 @@ _PROCESS_WIDE = (
 )
 """These lead to everything in the process, and no computation gets its data through them."""
 _READING_ANY_GLOBAL = frozenset(["eval", "exec", "globals"])
+_HIDDEN_REFERENTS: dict[type, Callable[[Any], Iterable[Any]]] = {
+    np.flatiter: lambda x: [x.base],
+    np.void: lambda x: [x.base],
+    np.nditer: lambda x: x.operands,
+    np.broadcast: lambda x: x.iters,
+    weakref.ref: lambda x: [x()],
+    **dict.fromkeys(weakref.ProxyTypes, lambda x: [x.__getattribute__.__self__]),
+}
+"""What these lead to, the garbage collector does not show."""
+_HIDING = tuple(_HIDDEN_REFERENTS)
 
 
 def reached_arguments(arguments: Mapping[int, Any], roots: Iterable[Any]) -> set[int]:
@@ -61,6 +74,15 @@ def reached_arguments(arguments: Mapping[int, Any], roots: Iterable[Any]) -> set
         if not (more := {key for key in arrays if storages[key] & shared} - reached):
             return reached
         reached |= more
+
+
+def reaches_generator(generators: Iterable[Any], roots: Iterable[Any]) -> bool:
+    """Whether the roots lead to the state of one of these. `np.random` does to its own."""
+    states = {id(storage_of(generator)) for generator in generators}
+    if not states:
+        return False
+    found = _objects_within([*roots, np.random.rand])
+    return found is None or not states.isdisjoint(found)
 
 
 class _Memory:
@@ -106,6 +128,10 @@ def _referents(item: Any) -> Iterable[Any]:
         return ()  # A module's globals count only where code names them.
     if is_dense(item) and item.dtype.hasobject:
         return [item.tolist()]
+    if issubclass(kind, _HIDING):
+        base = next(base for base in kind.__mro__ if base in _HIDDEN_REFERENTS)
+        with contextlib.suppress(ValueError, ReferenceError, AttributeError):  # It is used up.
+            return _HIDDEN_REFERENTS[base](item)
     is_ours = str(kind.__module__).startswith("dataflow.")
     return () if is_ours or issubclass(kind, _PROCESS_WIDE) else gc.get_referents(item)
 

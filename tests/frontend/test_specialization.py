@@ -3,6 +3,7 @@
 import collections
 import functools
 import types
+import weakref
 
 import numpy as np
 import pytest
@@ -53,6 +54,12 @@ READERS = {
     "buffer": lambda x: functools.partial(sum, memoryview(x)),
     "deque": lambda x: Model(collections.deque([x])),
     "object array": in_an_object_array,
+    "flat": lambda x: lambda flat=x.flat: flat[0],
+    "nditer": lambda x: lambda items=np.nditer(x): float(items[0]),
+    "broadcast": lambda x: lambda pairs=np.broadcast(x, 1): next(pairs)[0],
+    "record": lambda x: lambda record=x.view([("a", "f8")])[0]: record["a"],
+    "weak": lambda x: lambda weak=weakref.WeakValueDictionary(x=x): weak["x"][0],
+    "proxy": lambda x: lambda proxy=weakref.proxy(x): proxy[0],
     "sparse": lambda x: sp.csr_array((x, [0, 1, 2], [0, 3])).sum,
 }
 
@@ -80,6 +87,29 @@ def test_a_traced_function_that_reads_what_it_writes_is_right_too(reader):
     x = np.ones(3)
     assert df.run(shrink, x, np.ones(3), READERS[reader](x)) == 2.625
     assert_identical(x, np.full(3, 0.125))
+
+
+def test_a_traced_function_that_cannot_be_run_once_more_is_refused():
+    steps, y = iter([1, 2]), np.zeros(1)
+
+    def add_steps(x):
+        for step in steps:
+            x += step
+        return x + y
+
+    with pytest.raises(df.TraceError, match="traced twice"):
+        df.run(add_steps, y)
+
+
+@pytest.mark.parametrize("is_numpys", [True, False])
+def test_a_traced_function_draws_in_order_from_a_generator_with_two_names(is_numpys):
+    def draws(run):
+        np.random.seed(0)
+        rng = np.random.rand.__self__ if is_numpys else np.random.default_rng(0)
+        other = np.random if is_numpys else rng
+        return run(lambda given: (given.random(), other.random()), rng)
+
+    assert draws(df.run) == draws(lambda function, rng: function(rng))
 
 
 def test_one_graph_serves_arguments_that_are_shared_and_ones_that_are_not():

@@ -12,6 +12,7 @@ from dataflow.frontend.conversion import rules
 from dataflow.frontend.conversion.convert import Root, convert, convert_into_trace
 from dataflow.frontend.conversion.inlining import ORIGINAL, decorated
 from dataflow.frontend.conversion.sources import read_source
+from dataflow.frontend.reachability import reaches_generator
 from dataflow.frontend.specialization import shared_arguments
 from dataflow.frontend.tracing import callsite
 from dataflow.frontend.tracing import trace as tracing
@@ -21,7 +22,7 @@ from dataflow.graph.nodes import Graph
 from dataflow.ops.library.custom import is_async_callable
 from dataflow.ops.stopping import Function
 from dataflow.values import nests
-from dataflow.values.arrays import is_data
+from dataflow.values.arrays import is_data, is_generator
 
 MAX_GRAPHS = 32
 
@@ -67,8 +68,8 @@ def trace(fn: Callable[..., Any], *args: Any) -> Graph:
     """
     graphs, first, keywords = _unwrap(fn)
     if graphs is None:
-        graph, complete = tracing.trace_call(fn, args, {}), None
-        if _reads_what_it_writes(fn, args, graph, graph.bind(args)):
+        graph, complete = tracing.trace_call(fn, args, {}).graph, None
+        if _is_shared(graph, graph.bind(args), _static_leaves(fn, args)):
             return trace(function(fn), *args)
     else:
         graph = graphs.find([*first, *args], keywords)
@@ -92,23 +93,36 @@ def graph_for(
         target = origin
     graphs, first, keywords = _unwrap(target)
     if graphs is None:
-        graph = tracing.trace_call(target, args, kwargs)
-        values = graph.bind(given := [*args, *kwargs.values()])
-        if _reads_what_it_writes(target, given, graph, values):
-            return graph_for(function(target), args, kwargs)
-        return graph, values
+        return _traced(target, args, kwargs) or graph_for(function(target), args, kwargs)
     keywords |= kwargs
     return graphs.find([*first, *args], keywords), [*first, *args, *keywords.values()]
 
 
-def _reads_what_it_writes(
-    fn: Callable[..., Any], args: Sequence[Any], graph: Graph, values: Sequence[Any]
-) -> bool:
-    """Whether a traced function can reach an argument that it writes in another way too.
+def _traced(
+    fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> tuple[Graph, list[Any]] | None:
+    """A function's traced graph, and its parameters' values. `None` if it must be converted.
 
-    It would have read that as it was while tracing, so it must be converted instead.
+    So it must if it can reach an argument that it changes in another way too. Tracing would use
+    that as it is before the run.
     """
-    static = (leaf for leaf in nests.leaves([fn, *args]) if not is_data(leaf))
+    given = [*args, *kwargs.values()]
+    static, generators = _static_leaves(fn, given), filter(is_generator, nests.leaves(given))
+    if rules.current().specialized and callable(fn) and reaches_generator(generators, static):
+        return None
+    graph, check_repeatable = tracing.trace_call(fn, args, kwargs)
+    if not _is_shared(graph, values := graph.bind(given), static):
+        return graph, values
+    check_repeatable()
+    return None
+
+
+def _static_leaves(fn: Callable[..., Any], args: Sequence[Any]) -> list[Any]:
+    return [leaf for leaf in nests.leaves([fn, *args]) if not is_data(leaf)]
+
+
+def _is_shared(graph: Graph, values: Sequence[Any], static: list[Any]) -> bool:
+    """Whether traced code may have read, in another way, an argument that its graph writes."""
     return rules.current().specialized and bool(shared_arguments(graph, values, static))
 
 

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from dataflow.analysis.effects import Effects
 from dataflow.errors import TraceError
@@ -30,8 +30,14 @@ from dataflow.values import nests
 from dataflow.values.arrays import is_data, is_dense, is_generator, is_mutable, owner
 
 
+class Traced(NamedTuple):
+    graph: Graph
+    check_repeatable: Callable[[], object]
+    """Traces again, and raises `TraceError` if the first time has changed what the code does."""
+
+
 @callsite.trace_root
-def trace_call(fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Graph:
+def trace_call(fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Traced:
     """The graph of `fn`, which takes arguments like `args`, and then like the values of `kwargs`.
 
     Arrays, numbers, sparse matrices and random generators among them become inputs. Anything else
@@ -62,7 +68,7 @@ def trace_call(fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str,
         keep_aliases(graph, aliases)
     if aliases:
         _finalize(graph, inputs, lasting, aliases)
-    return graph
+    return Traced(graph, lambda: _check_again(fn, args, kwargs, scope, spoiled))
 
 
 def name_of(fn: Any) -> str:
@@ -154,6 +160,7 @@ def _spoiled_loans(constants: Constants, effects: Effects) -> set[int]:
     return {i for i, (x, value, _) in loans if is_dense(x) and effects.has_written_arrays(value)}
 
 
+@callsite.trace_root
 def _check_again(
     fn: Callable[..., Any],
     args: Sequence[Any],
