@@ -130,8 +130,12 @@ class Execution:
         if checkpoint is not None:
             from dataflow.storage.checkpoints.checkpointer import Checkpointer  # A slow import.
 
-            emit = supervisor.emitter.emit
-            self._checkpointer = Checkpointer(checkpoint, emit, allow_changes=request.allow_changes)
+            self._checkpointer = Checkpointer(
+                checkpoint,
+                supervisor.emitter.emit,
+                self._sampler.context,
+                allow_changes=request.allow_changes,
+            )
             checkpoint = self._checkpointer.folder  # A back end shares this run's lock on it.
         self._sampler.has_checkpoints = checkpoint is not None
         self._remote = None

@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import decimal
 import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
@@ -43,6 +44,21 @@ def thread_settings() -> ThreadSettings:
     return {key: state for key, state in _current().items() if not key.is_default(state)}
 
 
+class Snapshot(NamedTuple):
+    """A run's context at one moment."""
+
+    variables: dict[contextvars.ContextVar[Any], Any]
+    settings: dict[str, str]
+    """By module, as text."""
+
+    def changes_since(self, earlier: "Snapshot") -> list[str]:
+        then = earlier.variables
+        keys = (key for key, x in self.variables.items() if key not in then or then[key] is not x)
+        modules = {module for module, _ in self.settings.items() ^ earlier.settings.items()}
+        names = [f"the context variable {key.name}" for key in keys]
+        return sorted([*names, *(f"the settings of {module}" for module in modules)])
+
+
 class RunContext:
     """A run's context variables and thread-local settings. They start as the caller's."""
 
@@ -59,6 +75,14 @@ class RunContext:
     def run_changing(self, task: Callable[..., Returned], *args: Any) -> Returned:
         """Run ordered code, whose changes last. All of it shares one context, as `reset` needs."""
         return self.variables.run(self._with_settings, True, task, *args)
+
+    def snapshot(self) -> "Snapshot":
+        variables = self.variables.copy()
+        arithmetic = variables.run(decimal.getcontext).copy()
+        arithmetic.clear_flags()
+        held = {key: x for key, x in variables.items() if type(x) is not decimal.Context}
+        texts = {key.module: repr(state) for key, state in self.settings.items()}
+        return Snapshot(held, texts | {"decimal": repr(arithmetic)})
 
     def _with_settings(self, is_kept: bool, task: Callable[..., Returned], *args: Any) -> Returned:
         before = _current()

@@ -7,7 +7,8 @@ import decimal
 import numpy as np
 import pytest
 import scipy.special
-from support import UpAfter
+from crashing import Crashes
+from support import UpAfter, named
 
 import dataflow as df
 from dataflow.scheduler.tuning import Tuning
@@ -77,3 +78,30 @@ async def test_scipys_error_settings_follow_the_run_and_stay_with_it():
             with pytest.raises(scipy.special.SpecialFunctionError):
                 await run
         assert await session.run(at_a_pole, np.zeros(1)) == np.inf
+
+
+@df.function
+def counts_after(change):
+    change()
+    total = 0
+    for i in range(100):
+        total += i
+    return total
+
+
+@pytest.mark.parametrize(
+    ("change", "lost"),
+    [
+        (lambda: TENANT.set("a") and None, "the context variable tenant"),
+        (lambda: np.seterr(all="raise") and None, "the context variable numpy.ufunc.extobj"),
+        (lambda: decimal.setcontext(decimal.Context(prec=3)), "the settings of decimal"),
+        (lambda: scipy.special.seterr(all="warn") and None, "the settings of scipy.special"),
+        (lambda: decimal.Decimal(1) / 3, None),
+    ],
+)
+def test_a_change_that_a_resume_would_lose_gets_a_warning(tmp_path, change, lost):
+    crashes = Crashes()
+    assert crashes.through(counts_after, lambda: [change], tmp_path) == 4950
+    messages = [event["message"] for event in named(crashes.events, "checkpoint.warning")]
+    assert crashes.saved and (len(messages) > 1 if lost else not messages)  # Resumes warn too.
+    assert all(f"has changed {lost}." in message for message in messages)

@@ -4,7 +4,7 @@ import contextlib
 import os
 import time
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from dataflow.scheduler.state.replay import ReplayingPropagator
 from dataflow.scheduler.state.run_state import RunState
 from dataflow.scheduler.steps import FramePlan, Step
 from dataflow.scheduler.threads import blas
+from dataflow.scheduler.threads.run_context import RunContext, Snapshot
 from dataflow.storage.checkpoints.entries import LoopEntry
 from dataflow.storage.checkpoints.folder import Folder
 from dataflow.storage.checkpoints.format_1 import Format1Resume
@@ -45,12 +46,20 @@ class Checkpointer:
     """
 
     def __init__(
-        self, path: str | os.PathLike[str], emit: Callable[..., Any], *, allow_changes: bool
+        self,
+        path: str | os.PathLike[str],
+        emit: Callable[..., Any],
+        context: RunContext,
+        *,
+        allow_changes: bool,
     ) -> None:
         self.folder = Folder.at(path)
         self._is_borrowed = self.folder is path
         """Whether this run does the work of another, which has claimed the folder."""
         self._emit, self._allow_changes = emit, allow_changes
+        self._context = context
+        self._first_context: Snapshot
+        self._unsaved_settings: list[str] = []
         self._last_good: Path | None = None
         self._threads: int | None = None
         self._has_damaged = self._has_been_unsavable = False
@@ -110,6 +119,9 @@ class Checkpointer:
 
     def start(self, propagator: ReplayingPropagator, arguments: list[Any]) -> None:
         resume, self._keys = self._resume, propagator.keys
+        self._first_context = self._context.snapshot()
+        if resume and resume.edited is None:
+            self._note_unsaved(resume.document.get("unsaved_settings", ()))
         if resume and self.folder.path not in _left_changed:
             for label in resume.document.get("tallies", ()):
                 self._warn(
@@ -150,6 +162,8 @@ class Checkpointer:
         except CheckpointError as error:
             self._refuse(error)
             return False
+        self._note_unsaved(self._context.snapshot().changes_since(self._first_context))
+        document["unsaved_settings"] = self._unsaved_settings
         with self.folder.trying("write"):
             self.folder.claim()
             document["blas_threads"] = self._threads
@@ -222,6 +236,15 @@ class Checkpointer:
             self._warn(
                 f"{error} The run goes on, without checkpoints for as long as it holds that."
             )
+
+    def _note_unsaved(self, settings: Iterable[str]) -> None:
+        for setting in settings:
+            if setting not in self._unsaved_settings:
+                self._unsaved_settings.append(setting)
+                self._warn(
+                    f"The run has changed {setting}. A checkpoint does not hold that, so a resumed "
+                    "run goes on without the change. Make it before you start the run."
+                )
 
     def _pass_over(self, path: Path, error: FormatError) -> None:
         cause, self._has_damaged = error.__cause__ or error, True
