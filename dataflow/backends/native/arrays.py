@@ -7,7 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from dataflow.backends.native import scalars
+import numpy as np
+
+from dataflow.backends.native import scalars, zeros
 from dataflow.backends.native.code import Code
 from dataflow.backends.native.values import (
     FLOAT,
@@ -27,6 +29,9 @@ Index = Sequence[Position]
 _MAX_SLOW_ELEMENTS = 256
 _MAX_PRODUCTS = 1 << 16
 _MAX_STRIDED_PRODUCTS = 1 << 12
+
+_SUM_HEADROOM_BITS = 40
+"""No array has so many elements that terms this far below the largest float could add up to it."""
 
 
 def charge(code: Code, elements: int) -> None:
@@ -188,7 +193,7 @@ def reduce(code: Code, name: str, array: Array, axis: int | None, dtype: DType) 
         if name not in ("mean", "norm"):
             return _fold(code, name, lengths, term, dtype)
         if name == "mean":
-            text = f"{_fold(code, 'add', lengths, term, FLOAT)} / ({count})"
+            text = f"{_float_sum(code, lengths, term, dtype)} / ({count})"
         else:
             squares = _fold(
                 code, "add", lengths, lambda i: _times(code, [term(i)] * 2, dtype), dtype
@@ -207,24 +212,52 @@ def _times(code: Code, factors: list[Scalar], dtype: DType) -> Scalar:
 def _fold(
     code: Code, name: str, lengths: Sequence[Length], term: Callable[[Index], Scalar], dtype: DType
 ) -> str:
-    is_float_sum = name == "add" and dtype.kind == "f"
-    if name in ("maximum", "minimum"):
+    if name == "add" and dtype.kind == "f":
+        return code.let(scalars.narrowed(_float_sum(code, lengths, term, dtype), dtype))
+    if name == "mul" and dtype.kind == "f" and len(lengths) > 1:
+        raise NoNativeForm("whether a product over several axes overflows depends on its order")
+    is_extreme = name in ("maximum", "minimum")
+    if is_extreme:
         start = term([Position("0", range(1))] * len(lengths))
     else:
         start = Scalar(bool, str(name in ("mul", "logical_and")))
-    # In double precision, a running sum is at least as good as NumPy's pairwise one of float32.
-    held = FLOAT if is_float_sum else dtype
-    total = Scalar(held.type, code.let(scalars.cast(code, start, held)))
+    total = Scalar(dtype.type, code.let(scalars.cast(code, start, dtype)))
 
     def write(index: Index) -> None:
-        if is_float_sum:
-            text = f"add_in_any_order({total.text}, {scalars.cast(code, term(index), FLOAT)})"
+        if is_extreme and dtype.kind == "f":
+            text = scalars.narrowed(f"{name}({total.text}, {term(index).text})", dtype)
         else:
             text = scalars.compute(code, name, [total, term(index)], dtype)
         code.line(f"{total.text} = {text}")
 
+    def check_sign(index: Index) -> None:
+        code.guard(zeros.are_opposite(total.text, term(index).text), "it compares 0.0 with -0.0")
+
     for_each(code, lengths, write)
+    if is_extreme and dtype.kind == "f":  # Which zero NumPy gives depends on its order.
+        with code.block(f"if {total.text} == 0:"):
+            for_each(code, lengths, check_sign)
     return code.let(scalars.narrowed(total.text, dtype))
+
+
+def _float_sum(
+    code: Code, lengths: Sequence[Length], term: Callable[[Index], Scalar], dtype: DType
+) -> str:
+    """A sum in double precision, which is at least as good as NumPy's pairwise one of float32.
+
+    NumPy adds in another order, so it may overflow where this would not. The terms are therefore
+    scaled up by a power of two, which is exact, until any that could be at fault overflows here.
+    """
+    scale = 2.0 ** (np.finfo(FLOAT).maxexp - np.finfo(dtype).maxexp + _SUM_HEADROOM_BITS)
+    total = code.let("float64(0)")
+
+    def write(index: Index) -> None:
+        scaled = f"{scalars.cast(code, term(index), FLOAT)} * {scale!r}"
+        code.line(f"{total} = add_in_any_order({total}, {scaled})")
+
+    for_each(code, lengths, write)
+    code.guard(f"not abs({total}) < inf", "a sum is not finite, or close to overflowing")
+    return code.let(f"{total} * {1 / scale!r}")
 
 
 def _position_of_extreme(

@@ -2,7 +2,7 @@
 
 The function takes the address of a block of 64-bit *words*, through which all data passes. It
 never raises. Where an op might, a *guard* undoes the iteration's writes and returns, and the
-default path runs that iteration. The source holds only our own names, and integers.
+default path runs that iteration. The source holds only our own names and numbers.
 """
 
 import contextlib

@@ -94,6 +94,8 @@ def _elementwise(call: CallWriter, /, *operands: Any) -> Any:
     if (call.op.written and not kernel.is_augmented) or (name == "where" and len(operands) != 3):
         raise NoNativeForm("it has no native form with these arguments")
     sample = call.sample(*operands)
+    if name == "clip" and any(isinstance(bound, Array) for bound in operands[1:]):
+        name = scalars.CLIP_BY_ARRAYS
     if writes:
         dtype = np.result_type(*map(example, operands))
         indexing.overwrite(code, operands[0], arrays.elementwise(code, name, operands, dtype))

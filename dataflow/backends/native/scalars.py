@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from dataflow.backends.native import zeros
 from dataflow.backends.native.code import Code
 from dataflow.backends.native.values import (
     BOOL,
@@ -77,6 +78,9 @@ _OVERFLOWS = {
     "lshift": "({0} << {1}) >> {1} != {0}",
 }
 
+CLIP_BY_ARRAYS = "clip by arrays"
+"""NumPy has other loops for it than for bounds that are numbers."""
+
 NAMES = frozenset().union(_COMPARISONS, LIBRARY, _TESTS, *_FORMULAS.values(), ["where", "clip"])
 
 
@@ -113,15 +117,21 @@ def compute(
     if name == "where":
         true, false = (cast(code, operand, dtype) for operand in operands[1:])
         return code.let(f"{true} if {cast(code, operands[0], BOOL)} else {false}")
-    if name == "clip":
-        raised = Scalar(dtype.type, compute(code, "maximum", operands[:2], dtype))
-        return compute(code, "minimum", [raised, operands[2]], dtype)
+    if name in ("clip", CLIP_BY_ARRAYS):
+        raised = Scalar(dtype.type, _extreme(code, "maximum", operands[:2], dtype, name))
+        return _extreme(code, "minimum", [raised, operands[2]], dtype, name)
+    if name in ("maximum", "minimum"):
+        return _extreme(code, name, operands, dtype, name)
     if name == "pow" and dtype.kind in "iu":
         return _integer_power(code, operands[0], operands[1], dtype, is_python)
     texts = [cast(code, operand, dtype) for operand in operands]
     formula = _formula(name, operands, dtype)
     if name in ("floordiv", "mod") or (name == "truediv" and is_python):
         code.guard(f"{texts[1]} == 0", "it divides by zero")
+    if name == "pow" and operands[1].known is None and not is_python:
+        # For this exponent, some of NumPy's loops take a square root, which differs on these two.
+        is_odd = f"({texts[0]} == -inf) | {zeros.are_opposite(texts[0], '0.0')}"
+        code.guard(f"({texts[1]} == 0.5) & ({is_odd})", "it takes the root of -0.0 or of -inf")
     if dtype.kind in "iu":
         _guard_integers(code, name, texts, is_python)
     result = code.let(narrowed(formula.format(*texts), dtype))
@@ -140,6 +150,19 @@ def to_integer(code: Code, rounding: str, value: Scalar) -> Scalar:
 
 def are_python(operands: Sequence[Any]) -> bool:
     return all(isinstance(x, Scalar) and x.type in PYTHON_NUMBERS for x in operands)
+
+
+def _extreme(code: Code, name: str, operands: Sequence[Scalar], dtype: DType, whole: str) -> str:
+    """A `maximum` or a `minimum`, as the op `whole` or as half of it."""
+    texts = [cast(code, operand, dtype) for operand in operands]
+    formula = _formula(name, operands, dtype)
+    if dtype.kind == "f":
+        exact = zeros.extreme_formula(name, dtype, is_clipping=whole != name)
+        if exact and whole != CLIP_BY_ARRAYS:
+            formula = exact
+        else:
+            code.guard(zeros.are_opposite(*texts), "it compares 0.0 with -0.0")
+    return code.let(narrowed(formula.format(*texts), dtype))
 
 
 def _formula(name: str, operands: Sequence[Scalar], dtype: DType) -> str:
