@@ -5,6 +5,7 @@ most in COO form, and the product of any two.
 """
 
 import enum
+import gc
 from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -38,7 +39,7 @@ def sparsity_of(value: Any, depth: int = MAX_NESTING) -> Sparsity:
     containers = list, tuple, dict, deque
     if not (depth and issubclass(type(value), containers)):
         return Sparsity.DENSE
-    items = [*value.values()] if isinstance(value, dict) else [*value]
+    items = gc.get_referents(value)  # Iterating would run a subclass's own code.
     kinds = {x for x in set(map(type, items)) if issubclass(x, containers) or is_sparse_type(x)}
     inner = (sparsity_of(item, depth - 1) for item in items if type(item) in kinds) if kinds else ()
     return max(inner, default=Sparsity.DENSE)

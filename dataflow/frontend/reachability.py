@@ -8,6 +8,7 @@ import functools
 import gc
 import itertools
 import logging
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -20,7 +21,7 @@ from numpy.lib.array_utils import byte_bounds
 from dataflow.frontend.conversion.packages import LIBRARIES
 from dataflow.ops.stopping import check_stop
 from dataflow.values.arrays import arrays_in, dense_parts, is_dense, is_sparse, storage_of
-from dataflow.values.ownership import is_standard_module
+from dataflow.values.ownership import is_library_module, is_standard_module
 
 MAX_OBJECTS = 2_000_000
 """Code that leads to more is taken to reach every array."""
@@ -124,6 +125,8 @@ def _referents(item: Any) -> Iterable[Any]:
         return () if _is_library(item.__name__) else vars(item).values()
     if issubclass(kind, type):
         return () if _is_library(item.__module__) else [*vars(item).values(), *item.__bases__]
+    if item is sys.modules:
+        return [module for module in [*item.values()] if not is_library_module(module)]
     if kind is dict and "__builtins__" in item:
         return ()  # A module's globals count only where code names them.
     if is_dense(item) and item.dtype.hasobject:
@@ -154,7 +157,7 @@ def named_globals(function: FunctionType) -> Iterator[Any]:
             values += (vars(value)[name] for name in attributes if name in vars(value))
 
 
-@functools.lru_cache(maxsize=4096)
+@functools.lru_cache(maxsize=65536)
 def _names_in(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
     """The globals that code reads, and all its names, with those of the functions inside it."""
     inner = [_names_in(part) for part in code.co_consts if type(part) is CodeType]

@@ -32,6 +32,7 @@ from dataflow.passes.ordering import add_barriers
 from dataflow.values import nests
 from dataflow.values.abstract_types import is_immutable
 from dataflow.values.arrays import arrays_in, is_dense, is_sparse, storage_of
+from dataflow.values.ownership import is_library_file
 
 Getter = Callable[[Sequence[Any]], Any]
 """Gives a node's value at the start of a run, from the parameters' values."""
@@ -157,7 +158,8 @@ class _Inputs:
         for node in self._graph.nodes:
             op = node.op
             if node in self._getters:
-                getters += [] if node.inputs or isinstance(op, Parameter) else [self._getters[node]]
+                if not (node.inputs or isinstance(op, Parameter) or _lists_modules(node)):
+                    getters.append(self._getters[node])
             elif node.calls(syntax.UNKNOWN_GLOBAL) and isinstance(op, Call):
                 getters.append(functools.partial(_global, *fill(op.args, ())))
             elif isinstance(op, Call):
@@ -181,6 +183,12 @@ class _Inputs:
                 get = functools.partial(_sparsity, self._getters[node], is_read and is_disturbed)
                 found.append((position, get))
         return [*found]
+
+
+def _lists_modules(node: Node) -> bool:
+    """Libraries look in `sys.modules` for each other, and not for the user's globals."""
+    is_read = isinstance(node.op, Call) and node.op.kernel.attribute == "modules"
+    return is_read and is_library_file(node.source.file)
 
 
 def _fixed(value: Any, _: Sequence[Any]) -> Any:

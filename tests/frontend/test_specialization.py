@@ -8,6 +8,7 @@ import weakref
 import numpy as np
 import pytest
 import scipy.sparse as sp
+import scipy.sparse.linalg
 from crashing import Crashes, all_settings
 from support import assert_identical, events_of, named
 
@@ -42,6 +43,10 @@ def in_an_object_array(x):
     return lambda: holder[0].sum()
 
 
+def reading(holder, key):
+    return lambda: float(np.sum(holder[key]))
+
+
 READERS = {
     "object": Model,
     "view": lambda x: Model(x[1:]),
@@ -54,12 +59,12 @@ READERS = {
     "buffer": lambda x: functools.partial(sum, memoryview(x)),
     "deque": lambda x: Model(collections.deque([x])),
     "object array": in_an_object_array,
-    "flat": lambda x: lambda flat=x.flat: flat[0],
-    "nditer": lambda x: lambda items=np.nditer(x): float(items[0]),
-    "broadcast": lambda x: lambda pairs=np.broadcast(x, 1): next(pairs)[0],
-    "record": lambda x: lambda record=x.view([("a", "f8")])[0]: record["a"],
-    "weak": lambda x: lambda weak=weakref.WeakValueDictionary(x=x): weak["x"][0],
-    "proxy": lambda x: lambda proxy=weakref.proxy(x): proxy[0],
+    "flat": lambda x: reading(x.flat, 0),
+    "nditer": lambda x: reading(np.nditer(x), 0),
+    "broadcast": lambda x: functools.partial(lambda pairs: next(pairs)[0], np.broadcast(x, 1)),
+    "record": lambda x: reading(x.view([("a", "f8")])[0], "a"),
+    "weak": lambda x: reading(weakref.WeakValueDictionary(x=x), "x"),
+    "proxy": lambda x: reading(weakref.proxy(x), 0),
     "sparse": lambda x: sp.csr_array((x, [0, 1, 2], [0, 3])).sum,
 }
 
@@ -110,6 +115,13 @@ def test_a_traced_function_draws_in_order_from_a_generator_with_two_names(is_num
         return run(lambda given: (given.random(), other.random()), rng)
 
     assert draws(df.run) == draws(lambda function, rng: function(rng))
+
+
+def test_a_library_that_lists_the_modules_reaches_none_of_the_users_globals():
+    globals()["WEIGHTS"] = x0 = np.ones(3)
+    values = [np.eye(3), np.ones(3), x0]
+    graph = df.trace(df.function(scipy.sparse.linalg.cg), *values)
+    assert specialize(graph, values, copy_arguments=True) is graph
 
 
 def test_one_graph_serves_arguments_that_are_shared_and_ones_that_are_not():
