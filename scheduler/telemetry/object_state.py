@@ -4,6 +4,7 @@ It follows attributes, closures, random generators and the variables of suspende
 runs none of the user's code. Equal hashes prove nothing: code may keep state anywhere.
 """
 
+import _thread
 import array
 import contextlib
 import datetime
@@ -16,7 +17,6 @@ import operator
 import random
 import re
 import sys
-import threading
 import types
 import weakref
 from collections import OrderedDict, defaultdict, deque
@@ -42,7 +42,7 @@ _HOLDERS = {object, slice, types.SimpleNamespace, types.CellType, types.MappingP
 _DESCRIPTORS = (types.GetSetDescriptorType, types.MemberDescriptorType)
 _STATELESS = (
     *(types.ModuleType, types.CodeType, types.FrameType, *_DESCRIPTORS),
-    *(type(threading.Lock()), type(threading.RLock())),
+    *(_thread.LockType, _thread.RLock),
     *(logging.Logger, re.Pattern, weakref.ref, mmap.mmap, np.dtype),
 )
 

@@ -29,6 +29,24 @@ for module, names in {
     for name in names.split():
         vars(module).pop(name, None)
 sys.modules.update(dict.fromkeys("fcntl grp pty pwd resource termios tty".split()))
+
+os.O_TEMPORARY, temporary, real_open, real_close = 1 << 30, {}, os.open, os.close
+
+def open_file(path, flags, *args, **options):
+    descriptor = real_open(path, flags & ~os.O_TEMPORARY, *args, **options)
+    temporary.update({descriptor: path} if flags & os.O_TEMPORARY else {})
+    return descriptor
+
+def close_file(descriptor):
+    if descriptor in temporary:
+        os.unlink(temporary.pop(descriptor))
+    real_close(descriptor)
+
+os.open, os.close = open_file, close_file
+import dataflow.forks, dataflow.storage.checkpoints
+platform, sys.platform = sys.platform, "win32"  # Only this module can be told so.
+import dataflow.storage.checkpoints.locks
+sys.platform = platform
 """
 JOBS = """
 import signal

@@ -5,11 +5,12 @@ Libraries of file locks need a file, which a killed run would leave among its ch
 
 import os
 import sys
-import threading
 from pathlib import Path
 
+from dataflow.forks import fork_safe_lock, in_forked_child
+
 _held: set["FolderLock"] = set()
-_forking = threading.RLock()
+_forking = fork_safe_lock(delays_forks=True)
 """A child must find in `_held` each descriptor that it inherits."""
 
 
@@ -56,12 +57,9 @@ else:
             raise
         return descriptor
 
-    def _leave_to_parent() -> None:
-        """A forked child would keep the lock alive, though the run is not its own."""
-        for lock in [*_held]:
-            lock.release()
-        _forking.release()
 
-    os.register_at_fork(
-        before=_forking.acquire, after_in_parent=_forking.release, after_in_child=_leave_to_parent
-    )
+@in_forked_child
+def _leave_to_parent() -> None:
+    """A forked child would keep the lock alive, though the run is not its own."""
+    for lock in [*_held]:
+        lock.release()

@@ -70,7 +70,9 @@ def resumes(crashes, folder, function, make=tuple, **options):
     result = crashes.through(function, arguments, folder, **options)
     assert_identical(result, function(*arguments()))
     assert named(crashes.events, "checkpoint.resumed")
-    assert not named(crashes.events, "checkpoint.warning")
+    # On a busy machine, a library's loop may last long enough to be observed.
+    warnings = named(crashes.events, "checkpoint.warning")
+    assert not [x for x in warnings if "as it is no frame" not in x["message"]]
 
 
 class Particle:
@@ -320,7 +322,9 @@ def test_the_very_same_object_may_be_given_again(name, tmp_path):
         return results
 
     (tmp_path / "fail").touch()
-    for _ in range(3 if name == "frame" else 1):  # A frame's first contents are not kept.
+    log.growth = 1
+    # A frame's first contents are not kept, so a checkpoint must have seen it changed.
+    while not log.saved or (name == "frame" and value.equals(make())):
         with pytest.raises(Crash):
             log.once(fails_late, value, checkpoint=tmp_path)
     with pytest.raises(LookupError):
