@@ -78,6 +78,12 @@ def relu(x: Any) -> Any:
     return np.maximum(x, x.dtype.type(0))
 
 
+@op("PRelu")
+def prelu(x: Any, slope: Any) -> Any:
+    """`onnx.reference` multiplies a zero too, which an infinite slope makes NaN."""
+    return np.where(x < 0, x * slope, x)
+
+
 @op("Sigmoid")
 def sigmoid(x: Any) -> Any:
     return (1 / (1 + np.exp(-widened(x)))).astype(x.dtype, copy=False)
