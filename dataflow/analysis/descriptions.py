@@ -130,7 +130,8 @@ def _thresholds(frame: Frame, condition: Condition) -> dict[str, list[float]]:
             continue
         sides = fill(node.op.args, [_behind(value.node) for value in node.inputs])
         values: Any = (getattr(x.op, "value", None) if type(x) is Node else x for x in sides)
-        numbers = [float(x) for x in values if _is_real(x) and 0 < abs(x) < 1e300]
+        reals = (x.item() if isinstance(x, np.generic) else x for x in values if _is_real(x))
+        numbers = [float(x) for x in reals if 0 < abs(x) < 1e300]
         for name in filter(None, (_shifted_variable(x) for x in sides if type(x) is Node)):
             found[name] = [*dict.fromkeys(found.get(name, []) + numbers)][:8]
     return dict([(name, numbers) for name, numbers in found.items() if numbers][:MAX_LISTED])
@@ -144,7 +145,7 @@ def _shifted_variable(node: Node) -> str | None:
     """The variable in `k`, `k + 1`, `abs(k)` or `state[0]`."""
     if node.operation in ("add", "sub", "abs") and node.inputs:
         node = _behind(node.inputs[0].node)
-    key = node.op.args[-1] if isinstance(node.op, Call) else None
+    key = node.op.args[-1] if isinstance(node.op, Call) and node.op.args else None
     if node.operation == "getitem" and node.inputs and type(key) in (int, str):
         source = _behind(node.inputs[0].node)
         is_unpacked = source.calls(intrinsics.UNPACK) and source.inputs
@@ -190,7 +191,7 @@ def value_text(node: Node, depth: int) -> str:
     """A short expression for a value, such as `norm(b - ...)`."""
     op = node.op
     if isinstance(op, Merge):
-        return op.variable or ("iteration" if is_loop_merge(node) else node.name.split("/")[-2])
+        return op.variable or ("iteration" if is_loop_merge(node) else _branch_text(node))
     if isinstance(op, Enter | Switch):
         return value_text(node.inputs[0].node, min(depth, 1))
     if isinstance(op, Constant):
@@ -217,6 +218,13 @@ def value_text(node: Node, depth: int) -> str:
     if op.kernel.operator:
         return op.kernel.operator.format(*(f"({a})" if " " in a else a for a in args))
     return f"{op.kernel.label}({', '.join(args)})"
+
+
+def _branch_text(merge: Node) -> str:
+    """The variable that a side of a branch has assigned, or else the branch's line."""
+    origins = (_behind(value.node) for value in merge.inputs)
+    names = (x.name if isinstance(x.op, Parameter) else x.source.variable for x in origins)
+    return next(filter(None, names), f"the result of the branch at line {merge.source.line}")
 
 
 def _frame_left(node: Node) -> str:

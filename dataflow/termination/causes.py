@@ -167,10 +167,13 @@ def _is_reprieved(outlook: Outlook, entered: Event, samples: Sequence[Event], pa
     prospects, is_stalled = Prospects(entered, samples), outlook.trouble == "stalled"
     comparison = samples[-1]["comparisons"][outlook.comparison]
     may_overflow = is_stalled or _is_ended_by_nan(entered, outlook.comparison, comparison)
+    left, right = sides(comparison) or (0, 0)
+    is_relative = is_stalled and 0 < abs(left - right) < min(abs(left), abs(right)) / 1000
     return (
         prospects.is_escaping(outlook.gap, is_unfelt=is_stalled)
         or prospects.nears_threshold()
         or (may_overflow and prospects.overflows_soon(pace, into_nan=not is_stalled))
+        or (is_relative and prospects.outgrows(abs(left - right)))
         or (outlook.trouble == "oscillating" and prospects.is_cooling())
         or (outlook.role == "idle counter beside a flag" and prospects.is_settling())
     )

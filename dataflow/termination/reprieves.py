@@ -1,7 +1,8 @@
 """Reasons not to trust a bad trend yet: something in the loop's state is on course to break it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -77,16 +78,16 @@ class Prospects:
 
     def overflows_soon(self, pace: float, *, into_nan: bool) -> bool:
         """NaN comes of two infinities, so for that more than one number must grow."""
-        waits = []
-        for quantity in self._quantities:
-            rate = _log_rate(quantity.track) if quantity.dtype.startswith("float") else None
-            if rate and rate > 0:
-                largest = float(np.finfo(quantity.dtype).max)
-                waits.append((math.log(largest) - math.log(abs(quantity.track[-1][1]))) / rate)
+        waits = self._waits(lambda limits: float(limits.max))
         soon = [
             x for x in waits if x < _OVERFLOW_HORIZON * self._now and x * pace < _OVERFLOW_SECONDS
         ]
         return len(soon) > into_nan
+
+    def outgrows(self, gap: float) -> bool:
+        """Whether a float will soon be so large that a gap of this size is lost in its rounding."""
+        waits = self._waits(lambda limits: gap / float(limits.eps))
+        return any(0 < wait < _OVERFLOW_HORIZON * self._now for wait in waits)
 
     def drifting_table(self) -> str | None:
         """The name of an array or a container whose extreme moves steadily away from zero."""
@@ -95,6 +96,14 @@ class Prospects:
             if (last - first) * last > 0 and _slope(quantity.track):
                 return quantity.name
         return None
+
+    def _waits(self, size: Callable[[np.finfo[Any]], float]) -> Iterator[float]:
+        """The iterations that each float which grows geometrically needs to reach a size."""
+        for quantity in self._quantities:
+            rate = _log_rate(quantity.track) if quantity.dtype.startswith("float") else None
+            if rate and rate > 0:
+                goal = size(np.finfo(quantity.dtype))
+                yield (math.log(goal) - math.log(abs(quantity.track[-1][1]))) / rate
 
     def _arrives(self, track: Track, threshold: float, method: str | None = None) -> bool:
         is_above = track[-1][1] > threshold
