@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PEERS ?= .peers
 
-.PHONY: demo test test-quick lint bench bench-peers
+.PHONY: demo test test-quick test-lowest lint bench bench-peers
 
 demo: .venv/.runtime
 	$(BIN)/dataflow demo
@@ -16,6 +16,20 @@ QUICK := analysis graph ops passes values runtime frontend/tracing scheduler/tes
 
 test-quick: .venv/.dev
 	$(BIN)/pytest --numprocesses 2 --dist worksteal $(addprefix tests/,$(QUICK))
+
+# A sample of the tests, with the oldest release that pyproject.toml allows of each dependency.
+LOWEST := .venv/lowest
+AT_LOWEST := runtime/test_session.py runtime/test_streaming.py scheduler/test_concurrency.py \
+	scheduler/test_events.py scheduler/test_standard_logging.py views/test_monitor.py \
+	worker/test_commands.py test_extras.py
+
+test-lowest: .venv/.dev
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(LOWEST)
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct \
+		--requirements pyproject.toml $(addprefix --extra ,dask metrics native onnx scipy tensorflow)
+	$(BIN)/uv pip install --quiet --python $(LOWEST) pytest pytest-asyncio pytest-xdist
+	PYTHONPATH=. $(LOWEST)/bin/pytest --numprocesses 2 --dist worksteal \
+		$(addprefix tests/,$(AT_LOWEST))
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
