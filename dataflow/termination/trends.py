@@ -22,8 +22,6 @@ _NEGLIGIBLE = 1e-3
 """A gap that changes by less than this share of itself over the window has stalled."""
 _OUT_OF_REACH = 15
 """Noise will not close a gap of this many standard deviations."""
-_NEAR, _RARE = 3, 12
-"""A gap within so many of them comes near zero, and then meets a bound of e**-12 times its size."""
 
 _HOUR, _YEAR = 3600, 365 * 86400
 
@@ -146,10 +144,7 @@ def _noisy(points: Sequence[Point], ys: list[float], pace: float, *, on_logs: bo
         return Outlook()  # It is no noise, but one long swing, and is on its way back.
     if line.slope > 6 * line.slope_error:
         return Outlook(trouble="moving_away")
-    gaps = [float(point.gap) for point in points]
-    comes_near = min(gaps) < _NEAR * fit_line([x.iteration for x in points], gaps).spread
-    is_likely = type(points[-1].gap) is int or (on_logs and max(ys) < _RARE)
-    return Outlook(trouble=None if comes_near and is_likely else "oscillating")
+    return Outlook(trouble="oscillating")
 
 
 def _is_flat(gaps: Sequence[float]) -> bool:
