@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
@@ -36,11 +35,6 @@ class Result(Op):
     """Gathers the graph's results."""
 
 
-_plans: "weakref.WeakKeyDictionary[Graph, dict[tuple[bool, bool], Plan]]" = (
-    weakref.WeakKeyDictionary()
-)
-
-
 def prepare(graph: Graph, values: Sequence[Any], *, fuse: bool, optimize: bool) -> "Plan":
     """The plan for a run with these values of the parameters. A graph keeps its plans."""
     plan = _plan_for(graph, fuse, optimize)
@@ -52,7 +46,7 @@ def prepare(graph: Graph, values: Sequence[Any], *, fuse: bool, optimize: bool) 
 
 
 def _plan_for(graph: Graph, fuse: bool, optimize: bool) -> "Plan":
-    plans = _plans.setdefault(graph, {})
+    plans: dict[tuple[bool, bool], Plan] = graph.derived.setdefault(Plan, {})
     if (fuse, optimize) not in plans:
         is_due = optimize and graph.report is None
         plans[fuse, optimize] = Plan(optimizer.optimize(graph) if is_due else graph, fuse=fuse)

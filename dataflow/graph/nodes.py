@@ -101,6 +101,9 @@ class Graph:
     """What optimizing did, if it made this graph."""
     is_numbered: bool = False
     """Its nodes have `keys`, so passes must leave it every value that a checkpoint may hold."""
+    derived: dict[Any, Any] = field(default_factory=dict, init=False)
+    """What later stages have made of it, such as plans. They lead back to it through the user's
+    globals, so a weak table elsewhere would keep it alive."""
 
     @property
     def nodes(self) -> list[Node]:

@@ -1,7 +1,6 @@
 """What a checkpoint belongs to: a numbered graph, and the objects that its run is given."""
 
 import functools
-import weakref
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,8 +12,6 @@ from dataflow.scheduler.plan import Plan, prepare
 from dataflow.storage.checkpoints.external_state import ExternalState
 from dataflow.storage.checkpoints.identity import graph_digest
 from dataflow.storage.checkpoints.tracking import Change
-
-_numbered: "weakref.WeakKeyDictionary[Graph, dict[str, Graph]]" = weakref.WeakKeyDictionary()
 
 
 class Program:
@@ -34,7 +31,8 @@ class Program:
 
     @functools.cached_property
     def graph(self) -> Graph:
-        source, forms = self.source, _numbered.setdefault(self.source, {})
+        source = self.source
+        forms: dict[str, Graph] = source.derived.setdefault(Program, {})
         if self.form == "optimized" and source.report is None:
             return numbered(optimize(source).fitting(self.arguments), is_pruned=False)
         if self.form not in forms:
