@@ -3,17 +3,17 @@
 import asyncio
 import bisect
 import contextlib
+import contextvars
 import dis
 import functools
 import gc
 import itertools
 import logging
 import sys
-import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import CodeType, CoroutineType, FrameType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
@@ -26,12 +26,13 @@ from dataflow.values.ownership import is_library_module, is_standard_module
 MAX_OBJECTS = 2_000_000
 """Code that leads to more is taken to reach every array."""
 
+_OVERLAP_WORK: Any = 1000
+"""NumPy takes two arrays to overlap if it cannot tell in so many steps."""
 _ATOMS = frozenset([bool, int, float, complex, str, bytes, type(None), CodeType])
 _PROCESS_WIDE = (
     FrameType,
     CoroutineType,
     asyncio.AbstractEventLoop,
-    threading.Thread,
     logging.Logger,
 )
 """These lead to everything in the process, and no computation gets its data through them."""
@@ -42,6 +43,7 @@ _HIDDEN_REFERENTS: dict[type, Callable[[Any], Iterable[Any]]] = {
     np.nditer: lambda x: x.operands,
     np.broadcast: lambda x: x.iters,
     weakref.ref: lambda x: [x()],
+    contextvars.ContextVar: lambda x: [x.get(None), *gc.get_referents(x)],
     **dict.fromkeys(weakref.ProxyTypes, lambda x: [x.__getattribute__.__self__]),
 }
 """What these lead to, the garbage collector does not show."""
@@ -51,7 +53,8 @@ _HIDING = tuple(_HIDDEN_REFERENTS)
 def reached_arguments(arguments: Mapping[int, Any], roots: Iterable[Any]) -> set[int]:
     """The keys of the arguments with an array whose memory the roots lead to as well.
 
-    A copy of one argument keeps its overlap with the copies of the others, unless it is sparse.
+    A copy of one argument keeps its overlap with the copies of the others, unless it is sparse or
+    an array of objects.
     """
     arrays = {key: [*arrays_in(value)] for key, value in arguments.items()}
     found = _objects_within(roots) if any(arrays.values()) else {}
@@ -61,12 +64,12 @@ def reached_arguments(arguments: Mapping[int, Any], roots: Iterable[Any]) -> set
     every = {id(array): array for array in itertools.chain(*arrays.values())}.values()
     users: dict[int, set[int]] = {}
     for array in every:
-        for part in dense_parts(array):
+        for part in _parts(array):
             users.setdefault(id(storage_of(part)), set()).add(id(array))
-    sparse = {id(array) for array in every if is_sparse(array)}
-    shared = {key for key, ids in users.items() if key in found or (len(ids) > 1 and ids & sparse)}
+    apart = {id(array) for array in every if is_sparse(array) or array.dtype.hasobject}
+    shared = {key for key, ids in users.items() if key in found or (len(ids) > 1 and ids & apart)}
 
-    parts = {key: [part for x in own for part in dense_parts(x)] for key, own in arrays.items()}
+    parts = {key: [part for x in own for part in _parts(x)] for key, own in arrays.items()}
     reached = {key for key in arrays if any(id(x) in found for x in arrays[key])}
     reached |= {key for key in arrays if any(map(memory.overlaps, parts[key]))}
     storages = {key: {id(storage_of(part)) for part in parts[key]} for key in arrays}
@@ -75,6 +78,11 @@ def reached_arguments(arguments: Mapping[int, Any], roots: Iterable[Any]) -> set
         if not (more := {key for key in arrays if storages[key] & shared} - reached):
             return reached
         reached |= more
+
+
+def _parts(array: Any) -> list[Any]:
+    held = arrays_in(array.ravel().tolist()) if is_dense(array) and array.dtype.hasobject else ()
+    return [part for one in (array, *held) for part in dense_parts(one)]
 
 
 def reaches_generator(generators: Iterable[Any], roots: Iterable[Any]) -> bool:
@@ -87,19 +95,21 @@ def reaches_generator(generators: Iterable[Any], roots: Iterable[Any]) -> bool:
 
 
 class _Memory:
-    """The stretches of memory that some arrays span."""
+    """The memory of some arrays."""
 
     def __init__(self, arrays: Iterable[Any]) -> None:
-        bounds = sorted(byte_bounds(array) for array in arrays if array.size)
-        self._starts = [start for start, _ in bounds]
-        self._ends = [*itertools.accumulate((end for _, end in bounds), max)]
+        spans = ((*byte_bounds(array), array) for array in arrays if array.size)
+        self._spans = sorted(spans, key=lambda span: span[0])
+        self._ends = [*itertools.accumulate((end for _, end, _ in self._spans), max)]
 
     def overlaps(self, array: Any) -> bool:
-        if not (self._starts and array.size):
+        if not (self._spans and array.size):
             return False
         start, end = byte_bounds(array)
-        count = bisect.bisect_left(self._starts, end)
-        return count > 0 and self._ends[count - 1] > start
+        count = bisect.bisect_left(self._spans, end, key=lambda span: span[0])
+        near = range(bisect.bisect_right(self._ends, start), count)
+        # Two columns of one table span the same stretch, and share no element.
+        return any(np.may_share_memory(array, self._spans[i][2], _OVERLAP_WORK) for i in near)
 
 
 def _objects_within(roots: Iterable[Any]) -> dict[int, Any] | None:
@@ -144,10 +154,15 @@ def named_globals(function: FunctionType) -> Iterator[Any]:
     names = function.__globals__
     if _is_library(names.get("__name__")):
         return
-    loaded, attributes = _names_in(function.__code__)
+    loaded, attributes, imports = _names_in(function.__code__)
     if not _READING_ANY_GLOBAL.isdisjoint(loaded):
         loaded = frozenset(names)
     values = [names[name] for name in loaded if name in names]
+    for name, level, is_whole in imports:
+        package = str(names.get("__package__")).rsplit(".", level - 1)[0] if level else ""
+        if module := sys.modules.get(".".join(filter(None, [package, name]))):
+            values.append(module)
+            yield from [module] * is_whole  # Other code may be handed it.
     entered = set[int]()
     for value in values:
         if not issubclass(type(value), ModuleType) or _is_library(value.__name__):
@@ -157,15 +172,28 @@ def named_globals(function: FunctionType) -> Iterator[Any]:
             values += (vars(value)[name] for name in attributes if name in vars(value))
 
 
+class _Names(NamedTuple):
+    """What some code names, with the functions inside it."""
+
+    loaded: frozenset[str]
+    """The globals that it reads."""
+    every: frozenset[str]
+    imports: frozenset[tuple[str, int, bool]]
+    """Each module's name, its leading dots, and whether the code takes the module itself."""
+
+
 @functools.lru_cache(maxsize=65536)
-def _names_in(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
-    """The globals that code reads, and all its names, with those of the functions inside it."""
-    inner = [_names_in(part) for part in code.co_consts if type(part) is CodeType]
-    steps = dis.get_instructions(code)
-    loaded = frozenset(x.argval for x in steps if x.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
-    return loaded.union(*(x for x, _ in inner)), frozenset(code.co_names).union(
-        *(x for _, x in inner)
+def _names_in(code: CodeType) -> _Names:
+    steps = [x for x in dis.get_instructions(code) if x.opname != "EXTENDED_ARG"]
+    loaded = (x.argval for x in steps if x.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
+    imports = (
+        (step.argval, level.argval, taken.argval is None)
+        for level, taken, step in zip(steps, steps[1:], steps[2:], strict=False)
+        if step.opname == "IMPORT_NAME"
     )
+    own = _Names(frozenset(loaded), frozenset(code.co_names), frozenset(imports))
+    inner = (_names_in(part) for part in code.co_consts if type(part) is CodeType)
+    return _Names(*(frozenset().union(*sets) for sets in zip(own, *inner, strict=True)))
 
 
 def _is_library(module: Any) -> bool:

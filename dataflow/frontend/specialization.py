@@ -10,7 +10,6 @@ import gc
 import mmap
 import operator
 import sys
-import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from types import FunctionType, ModuleType
@@ -111,7 +110,7 @@ class _Inputs:
         copied = copied_inputs(graph)
         self.copied = [index for index, node in enumerate(graph.parameters) if node in copied]
         self.variants: dict[tuple[frozenset[int], frozenset[int], _Sources], Graph | None] = {}
-        self._graph = Graph(graph.parameters, graph.body, [])  # The graph itself is a weak key.
+        self._graph = Graph(graph.parameters, graph.body, [])  # A cycle would delay its end.
 
     def reached(
         self, values: Sequence[Any], indexes: Sequence[int], also_from: Iterable[Any] = ()
@@ -217,10 +216,7 @@ def _may_make_sparse(kernel: Kernel) -> bool:
     return any(home == "scipy" or str(home).startswith("scipy.sparse") for home in homes)
 
 
-_inputs: "weakref.WeakKeyDictionary[Graph, _Inputs]" = weakref.WeakKeyDictionary()
-
-
 def _inputs_of(graph: Graph) -> _Inputs:
-    if graph not in _inputs:
-        _inputs[graph] = _Inputs(graph)
-    return _inputs[graph]
+    inputs: _Inputs = graph.derived.get(_Inputs) or _Inputs(graph)
+    graph.derived[_Inputs] = inputs
+    return inputs

@@ -1,7 +1,11 @@
 """Runs whose values share memory in ways that their graphs cannot show."""
 
 import collections
+import contextvars
 import functools
+import gc
+import sys
+import threading
 import types
 import weakref
 
@@ -43,6 +47,29 @@ def in_an_object_array(x):
     return lambda: holder[0].sum()
 
 
+def in_a_context_variable(x):
+    variable = contextvars.ContextVar("weights")
+    variable.set(x)
+    return lambda: variable.get().sum()
+
+
+def through_an_import(x):
+    sys.modules.setdefault("store", types.ModuleType("store")).weights = x
+
+    def read():
+        from store import weights
+
+        return weights.sum()
+
+    return read
+
+
+def in_a_thread(x):
+    thread = threading.Thread()
+    thread.weights = x
+    return lambda: thread.weights.sum()
+
+
 def reading(holder, key):
     return lambda: float(np.sum(holder[key]))
 
@@ -59,6 +86,9 @@ READERS = {
     "buffer": lambda x: functools.partial(sum, memoryview(x)),
     "deque": lambda x: Model(collections.deque([x])),
     "object array": in_an_object_array,
+    "context": in_a_context_variable,
+    "import": through_an_import,
+    "thread": in_a_thread,
     "flat": lambda x: reading(x.flat, 0),
     "nditer": lambda x: reading(np.nditer(x), 0),
     "broadcast": lambda x: functools.partial(lambda pairs: next(pairs)[0], np.broadcast(x, 1)),
@@ -122,6 +152,39 @@ def test_a_library_that_lists_the_modules_reaches_none_of_the_users_globals():
     values = [np.eye(3), np.ones(3), x0]
     graph = df.trace(df.function(scipy.sparse.linalg.cg), *values)
     assert specialize(graph, values, copy_arguments=True) is graph
+
+
+def test_an_argument_that_an_array_of_objects_holds_is_written_in_place():
+    @df.function
+    def double(x, layers):
+        x *= 2
+        return layers[0].sum()
+
+    x = np.ones(3)
+    assert df.run(double, x, np.array([x, np.ones(2)], dtype=object)) == 6
+
+
+def test_a_column_is_spared_though_the_run_reads_the_one_beside_it():
+    table = np.ones((3, 2))
+    assert df.run(df.function(shrink), table[:, 0], np.ones(3), Model(table[:, 1])) == 9
+    assert_identical(table, np.ones((3, 2)))
+
+
+def test_what_is_kept_for_a_graph_ends_with_its_function(tmp_path):
+    def run_once():
+        holder = Model(np.ones(1))
+
+        @df.function
+        def scale(x):
+            x *= holder()
+
+        holder.function = scale
+        df.run(scale, np.ones(1), checkpoint=tmp_path)
+        return weakref.ref(holder)
+
+    kept = run_once()
+    gc.collect()
+    assert kept() is None
 
 
 def test_one_graph_serves_arguments_that_are_shared_and_ones_that_are_not():
