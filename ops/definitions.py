@@ -77,8 +77,10 @@ class Raising(enum.Enum):
     SHAPES = enum.auto()
     """Only on types and shapes, which also decide those of its result. A reduction's arguments
     after the first, and all keywords, are options, whose values count."""
+    OPTIONS = enum.auto()
+    """The same without options, and on anything with them."""
     INDEX = enum.auto()
-    """On those, and on its second argument."""
+    """On types and shapes, and on its second argument."""
     DIVISOR = enum.auto()
     """The same, if they are Python's own numbers."""
     ADDITIONS = enum.auto()

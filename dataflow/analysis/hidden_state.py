@@ -7,6 +7,7 @@ from dataflow.analysis.frame_structure import Frame
 from dataflow.graph.nodes import Node
 from dataflow.ops.base import Call, Constant, Verbatim
 from dataflow.ops.control import Enter
+from dataflow.ops.definitions import ResultKind
 from dataflow.ops.library import syntax
 
 
@@ -19,6 +20,8 @@ class HiddenState(NamedTuple):
     """That of a `for` loop's cursor."""
     attributes: list[tuple[Any, str]]
     """The globals and the like that it reads, each as a holder and a name."""
+    literals: list[Any]
+    """The objects that are part of its code, such as a helper's default."""
     code: list[Any]
     """The functions and objects that its effects call."""
 
@@ -39,6 +42,12 @@ def hidden_state(frame: Frame) -> HiddenState:
             (call.args[0].value, call.kernel.attribute)
             for call in calls
             if call.kernel.attribute and type(call.args[0]) is Verbatim
+        ],
+        literals=[
+            call.args[0].value
+            for call in calls
+            if call.kernel.result is ResultKind.OUTSIDE and not call.kernel.attribute
+            if type(call.args[0]) is Verbatim
         ],
         code=[code for node in nodes if node.op.is_effect for code in _called(node)],
     )

@@ -113,7 +113,7 @@ class NumberTypes:
             return NumberType.OTHER
         if kernel.module == "operator" and kernel.category is Category.ELEMENTWISE:
             return _of_operator(name, operands, any(map(_is_small, call.args)))
-        keeps_numbers = kernel.raising in (Raising.SHAPES, Raising.ADDITIONS) and (
+        keeps_numbers = kernel.raising in (Raising.SHAPES, Raising.OPTIONS, Raising.ADDITIONS) and (
             kernel.module in ("numpy", "numpy.linalg") or operands[0] in FIXED_SIZE
         )
         is_numeric = NUMBERS.issuperset(operands) and NumberType.INT not in operands

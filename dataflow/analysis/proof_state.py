@@ -162,6 +162,8 @@ def _operands_that_count(
     if kernel.raising in (Raising.UNKNOWN, Raising.VALUES) or not args:
         return None
     options = [*call.kwargs.values()]
+    if kernel.raising is Raising.OPTIONS and (len(args) > 1 or call.kwargs.keys() - {"axis"}):
+        return None
     if kernel.raising is Raising.ADDITIONS and operands[0] in CONTAINERS:
         return [*args[1:], *options]
     if traps and (kernel.module.startswith("numpy") or not PYTHON_NUMBERS.issuperset(operands)):

@@ -45,8 +45,9 @@ class SharedReads:
         moved = self._moved(shared) if shared else set()
         found: set[Node] = set()
         for clause in self._clauses() if shared else ():
-            read = self._sources([clause])
-            found |= read & shared if read.isdisjoint(moved) else set()
+            # A branch may be all that sets a status, as in `if job["done"]: state = "done"`.
+            for read in self._sources([clause]), reachable([clause], self._operands_and_branches):
+                found |= read & shared if read.isdisjoint(moved) else set()
         return found
 
     def _clauses(self) -> Iterator[Node]:
@@ -71,10 +72,15 @@ class SharedReads:
         if node in self._inside:
             yield from (x.node for x in (node.inputs[:1] if _is_branch(node) else node.inputs))
 
+    def _operands_and_branches(self, node: Node) -> Iterator[Node]:
+        yield from self._operands(node)
+        if node in self._inside and _is_branch(node):
+            yield from {node.inputs[1].node} - {self._condition.node}
+
     def _moved(self, shared: set[Node]) -> set[Node]:
         """The variables that are computed from themselves, and private memory that is written."""
         written = frozenset[int]().union(*(node.writes for node in self._inside))
-        moved = {x for x in self._frame.enters if x.reads & written and x not in shared}
+        moved = {x for x in self._frame.enters if x.reads & written} - (shared & self.enters)
         for merge in self._condition.variables:
             updates = self._sources(x.node for x in merge.inputs if is_back_edge(x.node))
             computed = (node for node in updates if isinstance(node.op, Call) and _computes(node))

@@ -162,7 +162,8 @@ _define("numpy", """
     triu_indices_from union1d unique unique_all unique_counts unique_inverse unique_values
     unpackbits unravel_index unwrap vander vdot where
 """)
-_define("numpy.linalg", "det norm", _REDUCTION, _BOUNDED, _TOTAL)
+_define("numpy.linalg", "det", _REDUCTION, _BOUNDED, _TOTAL)
+_define("numpy.linalg", "norm", _REDUCTION, _BOUNDED, raising=Raising.OPTIONS)  # Some take an SVD.
 _define("numpy.linalg", "cholesky inv", _PARTIAL, _BOUNDED)
 _define("numpy.linalg", "solve", _PARTIAL)
 _define("numpy.linalg", """

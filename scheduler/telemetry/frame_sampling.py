@@ -163,7 +163,7 @@ class LoopSampler(Sampler):
 
     def _data(self, state: list[Any], invariants: Iterable[Any]) -> Iterator[Any]:
         """These values, and the globals that the loop uses."""
-        yield from (*state, *invariants)
+        yield from (*state, *invariants, *self.plan.hidden_state.literals)
         for holder, name in self.plan.hidden_state.attributes:
             if (value := stored_attribute(holder, name)) is not ABSENT:
                 yield value

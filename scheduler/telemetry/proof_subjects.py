@@ -1,5 +1,6 @@
 """What a frame's digest must cover to be a proof, and what that proof takes for granted."""
 
+import gc
 import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -15,8 +16,10 @@ from dataflow.analysis.waits import SharedReads
 from dataflow.graph.nodes import Node
 from dataflow.ops.base import Call
 from dataflow.ops.control import Enter, Switch
+from dataflow.scheduler.telemetry.summaries import CONTAINERS, MAX_ELEMENTS
 from dataflow.scheduler.threads.run_context import RunContext
 from dataflow.values.abstract_types import is_immutable
+from dataflow.values.arrays import is_data, is_dense
 
 _MAX_ANALYSES = 16
 
@@ -44,6 +47,7 @@ class ProofSubjects:
         self._frame, self._condition = frame, condition
         self._shared = SharedReads(frame, condition)
         self._invariants = {x: i for i, x in enumerate(frame.enters) if is_invariant(x)}
+        self._private = set(frame.enters) - self._shared.enters
         self._analyses: dict[Any, _Analysis] = {}
 
     def at(self, variables: Sequence[Any], entered: Sequence[Any], run: RunContext) -> ProofSubject:
@@ -54,11 +58,13 @@ class ProofSubjects:
         types = {node: number_type_of(value) for node, value in given.items()}
         given |= {value.node: given[merge] for merge in merges for value in merge.inputs}
         shared = {enter for enter in self._shared.enters if _can_change(given.get(enter))}
+        # The run's own container may hold what is the caller's.
+        holders = {x for x in self._private if _holds_what_can_change(given.get(x))}
         errstate = run.variables.copy().run(_raising_settings)
-        key = (*types.values(), frozenset(shared), *errstate.values())
+        key = (*types.values(), frozenset(shared | holders), *errstate.values())
         if (analysis := self._analyses.get(key)) is None:
             state = find_proof_state(self._frame, self._condition, types, errstate)
-            analysis = _Analysis(state, self._fields(state, shared | self._shared.attributes))
+            analysis = _Analysis(state, self._fields(state, shared, holders))
             self._analyses = dict([*self._analyses.items()][-_MAX_ANALYSES:]) | {key: analysis}
         state = analysis.state
         values = [*(variables[i] for i in state.variables), *(entered[i] for i in state.invariants)]
@@ -67,11 +73,14 @@ class ProofSubjects:
         is_provable = not (state.compares_identities or "waits_for" in analysis.fields)
         return ProofSubject(values, outlines, is_provable, analysis.fields)
 
-    def _fields(self, state: ProofState, shared: set[Node]) -> dict[str, list[str]]:
+    def _fields(
+        self, state: ProofState, shared: set[Node], holders: set[Node]
+    ) -> dict[str, list[str]]:
+        shared = shared | holders | self._shared.attributes
         if waited_for := self._shared.waited_for(shared):
             return {"waits_for": _names(waited_for)}
         # The digest shows that a variable, or what the loop writes, has not been changed.
-        compared = {self._frame.enters[index] for index in state.invariants}
+        compared = {self._frame.enters[index] for index in state.invariants} - holders
         fixed = (shared & state.nodes) - compared - (self._shared.enters - self._invariants.keys())
         return {"assumes": _names(fixed)} if fixed else {}
 
@@ -91,6 +100,13 @@ def _name(node: Node) -> str:
 
 def _can_change(value: Any) -> bool:
     return any(map(_can_change, value)) if type(value) is tuple else not is_immutable(value)
+
+
+def _holds_what_can_change(value: Any) -> bool:
+    if is_data(value) or is_immutable(value):
+        return is_dense(value) and value.dtype.hasobject
+    is_small = type(value) not in CONTAINERS or len(value) <= MAX_ELEMENTS
+    return not is_small or any(map(_can_change, gc.get_referents(value)))
 
 
 def _outline(value: Any) -> str:

@@ -205,7 +205,7 @@ def faults_of(kernel, make):
         faults.append("its result is mutable")
     if kernel.densifies and sp.issparse(result):
         faults.append("its result is sparse")
-    if kernel.raising is Raising.SHAPES:
+    if kernel.raising is Raising.SHAPES or (kernel.raising is Raising.OPTIONS and len(args) == 1):
         faults += faults_on_other_values(kernel, make(), outline(result))
     return faults
 

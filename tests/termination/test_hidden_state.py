@@ -242,3 +242,17 @@ def test_which_iterators_are_known_to_be_endless(make, expected):
     assert next(items) == next(untouched)
     assert is_endless(items) == expected
     assert next(items) == next(untouched)
+
+
+def test_a_helper_that_counts_in_its_default_is_no_fixed_point(fuse):
+    def is_due(calls=[0]):  # noqa: B006
+        calls[0] += 1
+        return calls[0] % 300 == 0
+
+    @df.function
+    def poll():
+        while not is_due():
+            threading.get_ident()
+
+    df.run(poll, watch=EAGER, fuse=fuse)
+    assert is_due.__defaults__ == ([300],)

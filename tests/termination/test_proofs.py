@@ -98,11 +98,19 @@ def leaves_a_domain():
             _ = np.linalg.eigvals(matrix)
 
 
+def takes_a_spectral_norm():
+    matrix = np.eye(2)
+    with np.errstate(all="ignore"):
+        while True:
+            matrix = matrix * 1e10
+            _ = np.linalg.norm(matrix - matrix.T, 2)
+
+
 @BOTH
 @each(
     *(unpacks_until_none, empties_a_list, outgrows_a_float, outgrows_a_small_integer),
     *(changes_its_type_late, shrinks_an_array, takes_a_bad_branch_late, leaves_a_domain),
-    *(stores_infinity_as_an_integer, computes_its_result_too_early),
+    *(stores_infinity_as_an_integer, computes_its_result_too_early, takes_a_spectral_norm),
 )
 def test_a_loop_that_an_error_ends_raises_that_error(function, fuse):
     with pytest.raises(Exception) as direct:
@@ -239,6 +247,22 @@ def waits_for_what_it_has_handed_out(_):
         pass
 
 
+@df.function
+def waits_through_a_list_of_its_own(levels):
+    watched = []
+    watched.append(levels)
+    while watched[0][0] < 1:
+        pass
+
+
+@df.function
+def waits_through_a_status(levels):
+    status = "running"
+    while status == "running":
+        if levels[0] > 0:
+            status = "done"
+
+
 def waits_traced(levels):
     return df.while_loop(lambda x: (levels[0] < 1) & (x != 0), lambda x: -x, 1.0)
 
@@ -273,6 +297,8 @@ class SignalAfter:
         (waits_through_a_variable, "levels"),
         (waits_to_return, "levels"),
         (waits_for_what_it_has_handed_out, "own"),
+        (waits_through_a_list_of_its_own, "watched"),
+        (waits_through_a_status, "levels"),
         (waits_traced, "levels"),
     ],
 )
@@ -289,3 +315,17 @@ def test_a_wait_that_lasts_is_suspected_and_named():
     with pytest.raises(df.RunawayLoopError, match=r"changes\s+levels could") as caught:
         df.run(waits_through_a_variable, np.zeros(2), watch=watch, timeout=PATIENCE)
     assert caught.value.report.certainty == "suspected"
+
+
+def test_a_proof_names_its_own_container_if_that_holds_the_callers_objects():
+    @df.function
+    def goes_round(jobs):
+        pending = collections.deque(jobs)
+        while pending:
+            job = pending.popleft()
+            if not job["done"]:
+                pending.append(job)
+
+    with pytest.raises(df.RunawayLoopError) as caught:
+        df.run(goes_round, [{"done": False}], timeout=PATIENCE)
+    assert caught.value.report.evidence["assumes"] == ["pending"]
