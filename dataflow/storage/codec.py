@@ -4,6 +4,8 @@ The JSON is a flat table, so a value may be of any depth. Each row is [tag, *par
 the rows of its parts. A part is a JSON scalar, or [row].
 """
 
+import bisect
+import functools
 import io
 import math
 import mmap
@@ -19,6 +21,7 @@ from dataflow.storage import archive
 from dataflow.values.arrays import is_dense, owner, shared_memory
 from dataflow.values.function_types import FUNCTION
 from dataflow.values.handlers import UNKNOWN, Medium, handler_of, readers, take_apart
+from dataflow.values.outside import is_outside
 
 FORMAT = archive.Format("dataflow value", 1)
 
@@ -34,7 +37,7 @@ class Unsavable(FormatError):
     """The error for a value of a type that no file can hold."""
 
     def __init__(self, value: Any, kind: str = "", way_out: str = "") -> None:
-        self.way_out = way_out
+        self.way_out, self.is_outside = way_out, is_outside(value)
         self.kind = kind or (value if isinstance(value, type) else type(value)).__name__
         super().__init__(
             f"A value of type {self.kind} cannot be saved. Use numbers, strings, arrays, sparse "
@@ -71,6 +74,26 @@ def _is_plain_array(value: Any) -> bool:
     return type(value) is np.ndarray and not value.dtype.hasobject
 
 
+class _Spans:
+    """The stretches of memory that some arrays span."""
+
+    def __init__(self, arrays: Iterable[Any]) -> None:
+        spans = sorted(((*byte_bounds(x), x) for x in arrays), key=lambda span: span[0])
+        self._starts = [start for start, _, _ in spans]
+        self._longest: list[tuple[int, int, Any]] = []
+        """For each start: the span that reaches furthest, of those that begin by then."""
+        for span in spans:
+            self._longest.append(max([*self._longest[-1:], span], key=lambda one: one[1]))
+
+    def around(self, view: Any) -> tuple[Any, int] | None:
+        """An array that spans all of a view, and the view's offset in it."""
+        low, high = byte_bounds(view)
+        if count := bisect.bisect_right(self._starts, low):
+            start, end, whole = self._longest[count - 1]
+            return (whole, view.ctypes.data - start) if high <= end else None
+        return None
+
+
 class Encoder:
     """The writer of values as rows of JSON and a list of arrays.
 
@@ -80,11 +103,16 @@ class Encoder:
     def __init__(self, known: Mapping[str, Any] = _NOTHING, medium: Medium = Medium.GRAPH) -> None:
         self._medium = medium
         self._names = {id(value): name for name, value in [*known.items()][::-1]}
-        self._wholes: dict[int, list[Any]] = defaultdict(list)
-        """The known arrays, by the owner of their memory."""
+        wholes: dict[int, list[Any]] = defaultdict(list)
         for array in (x for x in known.values() if is_dense(x) and not x.dtype.hasobject):
             if array.flags.forc or owner(array).flags.forc:
-                self._wholes[id(owner(array))].append(array)
+                wholes[id(owner(array))].append(array)
+        self._wholes = functools.cache(
+            lambda key, is_writeable: _Spans(
+                x for x in wholes.get(key, ()) if x.flags.writeable >= is_writeable
+            )
+        )
+        """The known arrays that a view may be of, by its owner's `id` and its writeability."""
         self._rows: list[list[Any]] = []
         self._seen: dict[int, tuple[Any, list[int]]] = {}
         """Each object, which must keep its `id`, and the reference to its row once it has one."""
@@ -161,10 +189,9 @@ class Encoder:
 
     def _start_array(self, array: Any) -> tuple[list[Any], Sequence[Any]]:
         layout = [array.dtype, array.flags.writeable, *array.shape, *array.strides]
-        for whole in self._wholes.get(id(owner(array)), ()) if array.size else ():
-            (start, end), (low, high) = byte_bounds(whole), byte_bounds(array)
-            if start <= low and high <= end and whole.flags.writeable >= array.flags.writeable:
-                return ["view"], [whole, array.ctypes.data - start, *layout]
+        wholes = self._wholes(id(owner(array)), array.flags.writeable)
+        if array.size and (found := wholes.around(array)):
+            return ["view"], [*found, *layout]
         if self._medium is Medium.CHECKPOINT and self._would_detach(array):
             raise Unsavable(array, "memory map, or a view of a buffer", _OPEN_OUTSIDE)
         row = ["array", None, None]

@@ -24,6 +24,8 @@ _PURE = {
 }
 _MODULES = ("itertools", "math", "numpy", "pandas", "random", "scipy", "time", *DATA_PACKAGES)
 """Those that a loop may hold, as after an `import` in its function."""
+_PRIVATELY_BOUND = ("scipy.integrate", "scipy.interpolate", "scipy.optimize", "scipy.stats._qmc")
+"""Their objects keep private methods as attributes. Elsewhere, one such compiles its argument."""
 _PURE_PACKAGES = ("sklearn.feature_selection", "sklearn.metrics")
 
 
@@ -61,9 +63,10 @@ def _may_be_bound(receiver: Any, name: str) -> bool:
     handler = handler_of(type(receiver))
     is_data = handler.empty or handler.category is ValueCategory.GENERATOR
     is_known = is_data or handler.tag in ("Random", "bar")
-    return name[:2] != "__" and bool(
-        is_known or is_within(type(receiver).__module__, *DATA_PACKAGES)
-    )
+    module = type(receiver).__module__
+    if name.startswith("_"):
+        return name[:2] != "__" and is_within(module, *_PRIVATELY_BOUND)
+    return bool(is_known or is_within(module, *DATA_PACKAGES))
 
 
 def _bound_parts(method: Any) -> list[Any] | None:
@@ -76,6 +79,17 @@ def _bound(receiver: Any, name: str) -> Any:
     if not _may_be_bound(receiver, name):
         raise ValueError(f"{name} may not be bound")
     return getattr(receiver, name)
+
+
+def _partial(function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    if not _may_be_partial(function):
+        raise ValueError("a library's class may not be given arguments")
+    return functools.partial(function, *args, **keywords)
+
+
+def _may_be_partial(function: Any) -> bool:
+    """A library's constructor may do anything with its arguments: SciPy's compile some."""
+    return not isinstance(function, type) or not is_within(function.__module__, *DATA_PACKAGES)
 
 
 def _module_parts(module: ModuleType) -> list[str] | None:
@@ -116,8 +130,8 @@ HANDLERS = [
     of_a_run(
         "partial",
         functools.partial,
-        lambda x: [x.func, x.args, x.keywords],
-        lambda function, args, keywords: functools.partial(function, *args, **keywords),
+        lambda x: [x.func, x.args, x.keywords] if _may_be_partial(x.func) else None,
+        _partial,
         members=lambda x: {"function": x.func, "args": x.args, "keywords": x.keywords},
     ),
     of_a_run(

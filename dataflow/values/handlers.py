@@ -58,6 +58,8 @@ class TypeHandler:
     members: Callable[[Any], Mapping[str, Any]] | None = None
     """For what is more than its parts: the very objects and settings that it holds, by name.
     A checkpoint follows these, to compare the value and to notice its changes."""
+    buffers: Callable[[Any], Sequence[Any]] = lambda value: ()
+    """The arrays among its parts that others may have views of. A checkpoint follows these too."""
     compared: Callable[[Any], Sequence[Any] | None] = lambda value: None
     """The values that decide all its behaviour, if that is known. Proofs rest on it."""
     category: ValueCategory | None = ValueCategory.OBJECT

@@ -15,7 +15,7 @@ from types import MemberDescriptorType, SimpleNamespace
 from typing import Any
 
 from dataflow.errors import RestoreError
-from dataflow.values.handlers import by_type, handler_of, is_within, of_a_run
+from dataflow.values.handlers import by_type, handler_of, is_within, named, of_a_run
 from dataflow.values.outside import is_outside_type
 from dataflow.values.ownership import is_users
 from dataflow.values.python_types import is_class, pairs, unpaired
@@ -176,10 +176,15 @@ def loaded(module: str, name: str) -> Any:
     return found
 
 
+def is_distribution(kind: type) -> bool:
+    return any(map(named("scipy.stats", "rv_generic"), kind.__mro__))
+
+
 def _may_be_named(kind: Any) -> bool:
+    """Not a distribution of SciPy's, whose constructor compiles one of its arguments."""
     return isinstance(kind, type) and (
         is_users(kind.__module__)
-        or is_within(kind.__module__, *DATA_PACKAGES)
+        or (is_within(kind.__module__, *DATA_PACKAGES) and not is_distribution(kind))
         or (kind.__module__, kind.__name__) in _DATA_CLASSES
         or dataclasses.is_dataclass(kind)
         or issubclass(kind, enum.Enum)

@@ -3,9 +3,10 @@
 pandas is imported only to read such a value.
 """
 
-import copy
 import importlib
+import weakref
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -31,37 +32,65 @@ def _handler(
 
 
 def _own(values: Any) -> Any:
-    """A copy in the same memory order. pandas could not know who else shares the original."""
+    """A copy in the same memory order."""
     return values.copy(order="K") if type(values) is np.ndarray else values.copy()
+
+
+def _buffers(value: Any) -> list[Any]:
+    return [block.values for block in value._mgr.blocks if type(block.values) is np.ndarray]
+
+
+@dataclass
+class _Lent:
+    """Whether another of pandas' objects shares a block. It is saved, and never compared."""
+
+    value: bool
+
+
+def _block_parts(block: Any) -> tuple[Any, Any, _Lent]:
+    return block.values, block.mgr_locs.as_array, _Lent(block.refs.has_reference())
+
+
+def _block(ndim: int, values: Any, places: Any, is_lent: _Lent) -> Any:
+    """A plain array stays shared with its other views. A lent one is copied before a write."""
+    placement = _pandas("._libs.internals").BlockPlacement(np.array(places, np.intp))
+    values = values if type(values) is np.ndarray else values.copy()
+    block = _pandas(".core.internals.blocks").new_block(values, placement, ndim=ndim)
+    if is_lent.value:
+        weakref.finalize(block, lambda borrower: None, block.copy(deep=False))
+    return block
 
 
 def _frame_parts(frame: Any) -> list[Any]:
     """Its blocks, as their shapes and memory orders decide how its sums round."""
-    blocks = [(block.values, block.mgr_locs.as_array) for block in frame._mgr.blocks]
-    return [frame.columns, frame.index, frame.attrs, *blocks]
+    return [frame.columns, frame.index, frame.attrs, *map(_block_parts, frame._mgr.blocks)]
 
 
-def _frame(columns: Any, index: Any, attrs: dict[Any, Any], *blocks: tuple[Any, Any]) -> Any:
-    new_block = _pandas(".core.internals.blocks").new_block
-    placement = _pandas("._libs.internals").BlockPlacement
-    if sorted(place for _, places in blocks for place in places) != [*range(len(columns))]:
+def _frame(columns: Any, index: Any, attrs: dict[Any, Any], *blocks: Any) -> Any:
+    if sorted(place for _, places, _ in blocks for place in places) != [*range(len(columns))]:
         raise ValueError("a frame's blocks do not match its columns")
-    made = [
-        new_block(_own(x), placement(np.array(places, np.intp)), ndim=2) for x, places in blocks
-    ]
+    made = [_block(2, *parts) for parts in blocks]
     manager = _pandas(".core.internals.managers").BlockManager(made, [columns, index])
     frame = _pandas().DataFrame._from_mgr(manager, manager.axes)
     frame.attrs = attrs
     return frame
 
 
-def _series(values: Any, index: Any, name: Any, attrs: dict[Any, Any]) -> Any:
-    series = _pandas().Series(_own(values), index, values.dtype, name, copy=False)
-    series.attrs = attrs
+def _series_parts(series: Any) -> list[Any]:
+    return [series.index, series.name, series.attrs, _block_parts(series._mgr.blocks[0])]
+
+
+def _series(index: Any, name: Any, attrs: dict[Any, Any], block: Any) -> Any:
+    if len(block[0]) != len(index):
+        raise ValueError("a series does not match its index")
+    manager = _pandas(".core.internals.managers").SingleBlockManager(_block(1, *block), index)
+    series = _pandas().Series._from_mgr(manager, manager.axes)
+    series.name, series.attrs = name, attrs
     return series
 
 
-def _refill(value: Any, saved: Any) -> None:
+def _refill(value: Any, parts: list[Any]) -> None:
+    saved = _series(*parts) if value.ndim == 1 else _frame(*parts)
     value._update_inplace(saved)
     value.attrs = saved.attrs
     if value.ndim == 1:
@@ -101,15 +130,20 @@ def _timestamp(value: Any, zone: Any) -> Any:
     return made if zone is None else made.tz_localize("UTC").tz_convert(zone)
 
 
-_mutable: dict[str, Any] = {"state": copy.copy, "refill": _refill}
-
 HANDLERS = [
-    _handler("DataFrame", _frame_parts, _frame, **_mutable),
-    _handler("Series", lambda x: [x._values, x.index, x.name, x.attrs], _series, **_mutable),
+    _handler(
+        "DataFrame", _frame_parts, _frame, state=_frame_parts, refill=_refill, buffers=_buffers
+    ),
+    _handler(
+        "Series", _series_parts, _series, state=_series_parts, refill=_refill, buffers=_buffers
+    ),
+    of_a_run("pandas.lent", _Lent, lambda x: [x.value], _Lent, members=lambda _: {}),
     _handler(
         _INDEXES,
         lambda x: [x._values, x.name],
-        lambda values, name: _pandas().Index(values, values.dtype, name=name, tupleize_cols=False),
+        lambda values, name: _pandas().Index(
+            _own(values), values.dtype, name=name, tupleize_cols=False
+        ),
     ),
     _handler(
         "DatetimeIndex",

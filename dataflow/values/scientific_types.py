@@ -8,8 +8,14 @@ from typing import Any
 import numpy as np
 
 from dataflow.errors import RestoreError
-from dataflow.values.handlers import is_within, named, of_a_run
-from dataflow.values.instance_types import DATA_PACKAGES, has_state_methods, loaded, plain_base
+from dataflow.values.handlers import is_within, of_a_run
+from dataflow.values.instance_types import (
+    DATA_PACKAGES,
+    has_state_methods,
+    is_distribution,
+    loaded,
+    plain_base,
+)
 from dataflow.values.python_types import pairs, unpaired
 
 _COMPILED_PACKAGES = ("sklearn", "scipy.spatial")
@@ -20,10 +26,6 @@ _NOT_STATE = ("__doc__", "_ctor_param")
 
 
 # Distributions.
-
-
-def _is_distribution(kind: type) -> bool:
-    return any(map(named("scipy.stats", "rv_generic"), kind.__mro__))
 
 
 def _settings(distribution: Any) -> dict[str, Any]:
@@ -42,8 +44,10 @@ def _distribution_state(distribution: Any) -> list[Any]:
 
 
 def _refill_distribution(distribution: Any, state: Sequence[Any]) -> None:
-    saved = unpaired(state).items()
-    vars(distribution).update(pair for pair in saved if pair[0] not in _SOURCE + _NOT_STATE)
+    for name, item in unpaired(state).items():
+        is_method = callable(item) or callable(getattr(distribution, name, None))
+        if not (is_method or name in _SOURCE + _NOT_STATE):
+            vars(distribution)[name] = item
 
 
 def _distribution_parts(distribution: Any) -> list[Any] | None:
@@ -57,7 +61,7 @@ def _distribution_parts(distribution: Any) -> list[Any] | None:
 
 def _distribution(name: str, is_standard: bool, *state: Any) -> Any:
     standard = loaded("scipy.stats", name)
-    if not _is_distribution(type(standard)):
+    if not is_distribution(type(standard)):
         raise RestoreError(f"The file holds the distribution {name:.80}, which SciPy lacks.")
     if is_standard:
         return standard
@@ -124,7 +128,7 @@ def _refill_compiled(value: Any, state: Any) -> None:
 HANDLERS = [
     of_a_run(
         "distribution",
-        _is_distribution,
+        is_distribution,
         _distribution_parts,
         _distribution,
         state=_distribution_state,

@@ -183,3 +183,16 @@ def test_a_later_version_says_to_upgrade():
         archive.writestr("content.json", '{"format": "dataflow value", "version": 2}')
     with pytest.raises(df.FormatError, match="Upgrade"):
         loads(file.getvalue())
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [["class", "scipy.stats._distn_infrastructure", "rv_continuous"]],
+        [["distribution", "norm", True], ["bound", [0], "_construct_argparser"]],
+        [["class", "sklearn.svm", "SVC"], ["tuple"], ["dict"], ["partial", [0], [1], [2]]],
+    ],
+)
+def test_a_checkpoint_cannot_name_what_would_compile_its_arguments(rows):
+    with pytest.raises(Exception, match=r"may not|not defined"):
+        Decoder(rows, [], medium=Medium.CHECKPOINT)

@@ -60,6 +60,7 @@ class Checkpointer:
         self._context = context
         self._first_context: Snapshot
         self._unsaved_settings: list[str] = []
+        self._gaps: set[str] = set()
         self._last_good: Path | None = None
         self._threads: int | None = None
         self._has_damaged = self._has_been_unsavable = False
@@ -129,6 +130,11 @@ class Checkpointer:
                     "so it lacks what was added before the checkpoint. To have it saved, pass it "
                     "to the op as an argument."
                 )
+            for label in resume.document.get("caches", ()):
+                self._warn(
+                    f"The cache of {label} is not saved. If that function draws random numbers, it "
+                    "now draws others. To have them saved, keep them in a dict."
+                )
         if resume is None:
             propagator.start(arguments)
         elif resume.edited is None:
@@ -163,6 +169,12 @@ class Checkpointer:
             self._refuse(error)
             return False
         self._note_unsaved(self._context.snapshot().changes_since(self._first_context))
+        for gap in set(document["gaps"]) - self._gaps:
+            self._gaps.add(gap)
+            self._warn(
+                f"The checkpoints are not whole: {gap}. A resume will need allow_changes=True, "
+                "unless you pass its class to df.register_type."
+            )
         document["unsaved_settings"] = self._unsaved_settings
         with self.folder.trying("write"):
             self.folder.claim()

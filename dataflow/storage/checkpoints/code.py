@@ -11,7 +11,7 @@ import enum
 import functools
 import inspect
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from importlib.machinery import PathFinder
 from pathlib import Path
 from types import (
@@ -42,6 +42,8 @@ _ATTRIBUTE_USES = ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR", "DELETE_ATTR")
 _REFLECTION = frozenset(["eval", "exec", "globals"])
 _ADDING = ("add", "append", "extend")
 _BOOKKEEPING = ("_abc_impl", "_is_protocol", "_is_runtime_protocol")
+_FIELD_TABLES = ("__dataclass_fields__", "__pydantic_fields__", "__attrs_attrs__")
+_NO_DEFAULT = ("_MISSING_TYPE", "PydanticUndefinedType", "_Nothing")
 _NAMED_TUPLE_METHODS = ("__new__", "_asdict", "_make", "_replace")
 
 
@@ -118,15 +120,25 @@ def members_of(code: Any) -> dict[str, Any]:
     if isinstance(code, ModuleType):
         return namespace_of(code)
     if isinstance(code, type):
-        fields = vars(code).get("__dataclass_fields__", {})
-        factories = {f"{name} factory": field.default_factory for name, field in fields.items()}
         bases = {f"base {i}": base for i, base in enumerate([type(code), *code.__bases__])}
-        return namespace_of(code) | factories | bases
+        return namespace_of(code) | dict(_defaults_of(code)) | bases
     wrapped = {"__wrapped__": vars(code).get("__wrapped__")}
     if _is_only_a_wrapper(code):
         return wrapped | {"registry": vars(code).get("registry")}
     defaults = {"__defaults__": code.__defaults__, "__kwdefaults__": code.__kwdefaults__}
     return namespace_of(code) | wrapped | defaults
+
+
+def _defaults_of(kind: type) -> Iterator[tuple[str, Any]]:
+    """What a generated `__init__` was made from, in the order of its parameters."""
+    for table in filter(None, map(vars(kind).get, _FIELD_TABLES)):
+        fields = table if isinstance(table, Mapping) else {field.name: field for field in table}
+        for name, field in fields.items():
+            defaults = (getattr(field, part, None) for part in ("default", "default_factory"))
+            # A marker for "no default" differs between the versions of its library.
+            for index, default in enumerate(defaults):
+                is_marker = type(default).__name__ in _NO_DEFAULT
+                yield f"field {name} {index}", None if is_marker else default
 
 
 def _is_only_a_wrapper(function: FunctionType) -> bool:

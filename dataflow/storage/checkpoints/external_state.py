@@ -6,6 +6,7 @@ The names depend neither on the plan nor on Python's version, and as little as c
 """
 
 import functools
+import random
 import re
 import sys
 from collections import defaultdict
@@ -29,7 +30,7 @@ from dataflow.storage.checkpoints.objects import (
     is_registered,
     shared_generator,
 )
-from dataflow.storage.checkpoints.tracking import Change, Route, TrackedObjects
+from dataflow.storage.checkpoints.tracking import Change, Route, TrackedObjects, Way
 from dataflow.values import nests
 from dataflow.values.handlers import is_within
 from dataflow.values.outside import is_outside, is_outside_module
@@ -37,6 +38,7 @@ from dataflow.values.outside import is_outside, is_outside_module
 CONSTANT = "constant"
 """How the names start that are only numbered, and that an edit may therefore shift."""
 
+_CACHE: Any = type(functools.cache(int))
 _SYSTEM_ENTROPY = 1 << 96
 """NumPy takes 128 bits from the system for a generator that has no seed."""
 
@@ -62,8 +64,8 @@ class ExternalState(TrackedObjects):
         """What ops only add to. No result depends on it, and so it is an effect, like a log."""
         self._libraries: set[str] = set()
         """The dotted names of what the run uses of libraries."""
-        self._ops: set[int] = set()
-        self._is_in_code = False
+        self._ops: dict[int, Way] = {}
+        self._way = Way.GRAPH
         for marker in [*syntax.Missing, *Ending]:
             self.name(marker, str(marker))
         copied = copied_inputs(graph)
@@ -77,6 +79,8 @@ class ExternalState(TrackedObjects):
         self._add_referents()
         self._add_shared_generators()
         self.settle()
+        self._caches = [name for name, value in self.known.items() if type(value) is _CACHE]
+        self._misses = self._cache_misses()
 
     @functools.cached_property
     def digests(self) -> dict[str, str]:
@@ -88,10 +92,18 @@ class ExternalState(TrackedObjects):
         return {root: atoms.hash_texts(found) for root, found in texts.items()}
 
     def uncomparable(self) -> Iterator[tuple[str, str]]:
-        """The objects whose state cannot be read: how a user would write each, and its type."""
-        for name, kind in self.unknown.items():
-            if self.routes[name].is_compared:
-                yield self.path_of(name), kind
+        """The objects whose state cannot be read: the name of each, and the type in the way."""
+        return (pair for pair in self.unknown.items() if self.routes[pair[0]].is_compared)
+
+    def grown_caches(self) -> list[str]:
+        """The labels of the cached functions that have been called with something new."""
+        now = self._cache_misses()
+        return sorted(
+            {self.label(name) for name, count in self._misses.items() if now[name] > count}
+        )
+
+    def _cache_misses(self) -> dict[str, int]:
+        return {name: self.known[name].cache_info().misses for name in self._caches}
 
     def path_of(self, name: str) -> str:
         path = name.removeprefix(self.routes[name].root)
@@ -100,10 +112,13 @@ class ExternalState(TrackedObjects):
 
     def route_to(self, value: Any, route: Route) -> Route:
         """A generator without a seed, which only code refers to, may start in any state."""
-        if self._is_in_code and is_random(value):
+        route = route._replace(way=self._way) if route.way is not self._way else route
+        if self._way is not Way.GRAPH and is_random(value):
             bits = getattr(value, "bit_generator", getattr(value, "_bit_generator", value))
             entropy = getattr(getattr(bits, "seed_seq", None), "entropy", None)
-            if type(entropy) is int and entropy >= _SYSTEM_ENTROPY:
+            # Python's own does not show whether it had a seed.
+            may_lack_seed = type(value) is random.Random and self._way >= Way.OP
+            if may_lack_seed or (type(entropy) is int and entropy >= _SYSTEM_ENTROPY):
                 return route._replace(is_compared=False)
         return route
 
@@ -145,7 +160,7 @@ class ExternalState(TrackedObjects):
         if has_code(op.kernel):
             function = users_function(op.kernel)
             if op.kernel.custom:
-                self._ops.add(id(function))
+                self._ops[id(function)] = Way.PURE_OP if op.kernel.pure else Way.OP
             label = f"the code of {node.text} ({node.source})"
             self._add_root(function, label, Route(f"{name} code"))
 
@@ -162,18 +177,21 @@ class ExternalState(TrackedObjects):
 
     def _add_referents(self) -> None:
         """Follow the functions to their variables, and those to more functions. Ops come last."""
-        self._is_in_code = True
-        in_ops: list[FunctionType] = []
+        self._way = Way.CODE
+        in_ops: dict[Way, list[FunctionType]] = {Way.OP: [], Way.PURE_OP: []}
         for function in self.functions:
             if custom := custom_op_of(function):
-                self._ops.add(id(custom.function))
+                self._ops[id(custom.function)] = Way.PURE_OP if custom.pure else Way.OP
             if id(function) in self._ops:
-                in_ops.append(function)
+                in_ops[self._ops[id(function)]].append(function)
             else:
                 self._follow(function, set())
-        self.functions, tallies = in_ops, list[tuple[Any, str]]()
-        for function in self.functions:
-            tallies += self._follow(function, code.only_added_to(function))
+        tallies = list[tuple[Any, str]]()
+        for way, functions in in_ops.items():
+            self._way, self.functions = way, functions
+            for function in self.functions:
+                tallies += self._follow(function, code.only_added_to(function))
+        self._way = Way.CODE
         for holder, label in tallies:
             self.tallies.add(holder, label, Route(unique(label, self._taken)))
         self.tallies.settle()

@@ -105,6 +105,8 @@ def _choose(kind: type) -> Callable[[Any], Split]:
         return _split_generator
     if is_outside_type(kind):
         return lambda value: (Reading(), None)
+    if kind.__name__ in ("NpzFile", "ZipFile") and is_within(kind.__module__, "numpy", "zipfile"):
+        return _split_archive
     if issubclass(kind, io.IOBase) and handler.tag != "stream":
         return _split_file
     if is_within(f"{kind.__module__}.{kind.__name__}", *_CACHING_WRAPPERS):
@@ -139,6 +141,13 @@ def _split_file(file: Any) -> Split:
     return Reading(), [name if type(name) is str else "", file.tell()]
 
 
+def _split_archive(archive: Any) -> Split:
+    """One that is only read counts by its checksums. Its position is of no account."""
+    if (archive := getattr(archive, "zip", archive)) is None or archive.mode != "r":
+        return Reading(), None
+    return Reading(), [f"{member.filename} {member.CRC}" for member in archive.infolist()]
+
+
 def _split_wrapper(value: Any) -> Split:
     if hasattr(value, "__wrapped__"):
         return Reading([value.__wrapped__]), None
@@ -147,7 +156,10 @@ def _split_wrapper(value: Any) -> Split:
 
 def _split_by_parts(value: Any) -> Split:
     taken = take_apart(value, Medium.CHECKPOINT)
-    return (Reading(), taken[1]) if taken else _split_compiled(value)
+    if taken is None:
+        return _split_compiled(value)
+    buffers = [*taken[0].buffers(value)]
+    return Reading(buffers), Without(buffers, [*taken[1]])
 
 
 def _context_value(variable: contextvars.ContextVar[Any]) -> list[Any]:

@@ -54,6 +54,7 @@ class Resume:
         self.program, self.inputs = program, self.find_inputs(program)
         with self._reading():
             problem = self._difference(digest)
+            gaps = [*self.document.get("gaps", ())]
             self.blas_threads = int(self.document["blas_threads"])
         if problem and not (allow_changes and self.can_follow_edits):
             way_on = ", or pass allow_changes=True to go on in this one" * self.can_follow_edits
@@ -61,6 +62,12 @@ class Resume:
                 f"{path} is a checkpoint {problem}. Make the same call to resume it{way_on}. "
                 f"{_START_ANEW}",
                 "mismatch",
+            )
+        if gaps and not allow_changes:
+            raise CheckpointError(
+                f"{path} is not whole: {gaps[0]}. If no result depends on that, pass "
+                f"allow_changes=True. Otherwise pass its class to df.register_type. {_START_ANEW}",
+                "unsavable",
             )
         if problem and (program.form != "pruned" or earlier):
             self.program = program = Program(program.source, program.arguments, program.rules)

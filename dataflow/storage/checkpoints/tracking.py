@@ -1,6 +1,7 @@
 """Names some objects and all that they hold, and notices which of those a run has changed."""
 
 import copy
+import enum
 import operator
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
@@ -57,6 +58,16 @@ class Readings:
         return self._taken[id(value)]
 
 
+class Way(enum.IntEnum):
+    """By what a run comes to an object. The further on, the less a result is likely to need it."""
+
+    GRAPH = enum.auto()
+    CODE = enum.auto()
+    """Through the variables of code that Python runs itself."""
+    OP = enum.auto()
+    PURE_OP = enum.auto()
+
+
 class Route(NamedTuple):
     """How the walk has come to an object."""
 
@@ -68,6 +79,7 @@ class Route(NamedTuple):
     """For an object's `__dict__`: the class of that object."""
     owner: tuple[str, Any] | None = None
     """Inside an object of a registered type: that object's name, and its attribute."""
+    way: Way = Way.GRAPH
 
 
 class TrackedObjects:

@@ -12,14 +12,17 @@ from dataflow.scheduler.state.run_state import RunState
 from dataflow.storage.checkpoints.documents import write_state
 from dataflow.storage.checkpoints.entries import GIVEN, LoopEntry
 from dataflow.storage.checkpoints.external_state import CONSTANT, ExternalState
-from dataflow.storage.checkpoints.objects import contents, identity
+from dataflow.storage.checkpoints.objects import Place, contents, identity, is_random
 from dataflow.storage.checkpoints.outlines import LOOP, outline
 from dataflow.storage.checkpoints.programs import Program
-from dataflow.storage.checkpoints.tracking import Readings, TrackedObjects
+from dataflow.storage.checkpoints.tracking import Readings, TrackedObjects, Way
 from dataflow.storage.codec import Encoder, Unsavable
 from dataflow.values.abstract_types import is_immutable
 from dataflow.values.arrays import is_dense
 from dataflow.values.handlers import Medium
+
+_CHANNELS = ("SimpleQueue", "_local")
+"""As a rule, these only take a run's progress, or its scratch work."""
 
 
 def write_checkpoint(
@@ -28,20 +31,13 @@ def write_checkpoint(
     """The document and its arrays. Raises `CheckpointError` at a value that cannot be saved."""
     external, graph = program.external, program.graph
     assert graph.signature is not None
-    for path, kind in external.uncomparable():
-        raise CheckpointError(
-            f"The run cannot be saved: {path} is or holds a {kind}, whose state cannot be read. So "
-            "a resumed run could neither tell it from another nor undo a change in it. Pass its "
-            "class, or that of an object around it, to df.register_type. For an iterator, give a "
-            "list.",
-            "unsavable",
-        )
     encoder = Encoder(external.known, Medium.CHECKPOINT)
 
     def encode(key: str, value: Any) -> Any:
         return _named(lambda: encoder.add(value), lambda: _describe(key, keys))
 
     changes = _ChangeWriter(external, encoder)
+    gaps = changes.unread()
     running = {key for one in state.walk() for key in one.loops}
     loops = (node for node in graph.nodes if running.intersection(node.keys))
     outlines = {x.keys[0]: [*outline(x.op.graphs)] for x in loops if isinstance(x.op, While)}
@@ -58,7 +54,7 @@ def write_checkpoint(
         },
         "state": write_state(state, encode),
         "outlines": {"": [x for x in outline([graph]) if x.kind == LOOP], **outlines},
-        **changes.given(),
+        **changes.given(gaps),
         "entered": {
             key: {name: changes.entered(x, name) for name, x in entry.objects.items()}
             for key, entry in entries.items()
@@ -76,14 +72,37 @@ class _ChangeWriter:
         self._parts: dict[int, Any] = {}
         self._now = Readings()
 
-    def given(self) -> dict[str, Any]:
-        """What the run has changed of the objects that it was given."""
+    def unread(self) -> list[str]:
+        """The given objects whose state cannot be read. Raises unless the run can do without."""
+        gaps = []
+        for name, kind in self._external.uncomparable():
+            path = self._external.path_of(name)
+            gaps.append(f"{path} is or holds a {kind}, whose state cannot be read")
+            if self._external.routes[name].way is Way.GRAPH and kind not in _CHANNELS:
+                raise CheckpointError(
+                    f"The run cannot be saved: {gaps[-1]}. So a resumed run could neither tell it "
+                    "from another nor undo a change in it. Pass its class, or that of an object "
+                    "around it, to df.register_type. For an iterator, give a list.",
+                    "unsavable",
+                )
+        return gaps
+
+    def given(self, gaps: list[str]) -> dict[str, Any]:
+        """What the run has changed of the objects that it was given, and what is left out."""
         external = self._external
         saved, failures = self._changes(external)
         for name, error in failures.items():
-            raise _refusal(f"the run has changed {external.path_of(name)}, which", error)
+            subject = f"the run has changed {external.path_of(name)}, which"
+            way, is_variable = external.routes[name].way, type(external.known[name]) is Place
+            if way is Way.GRAPH:
+                raise _refusal(subject, error)
+            # A pure op can only be keeping a cache, and a log that is opened late is opened again.
+            if not (way is Way.PURE_OP or (error.is_outside and is_variable)):
+                gaps.append(f"{subject} is or holds a {error.kind} that no checkpoint can hold")
+        if any(is_random(external.known[name]) for name in saved["changes"]):
+            saved["caches"] = external.grown_caches()
         tallies = external.tallies.changes(self._now)
-        return saved | {"tallies": sorted(set(map(external.tallies.label, tallies)))}
+        return saved | {"tallies": sorted(set(map(external.tallies.label, tallies))), "gaps": gaps}
 
     def entered(self, tracked: TrackedObjects, variable: str) -> dict[str, Any]:
         """What a loop has changed of the objects that entered it. Only an edit needs that."""

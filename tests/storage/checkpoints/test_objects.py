@@ -9,6 +9,7 @@ import enum
 import functools
 import hashlib
 import io
+import itertools
 import logging
 import operator
 import os
@@ -675,3 +676,120 @@ def test_a_file_that_the_run_reads_is_refused(read, crashes, tmp_path):
     with open(tmp_path / "lines") as file, pytest.raises(df.CheckpointError, match="TextIOWrapper"):
         file.readline()
         crashes.through(steps_on(lambda x, k: read(x)), lambda: [file], tmp_path)
+
+
+def writes_under_a_frame(n):
+    array, total = np.zeros((2, 2)), 0
+    frame = pd.DataFrame(array, copy=False)
+    for _ in range(n):
+        array += 1
+        total += frame[0].sum()
+    return total
+
+
+def views_a_frame(frame, n):
+    view, total = frame.to_numpy(), 0
+    for k in range(n):
+        if k > n // 2:
+            frame.iloc[0, 0] += 1
+        total += view.sum()
+    return total
+
+
+def writes_into_a_borrowed_column(frame, n):
+    column = frame[0]
+    for k in range(n):
+        if k > n // 2:
+            column.iloc[0] += 1
+    return column.sum(), frame.to_csv()
+
+
+def test_a_data_frame_shares_with_arrays_and_columns_as_it_did(crashes, tmp_path):
+    def arguments():
+        return pd.DataFrame(np.zeros((2, 2))), 20
+
+    resumes(crashes, tmp_path, df.function(writes_under_a_frame), lambda: [20])
+    for function in map(df.function, [views_a_frame, writes_into_a_borrowed_column]):
+        resumes(Crashes(), tmp_path, function, arguments)
+        resumes(Crashes(), tmp_path, df.function(lambda run=function: run(*arguments())))
+
+
+def test_an_archive_that_is_read_counts_by_its_contents(crashes, tmp_path):
+    @df.function
+    def adds_up(archive):
+        return counts(archive["x"]) + archive["x"].sum()
+
+    np.savez(tmp_path / "data.npz", x=np.ones(3))
+    with np.load(tmp_path / "data.npz") as archive:
+        resumes(crashes, tmp_path / "saved", adds_up, lambda: [archive])
+        with pytest.raises(Crash):
+            Crashes().once(adds_up, archive, checkpoint=tmp_path / "saved")
+    np.savez(tmp_path / "data.npz", x=np.zeros(3))
+    with np.load(tmp_path / "data.npz") as archive, pytest.raises(df.CheckpointError):
+        df.run(adds_up, archive, checkpoint=tmp_path / "saved")
+
+
+def calling(op):
+    @df.function
+    def run():
+        total = 0
+        for k in range(30):
+            total += op(k)
+        return total
+
+    return run
+
+
+def test_what_only_an_op_uses_and_cannot_be_saved_stops_the_resume_alone(tmp_path):
+    numbers, log = itertools.count(), Crashes()
+    run = calling(df.op(lambda k: next(numbers) * 0 + k))
+    while not named(log.events, "checkpoint.warning"):
+        with pytest.raises(Crash):
+            log.once(run, checkpoint=tmp_path)
+    assert "not whole" in named(log.events, "checkpoint.warning")[0]["message"]
+    new_process()
+    numbers = itertools.count()
+    with pytest.raises(df.CheckpointError, match=r"numbers.*allow_changes") as caught:
+        df.run(run, checkpoint=tmp_path)
+    assert caught.value.cause == "unsavable"
+    assert df.run(run, checkpoint=tmp_path, allow_changes=True) == 435
+
+
+def test_an_ops_cache_and_jitter_stop_nothing(crashes, tmp_path):
+    factors, jitter = {}, random.Random()
+
+    @df.op(pure=True)
+    def solve(k):
+        factors.setdefault(k % 2, splu(scipy.sparse.eye(1, format="csc")))
+        return factors[k % 2].solve(np.ones(1))[0] + 0 * jitter.random()
+
+    def anew():
+        factors.clear()
+        jitter.seed()
+        return ()
+
+    resumes(crashes, tmp_path, calling(solve), anew)
+
+
+def test_a_cache_of_draws_that_a_resume_lacks_gets_a_warning(crashes, tmp_path):
+    rng = np.random.default_rng()
+    draw = functools.cache(lambda k: rng.random())
+    crashes.through(calling(df.op(lambda k: draw(k))), lambda: new_process() or (), tmp_path)
+    warnings = named(crashes.events, "checkpoint.warning")
+    assert any("The cache of the variable draw is not saved" in x["message"] for x in warnings)
+
+
+@pytest.mark.parametrize("slots", [True, False])
+def test_another_default_of_a_field_is_refused(slots, tmp_path):
+    def program(default):
+        @dataclasses.dataclass(slots=slots)
+        class Rates:
+            rate: float = default
+
+        return calling(df.op(lambda k: Rates().rate))
+
+    with pytest.raises(Crash):
+        Crashes().once(program(1.0), checkpoint=tmp_path)
+    with pytest.raises(df.CheckpointError, match=r"the class .*Rates"):
+        df.run(program(2.0), checkpoint=tmp_path)
+    assert df.run(program(1.0), checkpoint=tmp_path) == 30
