@@ -1,6 +1,5 @@
 """Atoms: the values that never change, and whose identity does not count. And their digests."""
 
-import contextlib
 import enum
 import hashlib
 from collections.abc import Iterable, Sequence
@@ -11,7 +10,7 @@ import numpy as np
 from dataflow.values.abstract_types import is_immutable_type
 from dataflow.values.handlers import by_type, is_within
 
-_SIMPLE = frozenset([bool, float, int, str, type(None)])
+SIMPLE = frozenset([bool, float, int, str, type(None)])
 _PRINTED_MODULES = ("datetime", "decimal", "pathlib", "typing")
 _MAX_ATOM_DEPTH = 8
 
@@ -24,7 +23,7 @@ def _is_atom_type(kind: type) -> bool:
 
 def is_atom(value: Any, depth: int = _MAX_ATOM_DEPTH) -> bool:
     kind: type = type(value)
-    if kind in _SIMPLE:
+    if kind in SIMPLE:
         return True
     if kind is tuple or kind is frozenset:
         return are_simple(value) or (depth > 0 and all(is_atom(x, depth - 1) for x in value))
@@ -32,7 +31,7 @@ def is_atom(value: Any, depth: int = _MAX_ATOM_DEPTH) -> bool:
 
 
 def are_simple(values: Iterable[Any]) -> bool:
-    return _SIMPLE.issuperset(map(type, values))
+    return SIMPLE.issuperset(map(type, values))
 
 
 def is_same(first: Any, second: Any) -> bool:
@@ -58,10 +57,10 @@ def text_of(atom: Any) -> str:
 
 def texts_of(atoms: Sequence[Any]) -> list[str]:
     """Like `text_of` for each, but quicker."""
-    if are_simple(atoms):
-        with contextlib.suppress(ValueError):
-            return [ascii(atoms)]
-    return [*map(text_of, atoms)]
+    try:
+        return [ascii(atoms)] if are_simple(atoms) else [*map(text_of, atoms)]
+    except ValueError:
+        return [*map(text_of, atoms)]
 
 
 def hash_texts(texts: Sequence[str]) -> str:

@@ -30,7 +30,7 @@ from dataflow.storage.checkpoints.objects import (
     is_registered,
     shared_generator,
 )
-from dataflow.storage.checkpoints.tracking import Change, Route, TrackedObjects, Way
+from dataflow.storage.checkpoints.tracking import PLAIN, Change, Route, TrackedObjects, Way
 from dataflow.values import nests
 from dataflow.values.handlers import is_within
 from dataflow.values.outside import is_outside, is_outside_module
@@ -39,6 +39,7 @@ CONSTANT = "constant"
 """How the names start that are only numbered, and that an edit may therefore shift."""
 
 _CACHE: Any = type(functools.cache(int))
+_PLAIN_KINDS = {kind: readings.kind_of(kind()) for kind in PLAIN}
 _SYSTEM_ENTROPY = 1 << 96
 """NumPy takes 128 bits from the system for a generator that has no seed."""
 
@@ -124,23 +125,27 @@ class ExternalState(TrackedObjects):
 
     def _texts(self, name: str, route: Route) -> list[str]:
         value = self.known[name]
-        if atoms.is_atom(value):
+        if name in self.plain:
+            digest, items = "", self.plain[name]
+        elif atoms.is_atom(value):
             return [atoms.text_of(value)]
-        if readings.counts_by_kind(value):
+        elif readings.counts_by_kind(value):
             return [readings.kind_of(value)] if name == route.root else []
-        reading, items = self.first_reading(name), self.first_items(name)
-        if is_registered(value):
-            items = [type(value)]  # It counts by what it saves.
-        texts = [readings.kind_of(value), reading.digest, str(len(items))]
+        else:
+            digest = self.first_reading(name).digest
+            # A registered object counts by what it saves.
+            items = [type(value)] if is_registered(value) else [*self.first_items(name)]
+        texts = [_PLAIN_KINDS.get(type(value)) or readings.kind_of(value), digest, str(len(items))]
         if atoms.are_simple(items):
-            return texts + atoms.texts_of([*items])
+            return texts + atoms.texts_of(items)
         return texts + [self._reference(item, route.root) for item in items]
 
     def _reference(self, item: Any, root: str) -> str:
-        if atoms.is_atom(item):
-            return atoms.text_of(item)
-        if readings.counts_by_kind(item):
-            return f"<{readings.kind_of(item)}>"
+        if type(item) not in PLAIN:
+            if atoms.is_atom(item):
+                return atoms.text_of(item)
+            if readings.counts_by_kind(item):
+                return f"<{readings.kind_of(item)}>"
         name = self.names[id(item)]
         return f"&{name.removeprefix(root) if name.partition('/')[0] == root else name}"
 
@@ -218,7 +223,7 @@ class ExternalState(TrackedObjects):
 
     def _add_shared_generators(self) -> None:
         """Those that the run may draw from. The rest of the process counts on the others."""
-        for value in self.known.values():
+        for value in (x for x in self.known.values() if type(x) not in PLAIN):
             if not (is_random(value) or is_outside(value)):
                 self._libraries.add(code.library_of(value))
         for module in ("random", "numpy"):

@@ -5,6 +5,7 @@ import enum
 import operator
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from types import FunctionType
 from typing import Any, NamedTuple
 
@@ -27,6 +28,7 @@ from dataflow.values.arrays import is_dense, is_sparse, owner
 from dataflow.values.handlers import handler_of
 from dataflow.values.instance_types import INSTANCE
 
+PLAIN = (list, dict)
 _MAX_NAME = 200
 """A longer name is shortened to its digest, so that a long chain of objects takes linear space."""
 _MAX_KEPT_BYTES = 4096
@@ -100,6 +102,8 @@ class TrackedObjects:
         """What a user calls each root."""
         self.routes: dict[str, Route] = {}
         self.first: dict[str, Reading] = {}
+        self.plain: dict[str, list[Any]] = {}
+        """In place of `first`, for most lists and dicts: the items of such a reading."""
         self.functions: list[FunctionType] = []
         self.unknown: dict[str, str] = {}
         """The objects that cannot be read, and the type that is in the way in each."""
@@ -142,13 +146,13 @@ class TrackedObjects:
             self._walk(
                 [(x, n, r._replace(owner=route.owner or (name, k))) for k, x, n, r in inside]
             )
-        spared = {n for n, r in self.routes.items() if r.is_spared and r.root not in self._exposed}
-        arrays = {name: value for name, value in self.known.items() if is_dense(value)}
-        written = {id(owner(array)) for name, array in arrays.items() if name not in spared}
-        for name, value in self.known.items():
+        others = {n: self.known[n] for n in self.routes if n not in self.plain}
+        arrays = {name: value for name, value in others.items() if is_dense(value)}
+        written = {id(owner(array)) for name, array in arrays.items() if not self._is_spared(name)}
+        for name, value in others.items():
             if name in arrays and id(owner(value)) not in written and name not in self.moved_on:
                 continue
-            if name in self.routes and not (is_atom(value) or readings.counts_by_kind(value)):
+            if not (is_atom(value) or readings.counts_by_kind(value)):
                 self._watch(name, value)
 
     def afresh(self) -> "TrackedObjects":
@@ -195,6 +199,15 @@ class TrackedObjects:
             is_equal = last.digest == first.digest if is_registered(value) else last.equals(first)
             if name in self._inherited or not is_equal:
                 found[name] = Change(value, first, last, self._undo.get(name, []))
+        for name, items in self.plain.items():
+            value = self.known[name]
+            is_keyed = type(value) is dict
+            is_as_long = len(items) == len(value) * (1 + is_keyed)
+            is_same = is_as_long and all(map(operator.is_, _items(value), items))
+            if name in self._inherited or not is_same:
+                first, last = Reading(items, is_keyed), now.of(value)
+                if name in self._inherited or not last.equals(first):
+                    found[name] = Change(value, first, last, [items] * self.keeps_first_contents)
         return found
 
     def touched(self, name: str, change: Change) -> list[str] | None:
@@ -220,10 +233,15 @@ class TrackedObjects:
     def label(self, name: str) -> str:
         return self.labels[self.routes[name].root]
 
+    def _is_spared(self, name: str) -> bool:
+        return self.routes[name].is_spared and self.routes[name].root not in self._exposed
+
     def _walk(self, entries: list[tuple[Any, str, Route]]) -> None:
         pending = entries[::-1]
         while pending:
             value, name, route = pending.pop()
+            if type(value) in PLAIN and self._add_plain(value, name, route, pending):
+                continue
             if is_atom(value):
                 continue
             if (earlier := self.routes.get(self.names.get(identity(value), ""))) is not None:
@@ -251,6 +269,23 @@ class TrackedObjects:
                 inside = [x for x in inside if isinstance(x[1], NAMESPACES) or sharer_of(x[1])]
             pending += (entry[1:] for entry in reversed(inside))
 
+    def _add_plain(
+        self, value: Any, name: str, route: Route, pending: list[tuple[Any, str, Route]]
+    ) -> bool:
+        """A quicker way to the same names, for the lists and dicts that most large data is in."""
+        key, is_keyed = id(value), type(value) is dict
+        if key in self.names or key in self._ignored or key in self._earlier or route.holder:
+            return False
+        if name == route.root or name in self.known or len(name) > _MAX_NAME:
+            return False
+        items = [*_items(value)]
+        self.known[name], self.names[key], self.routes[name] = value, name, route
+        self.plain[name] = items
+        for index in range(len(items) - 1, -1, -1) if not atoms.are_simple(items) else ():
+            if type(items[index]) not in atoms.SIMPLE:
+                pending.append((items[index], _inner_name(name, items, index, is_keyed), route))
+        return True
+
     def _root_of_its_own(self, value: Any, route: Route) -> Route | None:
         """Some objects have the same name wherever they are found."""
         if module := sharer_of(value):  # A new process finds it in any state.
@@ -274,10 +309,9 @@ class TrackedObjects:
         for index, item in enumerate(items):
             if not is_atom(item):
                 key = items[index - 1] if reading.is_keyed and index % 2 else None
-                step = repr(key) if type(key) in (str, int) else f"@{index}" * reading.is_keyed
                 holder = readings.holder_at(value, items, index) if reading.is_keyed else None
                 to_item = inner._replace(holder=holder) if holder else inner
-                yield key, item, f"{name}/{step or index}", to_item
+                yield key, item, _inner_name(name, items, index, reading.is_keyed), to_item
 
     def _watch(self, name: str, value: Any) -> None:
         reading = self.first_reading(name)
@@ -288,6 +322,17 @@ class TrackedObjects:
             self.lengths[name] = operator.length_hint(value)
         elif self.keeps_first_contents and _is_cheap_to_keep(value, reading):
             self._undo[name] = [contents(value)]
+
+
+def _items(plain: Any) -> Iterable[Any]:
+    return chain.from_iterable(plain.items()) if type(plain) is dict else plain
+
+
+def _inner_name(name: str, items: Sequence[Any], index: int, is_keyed: bool) -> str:
+    if not is_keyed:
+        return f"{name}/{index}"
+    has_key = index % 2 and type(items[index - 1]) in (str, int)
+    return f"{name}/{items[index - 1]!r}" if has_key else f"{name}/@{index}"
 
 
 def _is_cheap_to_keep(value: Any, reading: Reading) -> bool:
