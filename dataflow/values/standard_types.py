@@ -5,6 +5,7 @@ import io
 import logging
 import pathlib
 import re
+import weakref
 from typing import Any
 
 from dataflow.values.handlers import named, of_a_run
@@ -67,6 +68,12 @@ HANDLERS = [
         named("pathlib", *_PATHS),
         lambda x: [type(x).__name__, str(x)],
         lambda name, text: getattr(pathlib, _PATHS[_PATHS.index(name)])(text),
+    ),
+    of_a_run(
+        "weak",
+        weakref.ref,
+        lambda x: None if x.__callback__ else [x()],
+        lambda referent: weakref.ref(set() if referent is None else referent),
     ),
     of_a_run("pattern", re.Pattern, lambda x: [x.pattern, x.flags], re.compile),
     of_a_run(

@@ -4,6 +4,7 @@ import io
 import json
 import random
 import threading
+import weakref
 import zipfile
 from fractions import Fraction
 
@@ -196,3 +197,10 @@ def test_a_later_version_says_to_upgrade():
 def test_a_checkpoint_cannot_name_what_would_compile_its_arguments(rows):
     with pytest.raises(Exception, match=r"may not|not defined"):
         Decoder(rows, [], medium=Medium.CHECKPOINT)
+
+
+def test_a_weak_reference_in_a_checkpoint_leads_to_the_same_object():
+    held, encoder = {1}, Encoder(medium=Medium.CHECKPOINT)
+    part = encoder.add([weakref.ref(held), held, weakref.ref(set())])
+    alive, again, dead = Decoder(*encoder.finish(), medium=Medium.CHECKPOINT).get(part)
+    assert (alive() is again, again, dead()) == (True, {1}, None)

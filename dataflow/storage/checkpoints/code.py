@@ -41,7 +41,13 @@ _WRITES = ("STORE_GLOBAL", "DELETE_GLOBAL")
 _ATTRIBUTE_USES = ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR", "DELETE_ATTR")
 _REFLECTION = frozenset(["eval", "exec", "globals"])
 _ADDING = ("add", "append", "extend")
-_BOOKKEEPING = ("_abc_impl", "_is_protocol", "_is_runtime_protocol")
+_BOOKKEEPING = (
+    "_abc_impl",
+    "_is_protocol",
+    "_is_runtime_protocol",
+    "__annotate_func__",
+    "__annotate__",
+)
 _FIELD_TABLES = ("__dataclass_fields__", "__pydantic_fields__", "__attrs_attrs__")
 _NO_DEFAULT = ("_MISSING_TYPE", "PydanticUndefinedType", "_Nothing")
 _NAMED_TUPLE_METHODS = ("__new__", "_asdict", "_make", "_replace")

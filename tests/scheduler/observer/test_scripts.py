@@ -127,6 +127,10 @@ def started(*command, **streams):
 def test_so_does_a_signal(function, number, name):
     with started(*WATCH, script(ENDLESS.format(function)), stderr=subprocess.PIPE) as process:
         process.send_signal(number)
+        try:
+            process.wait(PATIENCE / 2)
+        except subprocess.TimeoutExpired:  # Python itself misses one that comes as a sleep begins.
+            process.send_signal(number)
         output, errors = process.communicate(timeout=PATIENCE)
     assert (process.returncode, output) == (128 + number, "cleaned up\n") and name in errors
 
