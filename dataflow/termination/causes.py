@@ -199,7 +199,7 @@ def _from_work_list(
     detail += f"{'item' if length == 1 else 'items'} at iteration {last['iteration']:,})"
     if table:
         detail += f", and the numbers in {table} keep growing in size"
-    evidence = {"comparison": outlook.comparison}
+    evidence = {"comparison": outlook.comparison, "work_list": test["left"]}
     return Verdict("suspected", cause, last["iteration"], detail, evidence, (*test["variables"],))
 
 

@@ -99,7 +99,8 @@ class Report:
                 lines.append(f"{label} {', '.join(context[key])}")
         sources: dict[str, list[str]] = {}
         for reference in context["references"] or ():
-            role = f" as {reference['variable']}" if reference["variable"] else ""
+            is_renamed = reference["variable"] not in (None, reference["value"])
+            role = f" as {reference['variable']}" if is_renamed else ""
             origin = reference["frame"] or "the top level"
             sources.setdefault(origin, []).append(reference["value"] + role)
         return lines + [f"from {origin} it takes {', '.join(v)}" for origin, v in sources.items()]

@@ -29,7 +29,7 @@ def make_report(
         patterns=patterns(loop),
         context={key: loop.entered.get(key) for key in _CONTEXT} | _observed_context(loop),
         timing={"elapsed": loop.elapsed, "seconds_per_iteration": pace(samples) if samples else 0},
-        advice=ADVICE.get(verdict.cause, ""),
+        advice=ADVICE.get("work_list" if "work_list" in verdict.evidence else verdict.cause, ""),
     )
 
 
@@ -56,6 +56,8 @@ def history(loop: LoopRecord) -> dict[str, list[tuple[int, Any, Any]]]:
     found: dict[str, list[tuple[int, Any, Any]]] = {}
     for index, latest in enumerate(samples[-1]["comparisons"] if samples else ()):
         test = tests[index] if tests else {"left": "left", "op": latest["op"], "right": "right"}
+        if latest.get("measure") == "length":
+            test = test | {"left": f"len({test['left']})"}
         text = f"{test['left']} {test['op']} {test['right']}"
         comparisons = ((sample["iteration"], sample["comparisons"][index]) for sample in samples)
         made = [(i, *_shown_sides(x)) for i, x in comparisons if is_made(x)]

@@ -46,6 +46,7 @@ ADVICE = {
     "too_slow": f"Loosen the bound or use a method that converges faster. {_CAP}",
     "endless_items": "Leave the loop with `break`, or take only so many items, with "
     "itertools.islice.",
+    "work_list": "Check that no item is added again once it is done, as in a graph with a cycle.",
     "op_hangs": "Give the op a timeout, as in @df.op(timeout=...), and check what it waits for.",
     "budget": "Check that the condition can be met, or raise Watch(budget=...).",
     "timeout": "Allow more time, or loosen the condition.",

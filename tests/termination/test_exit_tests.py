@@ -306,3 +306,16 @@ def test_a_value_is_asked_for_its_truth_no_more_often():
         return items.asked
 
     assert df.run(df.function(drain), Counted(range(50)), watch=EAGER) == 51
+
+
+def test_a_work_lists_report_speaks_of_its_length():
+    @df.function
+    def spreads():
+        todo = [0]
+        while todo:
+            todo += [todo.pop() + 1, 0]
+
+    with pytest.raises(df.RunawayLoopError) as caught:
+        df.run(spreads, watch=EAGER, timeout=PATIENCE)
+    report = caught.value.report
+    assert [*report.history] == ["len(todo) != 0"] and "added again" in report.advice
