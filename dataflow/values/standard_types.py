@@ -86,7 +86,7 @@ HANDLERS = [
     ),
     of_a_run(
         "logger",
-        named("logging", "Logger", "RootLogger"),
+        lambda kind: issubclass(kind, logging.Logger),  # structlog sets a class of its own.
         lambda x: [x.name] if logging.getLogger(x.name) is x else None,
         logging.getLogger,
     ),

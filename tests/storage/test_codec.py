@@ -2,6 +2,7 @@ import collections
 import copy
 import io
 import json
+import logging
 import random
 import threading
 import weakref
@@ -204,3 +205,10 @@ def test_a_weak_reference_in_a_checkpoint_leads_to_the_same_object():
     part = encoder.add([weakref.ref(held), held, weakref.ref(set())])
     alive, again, dead = Decoder(*encoder.finish(), medium=Medium.CHECKPOINT).get(part)
     assert (alive() is again, again, dead()) == (True, {1}, None)
+
+
+def test_a_logger_of_any_class_is_saved_by_its_name(monkeypatch):
+    monkeypatch.setattr(logging, "_loggerClass", type("Own", (logging.Logger,), {}))
+    logger, encoder = logging.getLogger("of another class"), Encoder(medium=Medium.CHECKPOINT)
+    part = encoder.add(logger)
+    assert Decoder(*encoder.finish(), medium=Medium.CHECKPOINT).get(part) is logger

@@ -30,14 +30,18 @@ from dataflow.values import nests
 from dataflow.values.arrays import is_data, is_dense, is_generator, is_mutable, owner
 
 
-class Traced(NamedTuple):
+class TracedCall(NamedTuple):
+    """The graph of one call."""
+
     graph: Graph
     check_repeatable: Callable[[], object]
     """Traces again, and raises `TraceError` if the first time has changed what the code does."""
 
 
 @callsite.trace_root
-def trace_call(fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Traced:
+def trace_call(
+    fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> TracedCall:
     """The graph of `fn`, which takes arguments like `args`, and then like the values of `kwargs`.
 
     Arrays, numbers, sparse matrices and random generators among them become inputs. Anything else
@@ -68,7 +72,7 @@ def trace_call(fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str,
         keep_aliases(graph, aliases)
     if aliases:
         _finalize(graph, inputs, lasting, aliases)
-    return Traced(graph, lambda: _check_again(fn, args, kwargs, scope, spoiled))
+    return TracedCall(graph, lambda: _check_again(fn, args, kwargs, scope, spoiled))
 
 
 def name_of(fn: Any) -> str:

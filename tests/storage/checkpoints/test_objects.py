@@ -73,7 +73,7 @@ def resumes(crashes, folder, function, make=tuple, **options):
     assert named(crashes.events, "checkpoint.resumed")
     # On a busy machine, a library's loop may last long enough to be observed.
     warnings = named(crashes.events, "checkpoint.warning")
-    assert not [x for x in warnings if "as it is no frame" not in x["message"]]
+    assert not [x["message"] for x in warnings if "as it is no frame" not in x["message"]]
 
 
 class Particle:
