@@ -99,7 +99,13 @@ def _name(node: Node) -> str:
 
 
 def _can_change(value: Any) -> bool:
-    return any(map(_can_change, value)) if type(value) is tuple else not is_immutable(value)
+    """Tuples too large or too deep to look through are taken to hold something that can."""
+    pending = [value]
+    for item in pending:
+        if len(pending) > MAX_ELEMENTS or not (type(item) is tuple or is_immutable(item)):
+            return True
+        pending += item if type(item) is tuple else ()
+    return False
 
 
 def _holds_what_can_change(value: Any) -> bool:

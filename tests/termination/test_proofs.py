@@ -24,7 +24,7 @@ def each(*functions):
 
 def unpacks_until_none():
     node = None
-    for item in range(40):
+    for item in range(3000):  # Deeper than Python's recursion goes.
         node = item, node
     while True:
         _, node = node
