@@ -82,10 +82,9 @@ def changeable_invariants(frame: Frame) -> dict[int, str]:
     found = {}
     for index, enter in enumerate(frame.enters):
         origin = _behind(enter)
-        name = origin.name if isinstance(origin.op, Parameter) else origin.source.variable
         is_invariant = isinstance(enter.op, Enter) and enter.op.invariant
         if is_invariant and (enter.reads & written or origin in holders):
-            found[index] = name or variable_name(origin) or ""
+            found[index] = _assigned_name(origin) or variable_name(origin) or ""
     return {index: name for index, name in found.items() if name}
 
 
@@ -94,6 +93,10 @@ def _behind(node: Node) -> Node:
     while isinstance(node.op, Enter | Switch):
         node = node.inputs[0].node
     return node
+
+
+def _assigned_name(origin: Node) -> str:
+    return origin.name if isinstance(origin.op, Parameter) else origin.source.variable
 
 
 def variable_name(merge: Node) -> str | None:
@@ -222,8 +225,7 @@ def value_text(node: Node, depth: int) -> str:
 
 def _branch_text(merge: Node) -> str:
     """The variable that a side of a branch has assigned, or else the branch's line."""
-    origins = (_behind(value.node) for value in merge.inputs)
-    names = (x.name if isinstance(x.op, Parameter) else x.source.variable for x in origins)
+    names = (_assigned_name(_behind(value.node)) for value in merge.inputs)
     return next(filter(None, names), f"the result of the branch at line {merge.source.line}")
 
 

@@ -1,7 +1,6 @@
 """Finds the arrays and generators among a run's arguments that its code can reach in other ways."""
 
 import asyncio
-import bisect
 import contextlib
 import contextvars
 import dis
@@ -16,18 +15,16 @@ from types import CodeType, CoroutineType, FrameType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.lib.array_utils import byte_bounds
 
 from dataflow.frontend.conversion.packages import LIBRARIES
 from dataflow.ops.stopping import check_stop
 from dataflow.values.arrays import arrays_in, dense_parts, is_dense, is_sparse, storage_of
 from dataflow.values.ownership import is_library_module, is_standard_module
+from dataflow.values.spans import Spans
 
 MAX_OBJECTS = 2_000_000
 """Code that leads to more is taken to reach every array."""
 
-_OVERLAP_WORK: Any = 1000
-"""NumPy takes two arrays to overlap if it cannot tell in so many steps."""
 _ATOMS = frozenset([bool, int, float, complex, str, bytes, type(None), CodeType])
 _PROCESS_WIDE = (
     FrameType,
@@ -60,7 +57,7 @@ def reached_arguments(arguments: Mapping[int, Any], roots: Iterable[Any]) -> set
     found = _objects_within(roots) if any(arrays.values()) else {}
     if found is None:
         return {key for key in arrays if arrays[key]}
-    memory = _Memory(filter(is_dense, found.values()))
+    memory = Spans(filter(is_dense, found.values()))
     every = {id(array): array for array in itertools.chain(*arrays.values())}.values()
     users: dict[int, set[int]] = {}
     for array in every:
@@ -92,24 +89,6 @@ def reaches_generator(generators: Iterable[Any], roots: Iterable[Any]) -> bool:
         return False
     found = _objects_within([*roots, np.random.rand])
     return found is None or not states.isdisjoint(found)
-
-
-class _Memory:
-    """The memory of some arrays."""
-
-    def __init__(self, arrays: Iterable[Any]) -> None:
-        spans = ((*byte_bounds(array), array) for array in arrays if array.size)
-        self._spans = sorted(spans, key=lambda span: span[0])
-        self._ends = [*itertools.accumulate((end for _, end, _ in self._spans), max)]
-
-    def overlaps(self, array: Any) -> bool:
-        if not (self._spans and array.size):
-            return False
-        start, end = byte_bounds(array)
-        count = bisect.bisect_left(self._spans, end, key=lambda span: span[0])
-        near = range(bisect.bisect_right(self._ends, start), count)
-        # Two columns of one table span the same stretch, and share no element.
-        return any(np.may_share_memory(array, self._spans[i][2], _OVERLAP_WORK) for i in near)
 
 
 def _objects_within(roots: Iterable[Any]) -> dict[int, Any] | None:

@@ -4,7 +4,6 @@ The JSON is a flat table, so a value may be of any depth. Each row is [tag, *par
 the rows of its parts. A part is a JSON scalar, or [row].
 """
 
-import bisect
 import functools
 import io
 import math
@@ -22,6 +21,7 @@ from dataflow.values.arrays import is_dense, owner, shared_memory
 from dataflow.values.function_types import FUNCTION
 from dataflow.values.handlers import UNKNOWN, Medium, handler_of, readers, take_apart
 from dataflow.values.outside import is_outside
+from dataflow.values.spans import Spans
 
 FORMAT = archive.Format("dataflow value", 1)
 
@@ -74,26 +74,6 @@ def _is_plain_array(value: Any) -> bool:
     return type(value) is np.ndarray and not value.dtype.hasobject
 
 
-class _Spans:
-    """The stretches of memory that some arrays span."""
-
-    def __init__(self, arrays: Iterable[Any]) -> None:
-        spans = sorted(((*byte_bounds(x), x) for x in arrays), key=lambda span: span[0])
-        self._starts = [start for start, _, _ in spans]
-        self._longest: list[tuple[int, int, Any]] = []
-        """For each start: the span that reaches furthest, of those that begin by then."""
-        for span in spans:
-            self._longest.append(max([*self._longest[-1:], span], key=lambda one: one[1]))
-
-    def around(self, view: Any) -> tuple[Any, int] | None:
-        """An array that spans all of a view, and the view's offset in it."""
-        low, high = byte_bounds(view)
-        if count := bisect.bisect_right(self._starts, low):
-            start, end, whole = self._longest[count - 1]
-            return (whole, view.ctypes.data - start) if high <= end else None
-        return None
-
-
 class Encoder:
     """The writer of values as rows of JSON and a list of arrays.
 
@@ -108,7 +88,7 @@ class Encoder:
             if array.flags.forc or owner(array).flags.forc:
                 wholes[id(owner(array))].append(array)
         self._wholes = functools.cache(
-            lambda key, is_writeable: _Spans(
+            lambda key, is_writeable: Spans(
                 x for x in wholes.get(key, ()) if x.flags.writeable >= is_writeable
             )
         )

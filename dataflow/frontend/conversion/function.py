@@ -2,7 +2,7 @@
 
 import functools
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from types import FunctionType, MethodType
 from typing import Any, cast
@@ -69,7 +69,7 @@ def trace(fn: Callable[..., Any], *args: Any) -> Graph:
     graphs, first, keywords = _unwrap(fn)
     if graphs is None:
         graph, complete = tracing.trace_call(fn, args, {}).graph, None
-        if _is_shared(graph, graph.bind(args), _static_leaves(fn, args)):
+        if _is_shared(fn, args, graph, graph.bind(args)):
             return trace(function(fn), *args)
     else:
         graph = graphs.find([*first, *args], keywords)
@@ -111,18 +111,22 @@ def _traced(
     if rules.current().specialized and callable(fn) and reaches_generator(generators, static):
         return None
     graph, check_repeatable = tracing.trace_call(fn, args, kwargs)
-    if not _is_shared(graph, values := graph.bind(given), static):
+    if not _is_shared(fn, given, graph, values := graph.bind(given)):
         return graph, values
     check_repeatable()
     return None
 
 
-def _static_leaves(fn: Callable[..., Any], args: Sequence[Any]) -> list[Any]:
-    return [leaf for leaf in nests.leaves([fn, *args]) if not is_data(leaf)]
+def _static_leaves(fn: Callable[..., Any], args: Sequence[Any]) -> Iterator[Any]:
+    """Lazily, as most runs change no argument and never ask."""
+    yield from (leaf for leaf in nests.leaves([fn, *args]) if not is_data(leaf))
 
 
-def _is_shared(graph: Graph, values: Sequence[Any], static: list[Any]) -> bool:
+def _is_shared(
+    fn: Callable[..., Any], args: Sequence[Any], graph: Graph, values: Sequence[Any]
+) -> bool:
     """Whether traced code may have read, in another way, an argument that its graph writes."""
+    static = _static_leaves(fn, args)
     return rules.current().specialized and bool(shared_arguments(graph, values, static))
 
 

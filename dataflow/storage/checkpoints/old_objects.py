@@ -60,13 +60,13 @@ def is_transparent(value: Any, depth: int = _DIGEST_DEPTH) -> bool:
     """Whether any change in it would be seen. Another library's object may hide one."""
     if is_immutable(value) or type(value) is FunctionType or is_registered(value):
         return True
-    is_known = _may_change(value, False) or nests.is_nest(value) or _is_users(value)
+    is_known = _may_change(value) or nests.is_nest(value) or _is_users(value)
     return is_known and depth > 0 and all(is_transparent(x, depth - 1) for _, x in items_of(value))
 
 
-def _may_change(value: Any, is_spared: bool) -> bool:
+def _may_change(value: Any) -> bool:
     if is_dense(value) or is_sparse(value):
-        return not is_spared
+        return True
     return bool(_handler(value).state) or _is_container(value) or _is_iterator(value)
 
 
