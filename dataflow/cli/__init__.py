@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from dataflow.cli import jobs, running, views, watching
+from dataflow.cli import jobs, monitoring, running, views, watching
 
 app = typer.Typer(
     help="Run NumPy loops as async dataflow graphs, and see why they do not end.",
@@ -28,8 +28,8 @@ def _escape_what_cannot_be_encoded(context: typer.Context) -> None:
 
 app.command()(views.demo)
 app.command(context_settings=watching.SETTINGS)(watching.watch)
-app.command()(views.monitor)
-app.command()(views.report)
+app.command()(monitoring.monitor)
+app.command()(monitoring.report)
 app.command(context_settings=_TAKES_ARGUMENTS)(views.inspect)
 app.command(context_settings=_TAKES_ARGUMENTS)(running.run)
 app.command(context_settings=_TAKES_ARGUMENTS, rich_help_panel="Durable jobs")(jobs.submit)
