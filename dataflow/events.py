@@ -1,5 +1,6 @@
 """The event stream's vocabulary. docs/events.md describes each field."""
 
+import json
 import math
 from typing import Any
 
@@ -26,6 +27,19 @@ CLUSTER_LOST = "cluster.lost"
 NATIVE_STARTED = "native.started"
 NATIVE_DECLINED = "native.declined"
 
+FIELDS = frozenset(
+    """
+    event timestamp level version run_id name frame instance observed estimated function host pid
+    watch status duration error call source message cause iterations reason firings iteration
+    iterations_left iterations_range seconds_left seconds_range method upper_bound certainty
+    evidence at_fault path bytes changed part worker from_disk kind bounded code called_from
+    called_from_code why depth parent parent_instance parent_iteration children siblings references
+    tests logic watched accumulators thresholds effects elapsed continues comparisons variables
+    data_size digest digest_partial assumes waits_for heartbeat waiting_on
+    """.split()  # noqa: SIM905 (a list would take a line for each)
+)
+"""The keys that have a meaning in some event of a run, even by their absence."""
+
 HEARTBEAT = 0.5
 """The most seconds between two events of a live loop."""
 
@@ -35,6 +49,11 @@ _EXACT_UP_TO = 2**80
 def encode_number(value: float) -> float | str:
     """Strict JSON has no NaN or infinity, so they travel as `"nan"`, `"inf"` and `"-inf"`."""
     return value if math.isfinite(value) else str(value)
+
+
+def as_strict_json(value: Any) -> Any:
+    """A copy in JSON's types, with text for non-finite numbers and for other objects."""
+    return json.loads(json.dumps(value, default=str), parse_constant=lambda x: str(float(x)))
 
 
 def decode_number(value: Any) -> float | None:

@@ -21,6 +21,7 @@ def run(
     timeout: float | None = None,
     checkpoint: FolderPath | None = None,
     allow_changes: bool = False,
+    name: str | None = None,
     **options: Any,
 ) -> Any:
     """Run a function or a graph in a session of its own, and return its result.
@@ -29,7 +30,7 @@ def run(
     computation, and a second one gives up on a call that cannot be interrupted.
     """
     session = Session(**options)
-    request = Request(fn_or_graph, args, kwargs or {}, timeout, checkpoint, allow_changes)
+    request = Request(fn_or_graph, args, kwargs or {}, timeout, checkpoint, allow_changes, name)
     started: list[Execution] = []
 
     async def main() -> None:

@@ -26,6 +26,7 @@ from dataflow.scheduler.plan import Plan, prepare
 from dataflow.scheduler.remote_backend import RelayedError, RemoteBackend
 from dataflow.scheduler.telemetry.emission import Emitter, Log, Sink
 from dataflow.scheduler.telemetry.event_buffer import EventBuffer
+from dataflow.scheduler.telemetry.labels import bound_context, checked_name
 from dataflow.scheduler.telemetry.listeners import Listeners, RunInfo
 from dataflow.scheduler.telemetry.sampling import LoopStates, RunSampler
 from dataflow.scheduler.threads.pool import Pool
@@ -66,6 +67,9 @@ class Request:
     timeout: float | None = None
     checkpoint: FolderPath | None = None
     allow_changes: bool = False
+    name: str | None = None
+    context: Mapping[str, Any] = field(default_factory=bound_context)
+    """What each of its events says besides its name."""
     settings: ThreadSettings = field(default_factory=thread_settings)
     """Those of the caller's thread."""
 
@@ -74,7 +78,12 @@ class Request:
             raise ValueError("allow_changes is about resuming, so it needs checkpoint=folder.")
         if self.timeout is not None and not self.timeout >= 0:
             raise ValueError(f"timeout must be 0 or more seconds, or None, not {self.timeout!r}.")
+        checked_name(self.name)
         object.__setattr__(self, "kwargs", checked_keywords(self.kwargs))
+
+    @property
+    def labels(self) -> Mapping[str, Any]:
+        return self.context if self.name is None else {"name": self.name, **self.context}
 
 
 class RemoteContext(NamedTuple):
@@ -123,6 +132,7 @@ class Execution:
             timeout=timeout,
             is_read=(keep_events and not is_glanced_at) or services.log.is_kept,
             is_glanced_at=keep_events,
+            labels=request.labels,
         )
         self._info, self._sampler = supervisor.info, supervisor.sampler
         self._sampler.context.settings = request.settings

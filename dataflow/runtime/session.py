@@ -140,15 +140,17 @@ class Session:
         timeout: float | None = None,
         checkpoint: FolderPath | None = None,
         allow_changes: bool = False,
+        name: str | None = None,
     ) -> Any:
         """Run a function or a graph on these arguments, and return its result.
 
         `kwargs` are the function's keywords. After `timeout` seconds the run is stopped with a
         `TimeoutError` that has a `report` and a `state`. With a `checkpoint` folder it is saved as
         it goes, and the same call resumes it. With `allow_changes`, so does a call with edited
-        code or other arguments: its loops take their variables by name.
+        code or other arguments: its loops take their variables by name. `name` labels the run's
+        events, as do the context variables that are bound in structlog.
         """
-        request = Request(fn_or_graph, args, kwargs or {}, timeout, checkpoint, allow_changes)
+        request = Request(fn_or_graph, args, kwargs or {}, timeout, checkpoint, allow_changes, name)
         return await start_execution(self, request).result()
 
     def start(
@@ -160,9 +162,10 @@ class Session:
         timeout: float | None = None,
         checkpoint: FolderPath | None = None,
         allow_changes: bool = False,
+        name: str | None = None,
     ) -> Run:
         """Like `run`, but return a handle at once: await it, cancel it, or read its events."""
-        request = Request(fn_or_graph, args, kwargs or {}, timeout, checkpoint, allow_changes)
+        request = Request(fn_or_graph, args, kwargs or {}, timeout, checkpoint, allow_changes, name)
         return Run(start_execution(self, request, keep_events=True))
 
     def stream(
@@ -174,6 +177,7 @@ class Session:
         kwargs: Mapping[str, Any] | None = None,
         concurrency: int | None = None,
         timeout: float | None = None,
+        name: str | None = None,
     ) -> AsyncGenerator[Any, None]:
         """Run a function on each item, and yield the results in the order of the items.
 
@@ -186,7 +190,8 @@ class Session:
             raise TypeError(f"stream takes an iterable of items, not a {type(items).__name__}.")
 
         def start(item: Any) -> Execution:
-            return start_execution(self, Request(fn_or_graph, (item,), kwargs or {}, timeout))
+            request = Request(fn_or_graph, (item,), kwargs or {}, timeout, name=name)
+            return start_execution(self, request)
 
         return stream(start, items, limit)
 

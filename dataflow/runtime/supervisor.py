@@ -6,9 +6,9 @@ import os
 import secrets
 import socket
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from traceback import format_exception_only
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from dataflow import events
 from dataflow.errors import RunawayLoopError, RunTimeoutError
@@ -38,7 +38,7 @@ class Supervisor:
     `on_stop` is called, from any thread, with the error that the run must end with.
 
     `is_read` says that someone reads all the events, and `is_glanced_at` that someone follows
-    only the run's progress.
+    only the run's progress. `labels` are in each event.
     """
 
     def __init__(
@@ -51,6 +51,7 @@ class Supervisor:
         timeout: float | None,
         is_read: bool,
         is_glanced_at: bool = False,
+        labels: Mapping[str, Any] | None = None,
     ) -> None:
         self.info = RunInfo(secrets.token_hex(8), name)
         self.stop: Stop | None = None
@@ -61,7 +62,7 @@ class Supervisor:
         # One who only glances at a run's progress has no use for that of its first moments.
         forecasts_from = 0.0 if is_read else NOTICED_AFTER if is_glanced_at else math.inf
         self._analyzer = Analyzer(watch, forecasts_from=forecasts_from)
-        self.emitter = Emitter(self.info.id, sinks, self._analyze)
+        self.emitter = Emitter(self.info.id, sinks, self._analyze, labels)
         # With little grace, trends are judged before the clock has paid for enough samples.
         self.sampler = RunSampler(
             self.emitter,

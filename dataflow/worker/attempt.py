@@ -2,7 +2,6 @@
 
 import asyncio
 import dataclasses
-import json
 from pathlib import Path
 from traceback import format_exception_only
 from typing import Any
@@ -115,7 +114,8 @@ class Attempt:
         text = describe(error)
         if isinstance(error, RunawayLoopError | RunTimeoutError):
             status = "runaway" if isinstance(error, RunawayLoopError) else "failed"
-            return Setback(status, {"error": text, "report": _as_json(error.report)})
+            report = events.as_strict_json(dataclasses.asdict(error.report))
+            return Setback(status, {"error": text, "report": report})
         if isinstance(error, CheckpointError):
             if error.cause in ("blas", "busy", "disk"):  # The job is not at fault.
                 return leases.handed_back(self.lease, POSTPONEMENT, error=text)
@@ -154,9 +154,3 @@ def describe(error: BaseException) -> str:
     text = str(error) if is_ours else "".join(format_exception_only(error)).strip()
     half = MAX_ERROR // 2
     return text if len(text) <= MAX_ERROR else f"{text[:half]} ... {text[-half:]}"
-
-
-def _as_json(report: Any) -> Any:
-    """Strict JSON, with non-finite numbers as text, as in events."""
-    text = json.dumps(dataclasses.asdict(report), default=str)
-    return json.loads(text, parse_constant=lambda name: str(float(name)))

@@ -6,7 +6,7 @@ import logging.handlers
 import os
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -18,17 +18,25 @@ logger = logging.getLogger("dataflow")
 
 
 class Emitter:
-    """Delivers one run's events in one order to all, from whichever thread has one."""
+    """Delivers one run's events in one order to all, from whichever thread has one.
+
+    `labels` are added to each.
+    """
 
     def __init__(
-        self, run_id: str, sinks: Sequence[Sink], observer: Callable[[Event], int | None]
+        self,
+        run_id: str,
+        sinks: Sequence[Sink],
+        observer: Callable[[Event], int | None],
+        labels: Mapping[str, Any] | None = None,
     ) -> None:
         self.run_id = run_id
+        self._labels = labels or {}
         self.lock = threading.RLock()
         self._sinks = sinks
         self._observer: Callable[[Event], int | None] | None = observer
 
-    def emit(self, name: str, level: str, **fields: Any) -> int | None:
+    def emit(self, name: str, level: str, /, **fields: Any) -> int | None:
         """Returns the iteration of this event's loop that the observer wants to see, if any."""
         with self.lock:
             if self._observer is None:
@@ -39,6 +47,7 @@ class Emitter:
                 "level": level,
                 "version": FORMAT_VERSION,
                 "run_id": self.run_id,
+                **self._labels,
                 **fields,
             }
             for sink in self._sinks:
