@@ -29,7 +29,7 @@ def bound_context() -> dict[str, Any]:
     if (library := sys.modules.get("structlog.contextvars")) is None:
         return {}  # Nothing can have been bound, and the import is slow.
     # Another thread may be half-way through that import.
-    bound = getattr(library, "get_contextvars", dict)()
+    bound: dict[str, Any] = getattr(library, "get_contextvars", dict)()
     return {_free_key(key): _as_json(value) for key, value in bound.items()}
 
 

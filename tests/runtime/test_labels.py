@@ -69,9 +69,10 @@ def test_any_value_is_logged_as_strict_json(tmp_path):
 
 def test_a_variable_cannot_pass_for_one_of_our_fields():
     clashing = dict.fromkeys(["event", "frame", "heartbeat", "run_id", "name", "self"], "mine")
-    with structlog.testing.capture_logs() as seen, bound_contextvars(**clashing):
-        with pytest.raises(df.RunawayLoopError):
-            df.run(forever, 1.0, log=structlog.get_logger())
+    capture = structlog.testing.LogCapture()
+    with bound_contextvars(**clashing), pytest.raises(df.RunawayLoopError):
+        df.run(forever, 1.0, log=structlog.wrap_logger(None, [capture]))
+    seen = capture.entries
     assert seen[0]["event"] == "run.started"
     assert "frame" not in seen[0]
     assert all(event[f"{key}_"] == "mine" for event in seen for key in clashing)
