@@ -91,10 +91,13 @@ def portable_name(target: str | Callable[..., Any]) -> str:
     return f"{where}:{name}"
 
 
-def load_target(text: str, guard: TargetFilter | None = None) -> Any:
+def load_target(
+    text: str, guard: TargetFilter | None = None, files: dict[str, dict[str, Any]] | None = None
+) -> Any:
     """Import `module:name` or `file.py:name`, looking in the working directory first.
 
-    A graph file runs no code, so it needs no guard.
+    A graph file runs no code, so it needs no guard. `files` keeps the globals of the files that
+    have been run, so that two targets in one share its classes.
     """
     if file := _graph_file(text):
         return _load_graph(file[1], file[3].split(",") if file[3] else None)
@@ -103,7 +106,7 @@ def load_target(text: str, guard: TargetFilter | None = None) -> Any:
         _look_in(os.getcwd())
     if guard:
         guard.check_source(where)
-    found: Any = _run(where)
+    found: Any = _run(where, {} if files is None else files)
     for depth, part in enumerate(name.split(".")):
         try:
             holder, found = found, getattr(found, part) if depth else found[part]
@@ -123,13 +126,15 @@ def _load_graph(path: str, outputs: list[str] | None) -> Any:
         raise TargetError(str(error)) from error
 
 
-def _run(where: str) -> dict[str, Any]:
+def _run(where: str, files: dict[str, dict[str, Any]]) -> dict[str, Any]:
     try:
         if not is_file(where):
             return vars(importlib.import_module(where))
         _look_in(os.path.dirname(os.path.abspath(where)))
         with _running_a_file:
-            return runpy.run_path(where, run_name=FILE_MODULE)
+            if where not in files:
+                files[where] = runpy.run_path(where, run_name=FILE_MODULE)
+            return files[where]
     except (Exception, SystemExit) as error:
         raise TargetError(f"Cannot import {where}: {type(error).__name__}: {error}") from error
 

@@ -3,9 +3,8 @@
 import asyncio
 import contextlib
 import logging
-import os
+import signal
 import sys
-import threading
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -38,8 +37,8 @@ from dataflow.views.monitor import plain
 from dataflow.worker import export
 from dataflow.worker.attempt import describe
 from dataflow.worker.calls import LoadedTarget, save_soon
-from dataflow.worker.database_thread import DatabaseThread
 from dataflow.worker.journal import Speaker, logger
+from dataflow.worker.keeper import Keeper
 from dataflow.worker.progress import Progress
 from dataflow.worker.settings import WorkerSettings
 from dataflow.worker.signals import exit_on_stop_signal, on_stop_signal
@@ -51,7 +50,6 @@ Cluster = Annotated[str | None, typer.Option(metavar="ADDRESS", help="A Dask sch
 StopOn = Annotated[str, typer.Option(help="When to stop a runaway: proven, suspected or never.")]
 Budget = Annotated[int | None, typer.Option(min=0, help="Stop a loop after so many iterations.")]
 
-_EXIT_TIMEOUT = 1.0
 _LINE_INTERVAL = 2.0
 
 
@@ -92,29 +90,17 @@ def worker(
             metrics_host=metrics_host,
             **options,
         )
-        asyncio.run(_work(db, settings))
+        status = asyncio.run(_keep_working(Keeper(db, settings)))
+    if status < 0:  # Whatever restarts workers should see what killed this one.
+        with contextlib.suppress(OSError):  # SIGKILL has no handler to reset.
+            signal.signal(-status, signal.SIG_DFL)
+        signal.raise_signal(-status)
+    raise typer.Exit(status)
 
 
-async def _work(db: Path, settings: WorkerSettings) -> None:
-    from dataflow.worker.runner import Worker  # It brings an HTTP server along.
-
-    async with DatabaseThread(db) as thread:
-        worker = await thread.ask(Worker, thread.call, settings)
-        on_stop_signal(worker.stop)
-        logger.info("Worker %s is serving %s.", worker.id, db)
-        await worker.run(on_stuck=_abandon_kernels)
-
-
-def _abandon_kernels(failure: BaseException | None) -> None:
-    """Nothing can interrupt a kernel, and its job has been handed back, so leave it behind."""
-
-    def leave() -> None:
-        say(str(failure or "Exiting with a kernel still in flight."), err=True)
-        os._exit(2 if failure else 0)
-
-    timer = threading.Timer(_EXIT_TIMEOUT, leave)
-    timer.daemon = True
-    timer.start()
+async def _keep_working(keeper: Keeper) -> int:
+    on_stop_signal(keeper.stop)
+    return await keeper.run()
 
 
 @contextlib.contextmanager

@@ -26,7 +26,7 @@ from dataflow.scheduler.plan import Plan, prepare
 from dataflow.scheduler.remote_backend import RelayedError, RemoteBackend
 from dataflow.scheduler.telemetry.emission import Emitter, Log, Sink
 from dataflow.scheduler.telemetry.event_buffer import EventBuffer
-from dataflow.scheduler.telemetry.labels import bound_context, checked_name
+from dataflow.scheduler.telemetry.labels import bound_context, checked_label
 from dataflow.scheduler.telemetry.listeners import Listeners, RunInfo
 from dataflow.scheduler.telemetry.sampling import LoopStates, RunSampler
 from dataflow.scheduler.threads.pool import Pool
@@ -78,7 +78,7 @@ class Request:
             raise ValueError("allow_changes is about resuming, so it needs checkpoint=folder.")
         if self.timeout is not None and not self.timeout >= 0:
             raise ValueError(f"timeout must be 0 or more seconds, or None, not {self.timeout!r}.")
-        checked_name(self.name)
+        checked_label(self.name, "name")
         object.__setattr__(self, "kwargs", checked_keywords(self.kwargs))
 
     @property

@@ -9,7 +9,7 @@ import io
 import math
 import mmap
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -41,24 +41,25 @@ class Unsavable(FormatError):
         self.kind = kind or (value if isinstance(value, type) else type(value)).__name__
         super().__init__(
             f"A value of type {self.kind} cannot be saved. Use numbers, strings, arrays, sparse "
-            "matrices and random generators, in tuples, lists, dicts and sets. For a job, "
-            "df.register_type adds a type."
+            "matrices and random generators, in tuples, lists, dicts and sets. A job also takes "
+            "data frames, dates and paths, and df.register_type adds a type."
         )
 
 
-def dumps(value: Any) -> bytes:
-    encoder, file = Encoder(medium=Medium.JOB), io.BytesIO()
+def dumps(value: Any, placeholder: Callable[[Any], str | None] | None = None) -> bytes:
+    """`placeholder` gives the name of an object that the reader will supply, or `None`."""
+    encoder, file = Encoder(medium=Medium.JOB, placeholder=placeholder), io.BytesIO()
     root = encoder.add(value)
     rows, arrays = encoder.finish()
     archive.write(file, FORMAT, {"root": root, "values": rows}, arrays)
     return file.getvalue()
 
 
-def loads(data: bytes) -> Any:
+def loads(data: bytes, known: Mapping[str, Any] = _NOTHING) -> Any:
     name = "A stored value"
     document, arrays = archive.read(io.BytesIO(data), FORMAT, name)
     with reading_file(name, FORMAT.name):
-        return Decoder(document["values"], arrays, medium=Medium.JOB).get(document["root"])
+        return Decoder(document["values"], arrays, known, Medium.JOB).get(document["root"])
 
 
 def _is_scalar(value: Any) -> bool:
@@ -77,11 +78,17 @@ def _is_plain_array(value: Any) -> bool:
 class Encoder:
     """The writer of values as rows of JSON and a list of arrays.
 
-    `known` objects are at hand when the value is read, so only their names are saved.
+    `known` objects are at hand when the value is read, so only their names are saved. So are those
+    that `placeholder` gives a name.
     """
 
-    def __init__(self, known: Mapping[str, Any] = _NOTHING, medium: Medium = Medium.GRAPH) -> None:
-        self._medium = medium
+    def __init__(
+        self,
+        known: Mapping[str, Any] = _NOTHING,
+        medium: Medium = Medium.GRAPH,
+        placeholder: Callable[[Any], str | None] | None = None,
+    ) -> None:
+        self._medium, self._placeholder = medium, placeholder
         self._names = {id(value): name for name, value in [*known.items()][::-1]}
         wholes: dict[int, list[Any]] = defaultdict(list)
         for array in (x for x in known.values() if is_dense(x) and not x.dtype.hasobject):
@@ -160,6 +167,8 @@ class Encoder:
         """The beginning of a value's row, and the parts that are to follow."""
         if id(item) in self._names:
             return ["known"], [self._names[id(item)]]
+        if self._placeholder and (name := self._placeholder(item)) is not None:
+            return ["known"], [name]
         if _is_plain_array(item):
             return self._start_array(item)
         found = take_apart(item, self._medium)

@@ -71,6 +71,9 @@ class TypeHandler:
 of_a_run = functools.partial(TypeHandler, medium=Medium.CHECKPOINT)
 """Makes the handler of a type that only a checkpoint may hold."""
 
+of_a_job = functools.partial(TypeHandler, medium=Medium.JOB)
+"""Makes the handler of a type that a job's arguments and result may hold too."""
+
 UNKNOWN = TypeHandler("unknown", lambda kind: True)
 
 _handlers: list[TypeHandler] = []

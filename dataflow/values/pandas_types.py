@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from dataflow.values.handlers import TypeHandler, is_within, named, of_a_run
+from dataflow.values.handlers import TypeHandler, is_within, named, of_a_job
 
 _MASKED = ("BooleanArray", "FloatingArray", "IntegerArray")
 _STRINGS = ("ArrowStringArray", "StringArray")
@@ -28,7 +28,7 @@ def _handler(
     names: str | tuple[str, ...], parts: Callable[[Any], Any], build: Any, **more: Any
 ) -> TypeHandler:
     names = (names,) if isinstance(names, str) else names
-    return of_a_run(f"pandas.{names[0]}", named("pandas", *names), parts, build, **more)
+    return of_a_job(f"pandas.{names[0]}", named("pandas", *names), parts, build, **more)
 
 
 def _own(values: Any) -> Any:
@@ -137,7 +137,7 @@ HANDLERS = [
     _handler(
         "Series", _series_parts, _series, state=_series_parts, refill=_refill, buffers=_buffers
     ),
-    of_a_run("pandas.lent", _Lent, lambda x: [x.value], _Lent, members=lambda _: {}),
+    of_a_job("pandas.lent", _Lent, lambda x: [x.value], _Lent, members=lambda _: {}),
     _handler(
         _INDEXES,
         lambda x: [x._values, x.name],
@@ -213,7 +213,7 @@ HANDLERS = [
     ),
     _handler("NAType", lambda _: [], lambda: _pandas().NA),
     _handler("NaTType", lambda _: [], lambda: _pandas().NaT),
-    of_a_run(
+    of_a_job(
         "pandas.offset",
         lambda kind: is_within(kind.__module__, "pandas._libs.tslibs.offsets"),
         _offset_parts,

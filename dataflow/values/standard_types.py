@@ -8,7 +8,7 @@ import re
 import weakref
 from typing import Any
 
-from dataflow.values.handlers import named, of_a_run
+from dataflow.values.handlers import named, of_a_job, of_a_run
 
 _PATHS = ("PurePosixPath", "PureWindowsPath", "PosixPath", "WindowsPath")
 _DATE = ("year", "month", "day")
@@ -16,7 +16,7 @@ _TIME = ("hour", "minute", "second", "microsecond", "tzinfo", "fold")
 
 
 def _by_fields(kind: type, *names: str) -> Any:
-    return of_a_run(
+    return of_a_job(
         kind.__name__,
         kind,
         lambda value: [getattr(value, name) for name in names],
@@ -61,9 +61,9 @@ HANDLERS = [
     _by_fields(datetime.time, *_TIME),
     _by_fields(datetime.datetime, *_DATE, *_TIME),
     _by_fields(datetime.timedelta, "days", "seconds", "microseconds"),
-    of_a_run("timezone", datetime.timezone, lambda x: x.__getinitargs__(), datetime.timezone),
-    of_a_run("ZoneInfo", named("zoneinfo", "ZoneInfo"), lambda x: x.key and [x.key], _zone),
-    of_a_run(
+    of_a_job("timezone", datetime.timezone, lambda x: x.__getinitargs__(), datetime.timezone),
+    of_a_job("ZoneInfo", named("zoneinfo", "ZoneInfo"), lambda x: x.key and [x.key], _zone),
+    of_a_job(
         "path",
         named("pathlib", *_PATHS),
         lambda x: [type(x).__name__, str(x)],

@@ -1,6 +1,8 @@
 """`register_type`: a handler for one of the user's own types."""
 
+import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 from dataflow.errors import RestoreError
@@ -29,7 +31,7 @@ def register_type(cls: type[T], *, save: Callable[[T], Any], restore: Callable[[
     known = handler_of(cls)
     if known.types is cls and known.medium < Medium.JOB:
         raise TypeError(f"{cls.__name__} can be stored as it is. Register only your own types.")
-    name = cls.__module__, cls.__qualname__
+    name = _module_name(cls), cls.__qualname__
     _restorers[name] = restore
 
     def refill(value: Any, saved: list[Any]) -> None:
@@ -54,6 +56,12 @@ def register_type(cls: type[T], *, save: Callable[[T], Any], restore: Callable[[
             medium=Medium.JOB,
         )
     )
+
+
+def _module_name(cls: type) -> str:
+    """For the class of a `file.py:function`, the name under which that file would be imported."""
+    file = getattr(sys.modules.get(cls.__module__), "__file__", None)
+    return Path(file).stem if file and cls.__module__.startswith("<") else cls.__module__
 
 
 def saved_state(value: Any) -> Any:

@@ -1,6 +1,6 @@
 """Durable jobs in an SQLite file, and the workers that run them."""
 
-from dataflow.worker.jobs import Job, JobError, QueueError
+from dataflow.worker.jobs import Job, JobError, QueueError, ResultOf
 from dataflow.worker.queue import JobQueue
 
-__all__ = ["Job", "JobError", "JobQueue", "QueueError"]
+__all__ = ["Job", "JobError", "JobQueue", "QueueError", "ResultOf"]

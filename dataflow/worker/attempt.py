@@ -2,9 +2,10 @@
 
 import asyncio
 import dataclasses
+from collections.abc import Awaitable
 from pathlib import Path
 from traceback import format_exception_only
-from typing import Any
+from typing import Any, TypeVar
 
 from dataflow import events
 from dataflow.errors import (
@@ -18,6 +19,7 @@ from dataflow.errors import (
 from dataflow.events import Event
 from dataflow.runtime.execution import Execution
 from dataflow.runtime.session import Session
+from dataflow.scheduler.telemetry.labels import bound_context
 from dataflow.targets import Arguments, TargetError
 from dataflow.worker import journal, leases
 from dataflow.worker.calls import LoadedTarget, save_soon
@@ -25,8 +27,12 @@ from dataflow.worker.checkpoints import JobCheckpoints
 from dataflow.worker.leases import Setback
 from dataflow.worker.progress import Progress
 
+T = TypeVar("T")
+
 MAX_ERROR = 20_000
 POSTPONEMENT = 5.0
+LOADING_TIME = 60.0
+"""The seconds that an import may take, beyond a job's timeout."""
 
 _HOPELESS = (TargetError, TraceError, FormatError, GraphError)
 """Errors that another attempt would only repeat."""
@@ -41,9 +47,26 @@ class Attempt:
         self.is_interrupted = False
         self._log = log
         self._run: Execution | None = None
+        self._loading: asyncio.Future[Any] | None = None
         self._progress = Progress()
         self._note: str | None = None
         self._with_changes: JobCheckpoints | None = None
+
+    async def load(self, loading: Awaitable[T]) -> T:
+        """Wait for the job's code and arguments, but not past an interruption or for ever."""
+        self._loading = task = asyncio.ensure_future(loading)
+        if self.is_interrupted:
+            task.cancel()
+        limit = None if self.lease.timeout is None else self.lease.timeout + LOADING_TIME
+        try:
+            return await asyncio.wait_for(task, limit)
+        except TimeoutError:
+            raise TargetError(
+                f"It timed out: {self.lease.target} was still being imported after {limit:g} s. "
+                "Move the work out of the module's top level."
+            ) from None
+        finally:
+            self._loading = None
 
     async def compute(
         self, session: Session, callee: LoadedTarget, args: Arguments, checkpoints: JobCheckpoints
@@ -59,10 +82,14 @@ class Attempt:
         allow_changes = self.lease.lease > 1 and checkpoints.allows_changes(folder)
         self._with_changes = checkpoints if allow_changes else None
         may_start_over = not allow_changes
+        context = bound_context() | {"job_id": self.lease.id}
+        call = functools.partial(callee.call, name=self.lease.name, context=context)
         while not self.is_interrupted:
             try:
                 options = self.lease.timeout, folder, allow_changes and folder is not None
-                return await callee.call(session, args, self._follow, self._read, *options)
+                return await callee.call(
+                    session, args, self._follow, self._read, *options, **labels
+                )
             except CheckpointError as error:
                 if error.cause == "unsavable" and folder:
                     why = f"It runs without checkpoints. {error}"
@@ -97,8 +124,14 @@ class Attempt:
 
     def interrupt(self) -> None:
         self.is_interrupted = True
+        if self._loading:
+            self._loading.cancel()
         if self._run:
             self._run.cancel()
+
+    def abandon(self) -> None:
+        if self._run:
+            self._run.abandon()
 
     def tell(self, what: str, message: str = "") -> None:
         self._log.tell(self.lease, what, message, self.run_id)

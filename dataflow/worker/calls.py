@@ -47,13 +47,18 @@ class LoadedTarget:
         timeout: float | None = None,
         checkpoint: FolderPath | None = None,
         allow_changes: bool = False,
+        **labels: Any,
     ) -> Any:
-        """A function that cannot be traced is run again, as if `@df.function` were above it."""
+        """A function that cannot be traced is run again, as if `@df.function` were above it.
 
+        `labels` are the `name` and the `context` of a `Request`.
+        """
         args, kwargs = arguments
 
         async def follow(target: Any) -> Any:
-            request = Request(target, (*args,), kwargs, timeout, checkpoint, allow_changes)
+            request = Request(
+                target, (*args,), kwargs, timeout, checkpoint, allow_changes, **labels
+            )
             run = start_execution(session, request, keep_events=True, is_glanced_at=True)
             try:
                 on_start(run)

@@ -1,10 +1,11 @@
-"""The SQLite file: its format, how it is opened, and what its errors mean.
+"""The SQLite file: how it is opened and written, and what its errors mean.
 
 Every change is one statement. A transaction of several would keep the write lock while its
 thread waits for the GIL, and so a job that holds the GIL would stall every other process.
 """
 
 import contextlib
+import math
 import os
 import sqlite3
 import time
@@ -12,57 +13,23 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from dataflow.worker import schema
 from dataflow.worker.checkpoints import JobCheckpoints
 from dataflow.worker.jobs import BusyError, QueueError, StorageError
 
-FORMAT_VERSION = 1
 LOCK_TIMEOUT = 10.0
+MAX_WAL_BYTES = 4 << 20
 
-_APPLICATION_ID = int.from_bytes(b"dfjq")
+_CHECKPOINT_RETRY = 60.0
 
-# Values have tables of their own, as SQLite rewrites a whole row to change one column.
-_SCHEMA = f"""
-PRAGMA auto_vacuum = INCREMENTAL;
-BEGIN IMMEDIATE;
-CREATE TABLE IF NOT EXISTS jobs (
-    number INTEGER PRIMARY KEY,
-    id TEXT NOT NULL UNIQUE CHECK (id != '' AND id NOT GLOB '*[^0-9a-f]*'),
-    status TEXT NOT NULL DEFAULT 'queued',
-    target TEXT NOT NULL,
-    retries INTEGER NOT NULL,
-    timeout REAL,
-    lease INTEGER NOT NULL DEFAULT 0,     -- Rises at each claim, and never falls.
-    attempts INTEGER NOT NULL DEFAULT 0,
-    failures INTEGER NOT NULL DEFAULT 0,  -- Attempts that raised.
-    deaths INTEGER NOT NULL DEFAULT 0,    -- Workers that died while they held it.
-    crashes INTEGER NOT NULL DEFAULT 0,   -- Deaths of a process that ran nothing else.
-    submitted_at REAL NOT NULL, started_at REAL, finished_at REAL, not_before REAL,
-    worker TEXT, run_id TEXT, progress TEXT, forecast TEXT, note TEXT, error TEXT, report TEXT
-);
-CREATE INDEX IF NOT EXISTS jobs_by_status ON jobs (status, number);
-CREATE TABLE IF NOT EXISTS arguments (
-    job INTEGER PRIMARY KEY REFERENCES jobs ON DELETE CASCADE, data BLOB NOT NULL
-);
-CREATE TABLE IF NOT EXISTS results (
-    job INTEGER PRIMARY KEY REFERENCES jobs ON DELETE CASCADE, stored_at REAL NOT NULL,
-    data BLOB NOT NULL
-);
-CREATE TRIGGER IF NOT EXISTS a_result_ends_its_job AFTER INSERT ON results BEGIN
-    UPDATE jobs SET status = 'done', finished_at = new.stored_at, forecast = NULL, error = NULL
-    WHERE number = new.job;
-END;
-CREATE VIEW IF NOT EXISTS submissions AS
-    SELECT id, target, retries, timeout, submitted_at, data
-    FROM jobs JOIN arguments ON job = number;
-CREATE TRIGGER IF NOT EXISTS submit INSTEAD OF INSERT ON submissions BEGIN
-    INSERT INTO jobs (id, target, retries, timeout, submitted_at)
-    VALUES (new.id, new.target, new.retries, new.timeout, new.submitted_at);
-    INSERT INTO arguments VALUES (last_insert_rowid(), new.data);
-END;
-PRAGMA application_id = {_APPLICATION_ID};
-PRAGMA user_version = {FORMAT_VERSION};
-COMMIT;
-"""
+
+def has_wal_reset_bug(version: tuple[int, int, int]) -> bool:
+    """Whether this SQLite can lose commits if one connection writes while another checkpoints.
+
+    See "The WAL-Reset Bug" at sqlite.org/wal.html.
+    """
+    first_fixed = {(3, 44): 6, (3, 50): 7}.get(version[:2])
+    return version < (3, 51, 3) if first_fixed is None else version[2] < first_fixed
 
 
 class Database:
@@ -77,7 +44,8 @@ class Database:
     ) -> None:
         self.name, self.clock = os.fspath(path), clock
         file = Path(os.path.realpath(path))
-        self.folder = Path(f"{file}-work")
+        self.folder, self._wal = Path(f"{file}-work"), f"{file}-wal"
+        self._next_checkpoint = 0.0 if has_wal_reset_bug(sqlite3.sqlite_version_info) else math.inf
         if not create and not os.path.exists(file):
             raise QueueError(f"There is no job database at {self.name}. Check the path.")
         with self._explaining():
@@ -99,7 +67,10 @@ class Database:
     def write(self, statement: str, /, **values: Any) -> int:
         """Returns the number of rows that were changed."""
         with self._explaining():
-            return self._connection.execute(statement, _storable(values)).rowcount
+            count = self._connection.execute(statement, _storable(values)).rowcount
+        if time.monotonic() >= self._next_checkpoint:
+            self._checkpoint_if_long()
+        return count
 
     def shrink(self) -> None:
         """Give the space of deleted rows back to the file system."""
@@ -111,30 +82,56 @@ class Database:
     def checkpoints(self, job_id: str) -> JobCheckpoints:
         return JobCheckpoints(self.folder, job_id)
 
+    def _checkpoint_if_long(self) -> None:
+        """Unlike SQLite's automatic checkpoint, this one takes the write lock, so none can race."""
+        with contextlib.suppress(OSError):
+            if os.stat(self._wal).st_size < MAX_WAL_BYTES:
+                return
+        with contextlib.suppress(QueueError):  # The write itself has succeeded.
+            if not self.read("PRAGMA wal_checkpoint(TRUNCATE)")[0]["busy"]:
+                return
+        # Someone is reading for long. To wait for that at each write would stall all writers.
+        self._next_checkpoint = time.monotonic() + _CHECKPOINT_RETRY
+
     def _prepare(self) -> None:
-        # Nothing is written until the file is known to be ours, or empty.
+        while (version := self._version()) < schema.FORMAT_VERSION:
+            self._upgrade(version)
+        self._use_write_ahead_log()
+        if self._next_checkpoint < math.inf:
+            self.read("PRAGMA wal_autocheckpoint = 0")
+        self.read("PRAGMA foreign_keys = ON")
+        self.read("PRAGMA synchronous = FULL")
+        self.read("PRAGMA fullfsync = ON")  # On macOS, a plain sync ends in the drive's cache.
+        self.read(f"PRAGMA journal_size_limit = {16 << 20}")
+
+    def _version(self) -> int:
+        """0 for an empty file. Nothing is written until the file is known to be that, or ours."""
         [(application, version, tables)] = self.read(
             "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master) "
             "FROM pragma_application_id, pragma_user_version"
         )
         if (application, tables) == (0, 0):
-            with self._explaining():
-                self._connection.executescript(_SCHEMA)
-        elif application != _APPLICATION_ID:
+            return 0
+        if application != schema.APPLICATION_ID:
             raise QueueError(
                 f"{self.name} is another program's database, and was left as it is. "
                 "Give the path of a job database, or of a new file."
             )
-        elif version > FORMAT_VERSION:
+        if version > schema.FORMAT_VERSION:
             raise QueueError(
                 f"{self.name} is in format {version}, and this version of dataflow reads up to "
-                f"{FORMAT_VERSION}. Upgrade dataflow to use it."
+                f"{schema.FORMAT_VERSION}. Upgrade dataflow to use it."
             )
-        self._use_write_ahead_log()
-        self.read("PRAGMA foreign_keys = ON")
-        self.read("PRAGMA synchronous = FULL")
-        self.read("PRAGMA fullfsync = ON")  # On macOS, a plain sync ends in the drive's cache.
-        self.read(f"PRAGMA journal_size_limit = {16 << 20}")
+        return int(version)
+
+    def _upgrade(self, version: int) -> None:
+        try:
+            with self._explaining():
+                self._connection.executescript(schema.upgrade_script(version))
+        except QueueError:
+            self._connection.rollback()
+            if self._version() == version:  # Or else another process was first.
+                raise
 
     def _use_write_ahead_log(self) -> None:
         # SQLite does not wait for this lock, and several processes may be creating the file.

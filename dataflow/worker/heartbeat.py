@@ -33,10 +33,14 @@ def state(file: Path, now: float) -> Literal["alive", "dead", "left"]:
 
 
 class Heartbeat:
-    """A file whose time shows that a worker is alive."""
+    """A file whose time shows that a worker is alive.
 
-    def __init__(self, file: Path, clock: Callable[[], float]) -> None:
+    `keeper` is the process that users take for the worker. Suspending that suspends the worker.
+    """
+
+    def __init__(self, file: Path, clock: Callable[[], float], keeper: int | None = None) -> None:
         self._file, self._clock = file, clock
+        self._pids = [str(pid) for pid in (os.getpid(), keeper) if pid]
         self._process: subprocess.Popen[bytes] | None = None
 
     def beat(self) -> None:
@@ -47,7 +51,7 @@ class Heartbeat:
         if self._process is None or self._process.poll() is not None:
             self._end_process()
             self._process = subprocess.Popen(
-                [sys.executable, "-I", "-S", __file__, self._file, str(os.getpid())],
+                [sys.executable, "-I", "-S", __file__, self._file, *self._pids],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
@@ -69,19 +73,23 @@ class Heartbeat:
             self._process = None
 
 
-def _beat_for(worker: int, file: str) -> None:
+def _beat_for(file: str, worker: int, keeper: int | None = None) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):  # The worker needs its leases while it stops.
         signal.signal(number, signal.SIG_IGN)
     # The pipe closes when the worker dies, unless a process that a job forked still has it.
     reader = threading.Thread(target=os.read, args=(sys.stdin.fileno(), 1), daemon=True)
     reader.start()
+    is_held = False
     while True:
         reader.join(INTERVAL)
         # Windows has no forks, and there the parent may be a virtual environment's launcher.
         if not reader.is_alive() or (sys.platform != "win32" and os.getppid() != worker):
             break
         with contextlib.suppress(OSError):
-            if not _is_suspended(worker):
+            if keeper and _is_suspended(keeper) != is_held:
+                is_held = not is_held
+                os.kill(worker, signal.SIGSTOP if is_held else signal.SIGCONT)
+            if not (is_held or _is_suspended(worker)):
                 os.utime(file)
     os.unlink(file)  # Others need not wait for the lease to run out.
 
@@ -90,11 +98,14 @@ def _is_suspended(pid: int) -> bool:
     if sys.platform == "win32":
         return False
     if sys.platform == "linux":
-        status = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2]
+        try:
+            status = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2]
+        except OSError:
+            return False
     else:
         status = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True).stdout
     return status.strip().startswith((b"T", b"t"))
 
 
 if __name__ == "__main__":
-    _beat_for(int(sys.argv[2]), sys.argv[1])
+    _beat_for(sys.argv[1], *map(int, sys.argv[2:]))

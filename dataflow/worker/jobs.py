@@ -39,10 +39,34 @@ class Job:
     error: str | None
     report: dict[str, Any] | None
     """The fields of the `df.Report` of a runaway or a timeout."""
+    name: str | None = None
+    key: str | None = None
+    priority: int = 0
+    arguments: str = ""
+    """In short, for people to read."""
+    after: tuple[str, ...] = ()
+    """The ids of the jobs that it depends on, by `after` or by `ResultOf`."""
+    waits_for: tuple[str, ...] = ()
+    """Those of them that are not done."""
+    blocked_by: str | None = None
+    """If it failed because another job ended without a result, that job's id."""
 
     @property
     def is_finished(self) -> bool:
         return self.status in FINISHED
+
+
+@dataclass(frozen=True)
+class ResultOf:
+    """A stand-in for a job's result, anywhere in another job's arguments. That job waits for it."""
+
+    id: str
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.id, str):
+            raise TypeError(
+                f"ResultOf takes the id that submit returned, not a {type(self.id).__name__}."
+            )
 
 
 class QueueError(Exception):

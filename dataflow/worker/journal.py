@@ -42,7 +42,7 @@ class Journal:
     def tell(self, lease: Lease, what: str, message: str, run_id: str | None = None) -> None:
         self.counts[what] += 1
         level = HAPPENINGS[what]
-        logger.log(level, "Job %s (%s) %s. %s", lease.id, lease.target, what, message)
+        logger.log(level, "Job %s (%s) %s. %s", lease.id, lease.name or lease.target, what, message)
         if self._log:
             self._log(
                 {
@@ -52,6 +52,7 @@ class Journal:
                     "version": FORMAT_VERSION,
                     "run_id": run_id,
                     "job_id": lease.id,
+                    "name": lease.name,
                     "target": lease.target,
                     "attempt": lease.attempts,
                     "worker": self._worker,

@@ -26,15 +26,24 @@ MAX_DEATHS = 50
 """For a job that takes its worker along even from another process."""
 MAX_BACKOFF = 300.0
 SMALL_BYTES = 1 << 16
+FREEZE_GRACE = 2.5
+"""The seconds by which a frozen process may be late in ending a job."""
 
 _ADVICE = "Look for a crash or too much memory with `dataflow run`, then retry it."
 _HELD = "id = :id AND lease = :lease AND status = 'running'"
+_COLUMNS = "number, id, name, target, retries, timeout, failures, deaths, crashes"
 _DUE = f"""
-SELECT number, lease + 1 AS lease, id, target, retries, timeout, attempts + 1 AS attempts,
-    failures, deaths, crashes,
-    (SELECT data FROM arguments WHERE job = number AND length(data) <= {SMALL_BYTES})
-    AS small_arguments
-FROM jobs WHERE status = 'queued' AND coalesce(not_before, 0) <= :now ORDER BY number LIMIT :most
+SELECT {_COLUMNS}, lease + 1 AS lease, attempts + 1 AS attempts, (
+    SELECT data FROM arguments WHERE job = number AND length(data) <= {SMALL_BYTES}
+    AND NOT EXISTS (SELECT 1 FROM dependencies WHERE job = number AND takes_result)
+) AS small_arguments
+FROM jobs INDEXED BY ready_jobs
+WHERE status = 'queued' AND unmet = 0 AND coalesce(not_before, 0) <= :now
+ORDER BY priority DESC, number LIMIT :most
+"""
+_INPUTS = """
+SELECT id, target, data FROM dependencies CROSS JOIN jobs ON number = needs
+CROSS JOIN results ON results.job = needs WHERE dependencies.job = :job AND takes_result
 """
 _CLAIM = """
 UPDATE jobs SET status = 'running', lease = :lease, attempts = attempts + 1, worker = :worker,
@@ -62,8 +71,17 @@ class Lease:
     failures: int
     deaths: int
     crashes: int
+    name: str | None = None
     small_arguments: bytes | None = None
-    """They come with the claim. Larger ones are read when they are needed."""
+    """They come with the claim. Larger ones, and those with inputs, are read when needed."""
+
+
+class Input(NamedTuple):
+    """The stored result of a job that another takes as an argument."""
+
+    id: str
+    target: str
+    data: bytes
 
 
 class Setback(NamedTuple):
@@ -84,7 +102,7 @@ class Leases:
         db.read("PRAGMA synchronous = NORMAL")
 
     def claim(self, most: int) -> list[Lease]:
-        """Take the oldest jobs that are due, but for those that another worker gets first."""
+        """Take the first jobs that are due, but for those that another worker gets first."""
         now, claimed = self._db.clock(), list[Lease]()
         while not claimed and (rows := self._db.read(_DUE, now=now, most=most)):
             for lease in (Lease(**row) for row in rows):
@@ -97,9 +115,10 @@ class Leases:
                     break  # Those that it holds must not be forgotten.
         return claimed
 
-    def arguments(self, lease: Lease) -> bytes:
+    def arguments(self, lease: Lease) -> tuple[bytes, list[Input]]:
         rows = self._db.read("SELECT data FROM arguments WHERE job = :job", job=lease.number)
-        return bytes(rows[0]["data"]) if rows else b""
+        inputs = [Input(*row) for row in self._db.read(_INPUTS, job=lease.number)]
+        return bytes(rows[0]["data"]) if rows else b"", inputs
 
     def lost(self, held: Collection[Lease]) -> list[Lease]:
         query = f"SELECT 1 FROM jobs WHERE {_HELD}"
@@ -169,10 +188,22 @@ class Leases:
                 file.unlink()
         return recovered
 
+    def overdue(self, frozen_since: float) -> list[Lease]:
+        """The jobs that this worker would have ended by now, at a timeout or a cancel."""
+        rows = self._db.read(
+            f"SELECT {_COLUMNS}, lease, attempts FROM jobs WHERE worker = :worker AND ("
+            "status = 'running' AND started_at + timeout < :due OR "
+            "status = 'cancelled' AND finished_at BETWEEN :unnoticed AND :due)",
+            worker=self._worker,
+            due=self._db.clock() - FREEZE_GRACE,
+            unnoticed=frozen_since - 1,
+        )
+        return [Lease(**row) for row in rows]
+
     def held_by(self, worker: str) -> list[Lease]:
         rows = self._db.read(
-            "SELECT number, lease, id, target, retries, timeout, attempts, failures, deaths, "
-            "crashes FROM jobs WHERE status = 'running' AND worker = :worker",
+            f"SELECT {_COLUMNS}, lease, attempts FROM jobs "
+            "WHERE status = 'running' AND worker = :worker",
             worker=worker,
         )
         return [Lease(**row) for row in rows]
@@ -181,6 +212,14 @@ class Leases:
 def handed_back(lease: Lease, delay: float = 0, **columns: Any) -> Setback:
     """The job is not at fault, so the attempt does not count."""
     return Setback("queued", {"attempts": lease.attempts - 1, **columns}, delay)
+
+
+def after_freeze(lease: Lease) -> Setback:
+    error = (
+        f"It timed out after {lease.timeout or 0:g} s. A compiled call held the GIL, so its "
+        "process was ended. Give it more time or less work, and retry it."
+    )
+    return Setback("failed", {"error": error})
 
 
 def after_crash(lease: Lease, status: int) -> Setback:

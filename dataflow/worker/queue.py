@@ -4,17 +4,21 @@ import asyncio
 import math
 import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from numbers import Integral
 from typing import Any, Self
 
 from dataflow.graph.signature import checked_keywords
-from dataflow.targets import portable_name
+from dataflow.scheduler.telemetry.labels import checked_label
+from dataflow.targets import Arguments, portable_name
 from dataflow.worker import store
 from dataflow.worker.database_thread import DatabaseThread
 from dataflow.worker.jobs import FINISHED, RETRIES, STATUSES, Job, QueueError
 from dataflow.worker.settings import WorkerSettings
 
 MAX_RETRIES = 1_000_000
+MAX_PRIORITY = 10**18
+MAX_KEY = 4000
 _POLL = 0.05
 
 
@@ -46,6 +50,10 @@ class JobQueue:
         /,
         *args: Any,
         kwargs: Mapping[str, Any] | None = None,
+        name: str | None = None,
+        priority: int = 0,
+        after: Iterable[str] = (),
+        key: str | None = None,
         retries: int = RETRIES,
         timeout: float | None = None,
     ) -> str:
@@ -53,14 +61,29 @@ class JobQueue:
 
         `target` is `"module:function"`, which is not imported, or a module's function, and `kwargs`
         are its keywords. A job that raises is tried `retries` more times. `timeout` is in seconds,
-        for each attempt.
+        for each attempt. It starts when the jobs in `after` and those of any `ResultOf` in its
+        arguments are done, and before any with a lower `priority`. If a job with this `key`
+        exists, nothing is stored, and its id is returned.
         """
         if not (isinstance(retries, int) and 0 <= retries <= MAX_RETRIES):
             raise ValueError(f"retries must be from 0 to {MAX_RETRIES:,}, not {retries!r}.")
         if timeout is not None and (math.isnan(timeout) or timeout < 0):
             raise ValueError(f"timeout must be 0 or more seconds, or None, not {timeout!r}.")
-        name, keywords = portable_name(target), checked_keywords(kwargs)
-        return await self._thread.ask(store.submit, name, args, retries, timeout, keywords)
+        if not (isinstance(priority, Integral) and abs(int(priority)) <= MAX_PRIORITY):
+            raise ValueError(
+                f"priority must be a whole number within {MAX_PRIORITY:,} of 0, not {priority!r}."
+            )
+        submission = store.Submission(
+            portable_name(target),
+            Arguments(args, checked_keywords(kwargs)),
+            checked_label(name, "name"),
+            checked_label(key, "key", MAX_KEY),
+            int(priority),
+            _ids(after),
+            retries,
+            timeout,
+        )
+        return await self._thread.ask(store.submit, submission)
 
     async def job(self, job_id: str) -> Job:
         """The job with this id, as it is now."""
@@ -72,7 +95,7 @@ class JobQueue:
 
     async def result(self, job_id: str, *, wait: bool = True) -> Any:
         """A job's result, when it has ended. One that has none raises `JobError`."""
-        while wait and not (await self.job(job_id)).is_finished:
+        while wait and not await self._thread.ask(store.is_finished, job_id):
             await asyncio.sleep(_POLL)
         return await self._thread.ask(store.result, job_id)
 
@@ -86,14 +109,18 @@ class JobQueue:
         """Queue a failed, runaway or cancelled job again, to go on from its checkpoint.
 
         `restart` discards that. With `allow_changes` it resumes although the code has changed,
-        and then a job that is still queued will do too.
+        and then a job that is still queued will do too. The jobs that failed because they wait for
+        it are queued again with it.
         """
         if restart and allow_changes:
             raise QueueError("A job can restart, or resume with changes, but not both. Choose one.")
         await self._thread.ask(store.retry, job_id, restart, allow_changes)
 
     async def prune(self, *statuses: str, older_than: float = 0) -> int:
-        """Delete the jobs that ended over `older_than` seconds ago, and return their number."""
+        """Delete the jobs that ended over `older_than` seconds ago, and return their number.
+
+        One is kept if a job that stays, and is not done, depends on it.
+        """
         if not older_than >= 0:
             raise ValueError(f"older_than must be 0 or more seconds, not {older_than!r}.")
         return await self._thread.ask(store.prune, _known(statuses) or FINISHED, older_than)
@@ -111,6 +138,14 @@ class JobQueue:
         async with DatabaseThread(path, clock=clock) as thread:
             worker = await thread.ask(Worker, thread.call, settings)
             await worker.run()
+
+
+def _ids(after: Iterable[str] | None) -> list[str]:
+    ids = [after] if isinstance(after, str) else [*(after or ())]
+    for job_id in ids:
+        if not isinstance(job_id, str):
+            raise TypeError(f"after takes the ids that submit returned, not {job_id!r:.80}.")
+    return ids
 
 
 def _known(statuses: tuple[str, ...]) -> tuple[str, ...]:

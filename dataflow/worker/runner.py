@@ -2,8 +2,7 @@
 
 import asyncio
 import contextlib
-import os
-import secrets
+import dataclasses
 import time
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
@@ -13,18 +12,19 @@ from threadpoolctl import threadpool_limits
 
 from dataflow.errors import CheckpointError
 from dataflow.runtime.session import Session
-from dataflow.targets import load_target
-from dataflow.worker import leases, metrics, store
-from dataflow.worker.allowed import Allowed
+from dataflow.targets import Arguments
+from dataflow.worker import leases, metrics, payloads
 from dataflow.worker.attempt import POSTPONEMENT, Attempt
 from dataflow.worker.calls import LoadedTarget
 from dataflow.worker.database import Database
 from dataflow.worker.heartbeat import Heartbeat
-from dataflow.worker.isolation import COULD_NOT_WRITE, IsolatedAttempt
+from dataflow.worker.isolation import IsolatedAttempt
 from dataflow.worker.jobs import BusyError, QueueError, StorageError
 from dataflow.worker.journal import Journal, logger
-from dataflow.worker.leases import Lease, Leases, Setback
-from dataflow.worker.settings import WorkerSettings, cores
+from dataflow.worker.leases import Input, Leases, Setback
+from dataflow.worker.loader import Loader
+from dataflow.worker.process import WorkerProcess
+from dataflow.worker.settings import WorkerSettings, cores, worker_name
 
 T = TypeVar("T")
 
@@ -50,12 +50,11 @@ class Worker:
         settings: WorkerSettings,
         name: str | None = None,
     ) -> None:
-        self.id = name or f"{os.getpid()}-{secrets.token_hex(3)}"
+        self.id = name or worker_name()
         self._db, self._on_thread, self._settings = db, on_thread, settings
-        self._allowed = Allowed(settings.allow)
+        self._loader = Loader(settings.allow)
         self._leases = Leases(db, self.id)
-        self._heartbeat = Heartbeat(self._leases.heartbeats / self.id, db.clock)
-        self._callees: dict[str, LoadedTarget] = {}
+        self._heartbeat = Heartbeat(self._leases.heartbeats / self.id, db.clock, self._keeper())
         self._attempts: dict[Attempt, asyncio.Task[None]] = {}
         self._reported: dict[Attempt, dict[str, Any]] = {}
         self._wake = asyncio.Event()
@@ -69,8 +68,7 @@ class Worker:
         self._is_stopping = True
         self._wake.set()
 
-    async def run(self, on_stuck: Callable[[BaseException | None], None] | None = None) -> None:
-        """`on_stuck` is told, with any failure, when only kernels in flight keep it waiting."""
+    async def run(self) -> None:
         settings = self._settings
         async with contextlib.AsyncExitStack() as stack:
             try:
@@ -96,12 +94,12 @@ class Worker:
                 self._fail(error)
             finally:
                 await self._let_go()
-                if stuck := list(self._attempts.values()):
-                    if on_stuck:
-                        on_stuck(self._failure)
-                    await asyncio.wait(stuck)
         if self._failure:
             raise self._failure
+
+    def _keeper(self) -> int | None:
+        """The process that looks after this one, if any."""
+        return None
 
     async def _serve(self) -> None:
         next_round = 0.0
@@ -153,8 +151,12 @@ class Worker:
         room = self._settings.concurrency - len(self._attempts)
         if room and not self._is_stopping:
             for lease in await self._insist(self._leases.claim, room):
-                kind = IsolatedAttempt if lease.deaths >= leases.SUSPECT_DEATHS else Attempt
-                self._begin(kind(lease, self._journal))
+                if lease.deaths < leases.SUSPECT_DEATHS:
+                    self._begin(Attempt(lease, self._journal))
+                else:
+                    settings = dataclasses.replace(self._settings, metrics_port=None)
+                    process = WorkerProcess(self._db.name, self.id, settings, lease)
+                    self._begin(IsolatedAttempt(lease, self._journal, process))
 
     def _begin(self, attempt: Attempt) -> None:
         self._attempts[attempt] = asyncio.create_task(self._see_through(attempt))
@@ -173,45 +175,53 @@ class Worker:
             self._wake.set()
 
     async def _delegate(self, attempt: IsolatedAttempt) -> None:
-        status = await attempt.delegate(self._db.name, self.id, self._settings)
-        if await self._insist(self._leases.lost, [attempt.lease]):
+        lease, process = attempt.lease, attempt.process
+
+        async def is_overdue(frozen_since: float) -> bool:
+            overdue = await self._insist(self._leases.overdue, frozen_since)
+            return any(other.id == lease.id for other in overdue)
+
+        status = await attempt.delegate(is_overdue)
+        if not process.was_frozen and await self._insist(self._leases.lost, [lease]):
             return  # The process has stored the outcome.
         if attempt.is_interrupted:
-            await self._record(attempt, leases.handed_back(attempt.lease))
-        elif status == COULD_NOT_WRITE:
-            await self._record(attempt, leases.handed_back(attempt.lease, POSTPONEMENT))
-            raise StorageError(f"Job {attempt.lease.id} could not be stored. Check the free space.")
+            await self._record(attempt, leases.handed_back(lease))
+        elif process.was_frozen:
+            await self._record(attempt, leases.after_freeze(lease))
+        elif process.failure:
+            await self._record(attempt, leases.handed_back(lease, POSTPONEMENT))
+            raise StorageError(process.failure)
         else:
-            await self._record(attempt, leases.after_crash(attempt.lease, status))
+            await self._record(attempt, leases.after_crash(lease, status))
 
     async def _compute(self, attempt: Attempt) -> bytes | Setback:
         lease = attempt.lease
-        data = lease.small_arguments or await self._insist(self._leases.arguments, lease)
+        stored = None
+        if not lease.small_arguments:
+            stored = await self._insist(self._leases.arguments, lease)
         try:
-            # For a small job, the trips to a thread would cost more than the work done there.
-            if lease.small_arguments and lease.target in self._callees:
-                job = self._load(lease, data)
-            else:
-                job = await asyncio.to_thread(self._load, lease, data)
-            result = await attempt.compute(self._session, *job)
+            call = self._loader.load_if_small(lease) or await self._load(attempt, stored)
+            result = await attempt.compute(self._session, *call, self._db.checkpoints(lease.id))
             if _is_small(result):
-                return store.encode(result, "the result")
-            return await asyncio.to_thread(store.encode, result, "the result")
+                return payloads.encode_result(result)
+            return await asyncio.to_thread(payloads.encode_result, result)
         except BaseException as error:  # A job may call `sys.exit`.
             is_disk = isinstance(error, CheckpointError) and error.cause == "disk"
             if is_disk and self._settings.until_empty:
                 self._fail(StorageError(str(error)))
             return attempt.setback(error)
 
-    def _load(self, lease: Lease, data: bytes) -> tuple[Any, ...]:
-        if lease.target not in self._callees:
-            target = load_target(lease.target, self._allowed)
-            self._callees.setdefault(lease.target, LoadedTarget(lease.target, target))
-        return (
-            self._callees[lease.target],
-            store.decode_arguments(data),
-            self._db.checkpoints(lease.id),
-        )
+    async def _load(
+        self, attempt: Attempt, stored: tuple[bytes, list[Input]] | None
+    ) -> tuple[LoadedTarget, Arguments]:
+        lease, began = attempt.lease, time.monotonic()
+        data, inputs = stored or (lease.small_arguments or b"", [])
+        call = await attempt.load(self._loader.load(lease, data, inputs))
+        if lease.timeout is not None and time.monotonic() - began > ROUND:
+            # Whoever watches this process counts the timeout from there.
+            with contextlib.suppress(StorageError):
+                await self._on_thread(self._leases.update, lease, started_at=self._db.clock())
+        return call
 
     async def _record(self, attempt: Attempt, outcome: bytes | Setback) -> None:
         what, message = await self._insist(
@@ -248,10 +258,9 @@ class Worker:
         async def wind_down(attempt: Attempt, task: asyncio.Task[None]) -> None:
             await attempt.save()
             attempt.interrupt()
-            if (await asyncio.wait([task], timeout=STOP_TIMEOUT))[1]:
-                # A kernel is still in flight. Another worker need not wait for it.
-                with contextlib.suppress(QueueError):
-                    await self._record(attempt, leases.handed_back(attempt.lease))
+            await asyncio.wait([task], timeout=STOP_TIMEOUT)
+            attempt.abandon()  # Another worker need not wait for a kernel that is in flight.
+            await asyncio.wait([task])
 
         try:
             await asyncio.gather(*(wind_down(*pair) for pair in self._attempts.items()))

@@ -1,6 +1,7 @@
 """How a worker is set up."""
 
 import os
+import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -8,6 +9,12 @@ from typing import Any
 from dataflow.termination.watch import Watch
 
 MAX_CONCURRENCY = 256
+ABANDON_AFTER = 3.0
+"""The seconds for which a job that is stopped keeps its slot, to return from a call or clean up."""
+
+
+def worker_name() -> str:
+    return f"{os.getpid()}-{secrets.token_hex(3)}"
 
 
 def cores() -> int:
@@ -36,7 +43,7 @@ class WorkerSettings:
             raise TypeError(f"allow must be a list, such as [{self.allow!r}].")
 
     def as_fields(self) -> dict[str, Any]:
-        """For another process, which can share no port, logger or client."""
+        """For another process, which can share no logger or client."""
         return {
             "concurrency": self.concurrency,
             "until_empty": self.until_empty,
@@ -44,6 +51,8 @@ class WorkerSettings:
             "watch": self.watch.as_fields(),
             "log": self.log if isinstance(self.log, str | os.PathLike) else None,
             "cluster": self.cluster if isinstance(self.cluster, str) else None,
+            "metrics_port": self.metrics_port,
+            "metrics_host": self.metrics_host,
         }
 
     @classmethod
@@ -52,5 +61,10 @@ class WorkerSettings:
 
     def for_session(self) -> dict[str, Any]:
         # Each job may block a thread, and the others must still have some.
-        options = {"threads": self.concurrency + cores(), "watch": self.watch, "log": self.log}
-        return options if self.cluster is None else options | {"cluster": self.cluster}
+        return {
+            "threads": self.concurrency + cores(),
+            "watch": self.watch,
+            "log": self.log,
+            "cluster": self.cluster,
+            "abandon_after": ABANDON_AFTER,
+        }

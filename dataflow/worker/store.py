@@ -10,61 +10,85 @@ from typing import Any
 from dataflow.errors import FormatError
 from dataflow.storage import codec
 from dataflow.targets import Arguments
+from dataflow.worker import payloads
 from dataflow.worker.database import Database
-from dataflow.worker.jobs import FINISHED, MAX_VALUE_BYTES, Job, JobError, QueueError
+from dataflow.worker.jobs import FINISHED, RETRIES, Job, JobError, QueueError
+from dataflow.worker.journal import logger
+from dataflow.worker.schema import WITHOUT_RESULT
 
-_SELECT = f"SELECT {', '.join(field.name for field in dataclasses.fields(Job))} FROM jobs"
+_NEEDED = "dependencies CROSS JOIN jobs AS needed ON needed.number = needs WHERE job = jobs.number"
+_COMPUTED = {
+    "after": f"(SELECT group_concat(needed.id, ' ') FROM {_NEEDED})",
+    "waits_for": f"(SELECT group_concat(needed.id, ' ') FROM {_NEEDED} AND status != 'done')",
+}
+_COLUMNS = (f"{_COMPUTED.get(x.name, x.name)} AS {x.name}" for x in dataclasses.fields(Job))
+_SELECT = f"SELECT {', '.join(_COLUMNS)} FROM jobs"
 _AMONG = "status IN (SELECT value FROM json_each(:statuses))"
-
-
-def encode(value: Any, what: str) -> bytes:
-    try:
-        data = codec.dumps(value)
-    except FormatError as error:
-        raise FormatError(f"Cannot store {what}. {error}") from error
-    if len(data) > MAX_VALUE_BYTES:
-        raise FormatError(
-            f"Cannot store {what}: {len(data):,} bytes is over the limit of {MAX_VALUE_BYTES:,}. "
-            "Keep the data in a file, and pass its path."
-        )
-    return data
-
-
-def _encode_arguments(args: Sequence[Any], kwargs: dict[str, Any] | None) -> bytes:
-    """A tuple, or with keywords a dict of `args` and `kwargs`."""
-    return encode({"args": (*args,), "kwargs": kwargs} if kwargs else (*args,), "the arguments")
-
-
-def decode_arguments(data: bytes) -> Arguments:
-    stored = codec.loads(data)
-    return Arguments(**stored) if type(stored) is dict else Arguments(stored, {})
-
-
-def submit(
-    db: Database,
-    target: str,
-    args: Sequence[Any],
-    retries: int,
-    timeout: float | None,
-    kwargs: dict[str, Any] | None = None,
-) -> str:
-    job_id = secrets.token_hex(6)
-    db.write(
-        "INSERT INTO submissions VALUES (:id, :target, :retries, :timeout, :now, :data)",
-        id=job_id,
-        target=target,
-        retries=retries,
-        timeout=timeout,
-        now=db.clock(),
-        data=_encode_arguments(args, kwargs),
+_MISSING = "SELECT key FROM json_each(:after) WHERE key NOT IN (SELECT id FROM jobs)"
+_SUBMIT = f"""
+INSERT INTO submissions
+SELECT :id, :target, :name, :key, :priority, :retries, :timeout, :now, :arguments, :data, :after
+WHERE NOT EXISTS (SELECT 1 FROM jobs WHERE key = :key) AND NOT EXISTS ({_MISSING})
+"""
+_PRUNABLE = f"{_AMONG} AND finished_at <= :before"
+_PRUNE = f"""
+DELETE FROM jobs WHERE {_PRUNABLE} AND number NOT IN (
+    WITH RECURSIVE kept (number, status) AS (
+        SELECT number, status FROM jobs WHERE status != 'done' AND NOT ({_PRUNABLE})
+        UNION
+        SELECT needs, jobs.status FROM kept CROSS JOIN dependencies ON job = kept.number
+        CROSS JOIN jobs ON jobs.number = needs WHERE kept.status != 'done'
     )
-    return job_id
+    SELECT number FROM kept
+)
+"""
+
+
+@dataclasses.dataclass(frozen=True)
+class Submission:
+    """What a client asks to have stored as a job."""
+
+    target: str
+    arguments: Arguments = dataclasses.field(default_factory=lambda: Arguments((), {}))
+    name: str | None = None
+    key: str | None = None
+    priority: int = 0
+    after: Sequence[str] = ()
+    retries: int = RETRIES
+    timeout: float | None = None
+
+
+def submit(db: Database, submission: Submission) -> str:
+    job_id, summary = secrets.token_hex(6), payloads.summary(submission.arguments)
+    data, inputs = payloads.encode_arguments(submission.arguments)
+    after = json.dumps(dict.fromkeys(submission.after, False) | dict.fromkeys(inputs, True))
+    columns = vars(submission) | {"arguments": summary, "after": after}
+    db.write(_SUBMIT, **columns, id=job_id, now=db.clock(), data=data)
+    query = "SELECT id, target, arguments FROM jobs WHERE id = :id OR key = :key"
+    for stored_id, *call in db.read(query, id=job_id, key=submission.key):
+        if stored_id != job_id and call != [submission.target, summary]:
+            message = "The key %r already belongs to job %s, %s(%s). No other job was stored."
+            logger.warning(message, submission.key, stored_id, *call)
+        return str(stored_id)
+    for (missing,) in db.read(_MISSING, after=after):
+        raise _no_such_job(db, missing)
+    return submit(db, submission)  # The job that had the key has just been pruned.
 
 
 def job(db: Database, job_id: str) -> Job:
     for row in db.read(f"{_SELECT} WHERE id = :id", id=job_id):
         return _as_job(db, row)
-    raise QueueError(f"{db.name} has no job {job_id!r}. Check the id: it may have been pruned.")
+    raise _no_such_job(db, job_id)
+
+
+def _no_such_job(db: Database, job_id: str) -> QueueError:
+    return QueueError(f"{db.name} has no job {job_id!r}. Check the id: it may have been pruned.")
+
+
+def is_finished(db: Database, job_id: str) -> bool:
+    for (status,) in db.read("SELECT status FROM jobs WHERE id = :id", id=job_id):
+        return status in FINISHED
+    raise _no_such_job(db, job_id)
 
 
 def jobs(db: Database, statuses: Sequence[str]) -> list[Job]:
@@ -104,6 +128,7 @@ def retry(db: Database, job_id: str, restart: bool, allow_changes: bool = False)
     if status == "queued" and allow_changes:  # As one is that a stopping worker has handed back.
         return db.checkpoints(job_id).allow_changes()
     if status in ("failed", "runaway", "cancelled"):
+        _check_dependencies(db, job_id)
         checkpoints = db.checkpoints(job_id)
         if allow_changes:
             checkpoints.allow_changes()
@@ -114,25 +139,35 @@ def retry(db: Database, job_id: str, restart: bool, allow_changes: bool = False)
         if db.write(
             "UPDATE jobs SET status = 'queued', attempts = 0, failures = 0, deaths = 0, "
             "crashes = 0, finished_at = NULL, progress = NULL, note = NULL, error = NULL, "
-            "report = NULL WHERE id = :id AND status = :status",
+            "report = NULL WHERE id = :id AND status = :status "
+            f"AND NOT EXISTS (SELECT 1 FROM {_NEEDED} AND status IN {WITHOUT_RESULT})",
             id=job_id,
             status=status,
         ):
             return
+        _check_dependencies(db, job_id)
     raise QueueError(
         f"Job {job_id} is {job(db, job_id).status}. Only a failed, runaway or cancelled job can be "
         "retried: submit a new one."
     )
 
 
+def _check_dependencies(db: Database, job_id: str) -> None:
+    [(cause,)] = db.read(
+        f"SELECT (SELECT coalesce(blocked_by, id) FROM {_NEEDED} AND status IN {WITHOUT_RESULT}) "
+        "FROM jobs WHERE id = :id",
+        id=job_id,
+    )
+    if cause:
+        raise QueueError(
+            f"Job {job_id} waits for job {cause}, which ended without a result. Retry that one."
+        )
+
+
 def prune(db: Database, statuses: Sequence[str], older_than: float) -> int:
     if unfinished := set(statuses) - set(FINISHED):
         raise QueueError(f"A {min(unfinished)} job cannot be pruned. Cancel it first.")
-    count = db.write(
-        f"DELETE FROM jobs WHERE {_AMONG} AND finished_at <= :before",
-        statuses=json.dumps(statuses),
-        before=db.clock() - older_than,
-    )
+    count = db.write(_PRUNE, statuses=json.dumps(statuses), before=db.clock() - older_than)
     for job_id in {
         x.name for kind in ("checkpoints", "set-aside") for x in db.folder.glob(f"{kind}/*")
     }:
@@ -150,4 +185,5 @@ def _as_job(db: Database, row: sqlite3.Row) -> Job:
             fields[name] = json.loads(fields[name] or "null")
     except ValueError as error:
         raise QueueError(f"Job {row['id']} in {db.name} is damaged. Restore a backup.") from error
+    fields |= {name: tuple((fields[name] or "").split()) for name in _COMPUTED}
     return Job(**fields)

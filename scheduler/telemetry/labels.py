@@ -11,17 +11,17 @@ _LOGGER_PARAMETERS = {"self", "method_name"}
 """A structlog logger's methods cannot take these as keywords."""
 
 
-def checked_name(name: Any, what: str = "name") -> str | None:
-    if name is None:
+def checked_label(label: Any, what: str, longest: int = MAX_NAME) -> str | None:
+    if label is None:
         return None
-    if not isinstance(name, str):
+    if not isinstance(label, str):
         raise TypeError(
-            f"{what} must be text, not a {type(name).__name__}. For a keyword of the function, "
+            f"{what} must be text, not a {type(label).__name__}. For a keyword of the function, "
             f"pass kwargs={{{what!r}: ...}}."
         )
-    if not 0 < len(name) <= MAX_NAME:
-        raise ValueError(f"{what} must have from 1 to {MAX_NAME} characters, not {len(name):,}.")
-    return name
+    if not 0 < len(label) <= longest:
+        raise ValueError(f"{what} must have from 1 to {longest:,} characters, not {len(label):,}.")
+    return label
 
 
 def bound_context() -> dict[str, Any]:

@@ -66,7 +66,7 @@ class Pool:
             self._workers = [thread for thread in self._workers if thread not in lost]
             self._jobs -= len(lost)
             for thread in lost:
-                thread.name = "dataflow-abandoned"
+                write_off(thread)
                 self._add_worker_if_needed()
 
     def _add_worker_if_needed(self) -> None:
@@ -139,3 +139,12 @@ def _start(target: WorkItem, name: str) -> threading.Thread:
     thread = threading.Thread(target=target, name=name, daemon=True)
     thread.start()
     return thread
+
+
+def write_off(thread: threading.Thread) -> None:
+    """Mark a thread that is stuck in a call for which nobody waits any more."""
+    thread.name = "dataflow-abandoned"
+
+
+def abandoned_threads() -> int:
+    return sum(thread.name == "dataflow-abandoned" for thread in threading.enumerate())

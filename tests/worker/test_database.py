@@ -9,7 +9,8 @@ import pytest
 from support import PATIENCE
 
 from dataflow.errors import FormatError
-from dataflow.worker import JobQueue, QueueError, store
+from dataflow.targets import Arguments
+from dataflow.worker import JobQueue, QueueError, payloads, store
 from dataflow.worker.database import Database
 
 
@@ -34,7 +35,7 @@ def make_foreign(path):
 
 def make_newer(path):
     Database(path).close()
-    execute(path, "PRAGMA user_version = 2")
+    execute(path, "PRAGMA user_version = 3")
 
 
 def make_cut(path):
@@ -46,7 +47,7 @@ def make_cut(path):
     ("make", "message"),
     [
         (make_foreign, "another program's"),
-        (make_newer, "format 2.*Upgrade"),
+        (make_newer, "format 3.*Upgrade"),
         (make_cut, "damaged.*backup"),
         (lambda path: path.write_text("name,size\n" * 50), "not a job database"),
     ],
@@ -66,7 +67,7 @@ def test_many_may_create_the_file_at_once(tmp_path):
     def submit(_):
         barrier.wait(PATIENCE)
         with contextlib.closing(Database(tmp_path / "jobs.db")) as db:
-            return store.submit(db, "m:f", (), 0, None)
+            return store.submit(db, store.Submission("m:f"))
 
     with ThreadPoolExecutor(6) as pool:
         ids = set(pool.map(submit, range(6)))
@@ -76,15 +77,17 @@ def test_many_may_create_the_file_at_once(tmp_path):
 
 def test_a_full_disk_refuses_a_job_whole(tmp_path):
     with contextlib.closing(Database(tmp_path / "jobs.db")) as db:
-        accepted = store.submit(db, "m:f", (), 0, None)
+        accepted = store.submit(db, store.Submission("m:f"))
         db.read("PRAGMA max_page_count = 20")
         with pytest.raises(QueueError, match=r"jobs\.db.*full.*free some space"):
-            store.submit(db, "m:f", [np.random.default_rng(0).random(10**5)], 0, None)
+            store.submit(
+                db, store.Submission("m:f", Arguments([np.random.default_rng(0).random(10**5)], {}))
+            )
         assert [job.id for job in store.jobs(db, ["queued"])] == [accepted]
 
 
 async def test_values_have_a_limit(queue, monkeypatch):
-    monkeypatch.setattr(store, "MAX_VALUE_BYTES", 5000)
+    monkeypatch.setattr(payloads, "MAX_VALUE_BYTES", 5000)
     with pytest.raises(FormatError, match="limit of 5,000"):
         await queue.submit("m:f", np.random.default_rng(0).random(1000))
 

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from dataflow.storage.checkpoints.folder import Folder
-from dataflow.worker import heartbeat, leases, store
+from dataflow.worker import heartbeat, leases, payloads, store
 from dataflow.worker.database import Database
 from dataflow.worker.leases import Leases
 
@@ -16,7 +16,7 @@ class World:
         self.db = Database(path, clock=lambda: self.now)
 
     def submit(self):
-        return store.submit(self.db, "m:f", (), 3, None)
+        return store.submit(self.db, store.Submission("m:f"))
 
     def worker(self, name):
         """One that has just beaten, and never will again."""
@@ -39,7 +39,7 @@ def world(tmp_path):
 
 
 def finish(worker, lease, value):
-    return worker.settle(lease, {}, store.encode(value, "it"))[0]
+    return worker.settle(lease, {}, payloads.encode_result(value))[0]
 
 
 def test_a_job_moves_only_when_its_lease_has_run_out(world):
