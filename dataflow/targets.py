@@ -21,7 +21,7 @@ FILE_MODULE = "<file>"
 """The `__name__` under which the file of a `file.py:function` runs."""
 
 _GRAPH_FILE = re.compile(rf"(.+?({'|'.join(map(re.escape, SUFFIXES))}))(?::(.+))?", re.IGNORECASE)
-_NAMED = re.compile(r'([^="{\[]+)=(.+)')
+_NAMED = re.compile(r'([^="{\[]+)=(.+)', re.DOTALL)
 
 _running_a_file = fork_safe_lock()  # `run_path` swaps entries of `sys.modules` and `sys.argv`.
 
@@ -144,11 +144,16 @@ def _look_in(folder: str) -> None:
         sys.path.insert(0, folder)
 
 
-def load_arguments(target: str, texts: Sequence[str]) -> Arguments:
-    """NAME=VALUE is a keyword. An imported graph takes them as one dict, and sets their dtypes."""
+def load_arguments(
+    target: str, texts: Sequence[str], load: Callable[..., Any] | None = None
+) -> Arguments:
+    """NAME=VALUE is a keyword. An imported graph takes them as one dict, and sets their dtypes.
+
+    `load` takes the place of `load_argument`.
+    """
     file = _graph_file(target)
     is_imported = file is not None and file[2].lower() in IMPORTED
-    load = functools.partial(load_argument, as_arrays=not is_imported)
+    load = functools.partial(load or load_argument, as_arrays=not is_imported)
     args, kwargs = [], {}
     for text in texts:
         named = _NAMED.fullmatch(text)

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from dataflow.cli import jobs, monitoring, running, views, watching
+from dataflow.cli import jobs, monitoring, running, submitting, views, watching
 
 app = typer.Typer(
     help="Run NumPy loops as async dataflow graphs, and see why they do not end.",
@@ -32,6 +32,6 @@ app.command()(monitoring.monitor)
 app.command()(monitoring.report)
 app.command(context_settings=_TAKES_ARGUMENTS)(views.inspect)
 app.command(context_settings=_TAKES_ARGUMENTS)(running.run)
-app.command(context_settings=_TAKES_ARGUMENTS, rich_help_panel="Durable jobs")(jobs.submit)
+app.command(context_settings=_TAKES_ARGUMENTS, rich_help_panel="Durable jobs")(submitting.submit)
 for _command in (running.worker, jobs.jobs, jobs.result, jobs.cancel, jobs.retry, jobs.prune):
     app.command(rich_help_panel="Durable jobs")(_command)

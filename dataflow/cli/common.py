@@ -2,7 +2,7 @@
 
 import contextlib
 import pprint
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -53,11 +53,13 @@ def explaining() -> Iterator[None]:
         raise typer.Exit(1 if isinstance(error, JobError) else 2) from error
 
 
-def read_arguments(target: str, texts: list[str] | None) -> targets.Arguments:
+def read_arguments(
+    target: str, texts: list[str] | None, load: Callable[..., Any] | None = None
+) -> targets.Arguments:
     for text in texts or ():
         if text.startswith("--"):  # Unknown options get here, along with negative numbers.
             raise TargetError(f"There is no option {text}. See --help.")
-    return load_arguments(target, texts or ())
+    return load_arguments(target, texts or (), load)
 
 
 def deliver(result: Any, output: Path | None) -> None:

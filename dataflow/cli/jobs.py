@@ -1,8 +1,10 @@
-"""The commands that put jobs into a database and look after them."""
+"""The commands that look after the jobs in a database."""
 
 import asyncio
-import json
+import contextlib
 import re
+import signal
+import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Annotated, TypeVar
@@ -13,19 +15,15 @@ from dataflow.cli import listing
 from dataflow.cli.common import (
     DEFAULT_DB,
     AllowChanges,
-    CallArguments,
     Db,
     Output,
-    TargetArgument,
-    Timeout,
     deliver,
     explaining,
-    read_arguments,
     say,
 )
-from dataflow.targets import portable_name
-from dataflow.worker import JobQueue, export
-from dataflow.worker.jobs import RETRIES
+from dataflow.worker import JobQueue, export, store
+from dataflow.worker.database import Database
+from dataflow.worker.jobs import STATUSES, checked_statuses
 
 T = TypeVar("T")
 
@@ -34,24 +32,8 @@ Statuses = Annotated[
     list[str] | None, typer.Option("--status", help="Only jobs with this status. Repeatable.")
 ]
 
+_POLL = 0.05
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
-
-
-def submit(
-    target: TargetArgument,
-    args: CallArguments = None,
-    db: Db = DEFAULT_DB,
-    retries: Annotated[int, typer.Option(min=0, help="Further attempts if it raises.")] = RETRIES,
-    timeout: Timeout = None,
-) -> None:
-    """Store a job and a copy of its arguments, and print its id."""
-    with explaining():
-        name, (values, kwargs) = portable_name(target), read_arguments(target, args)
-
-    def store(queue: JobQueue) -> Awaitable[str]:
-        return queue.submit(name, *values, kwargs=kwargs, retries=retries, timeout=timeout)
-
-    say(_ask(db, store, create=True))
 
 
 def jobs(
@@ -61,14 +43,19 @@ def jobs(
     show_all: Annotated[
         bool, typer.Option("--all", help=f"Show more than the latest {listing.ROWS}.")
     ] = False,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Stay live until Ctrl-C.")] = False,
 ) -> None:
-    """List the jobs, with their progress and forecast."""
-    found = _ask(db, lambda queue: queue.jobs(*statuses or ()))
-    if as_json:
-        for job in found:
-            typer.echo(json.dumps(vars(job)))
-    else:
-        listing.show_jobs(found, show_all=show_all)
+    """List the jobs, with their progress, their forecast and what they wait for."""
+    with explaining(), contextlib.closing(Database(db, create=False)) as opened:
+        wanted = checked_statuses(statuses or STATUSES)
+        if follow:
+            signal.signal(signal.SIGTERM, signal.default_int_handler)
+            listing.follow_jobs(opened, wanted, as_json=as_json)
+        elif as_json:
+            for job in store.jobs(opened, wanted):
+                listing.print_json(job)
+        else:
+            listing.show_jobs(opened, wanted, show_all=show_all)
 
 
 def result(
@@ -78,10 +65,13 @@ def result(
     wait: Annotated[bool, typer.Option("--wait", help="Wait for the job to end.")] = False,
 ) -> None:
     """Print or save a job's result. If it has none, say why and exit with 1."""
-    with explaining():
+    with explaining(), contextlib.closing(Database(db, create=False)) as opened:
         if output:
             export.check_path(output)
-        deliver(_ask(db, lambda queue: queue.result(job_id, wait=wait)), output)
+        while wait and not store.is_finished(opened, job_id):
+            time.sleep(_POLL)
+        # The job's module, which would register its types, is not ours to run.
+        deliver(store.result(opened, job_id, as_saved=True), output)
 
 
 def cancel(job_id: Id, db: Db = DEFAULT_DB) -> None:
@@ -96,7 +86,7 @@ def retry(
     restart: Annotated[bool, typer.Option("--restart", help="Discard its checkpoint.")] = False,
     allow_changes: AllowChanges = False,
 ) -> None:
-    """Queue a failed, runaway or cancelled job again."""
+    """Queue a failed, runaway or cancelled job again, with those that wait for it."""
     _ask(db, lambda queue: queue.retry(job_id, restart=restart, allow_changes=allow_changes))
     say(f"Queued {job_id} again.")
 
@@ -108,7 +98,7 @@ def prune(
         str, typer.Option(metavar="AGE", help="Only jobs that ended this long ago: 90s, 12h, 7d.")
     ] = "0s",
 ) -> None:
-    """Delete the jobs that have ended, with their results and checkpoints."""
+    """Delete the jobs that have ended and that no other needs, with results and checkpoints."""
     if not (age := re.fullmatch(r"(\d+\.?\d*) ?([smhd]?)", older_than)):
         raise typer.BadParameter("Write it like 90s, 30m, 12h or 7d.", param_hint="--older-than")
     seconds = float(age[1]) * _SECONDS[age[2]]
@@ -116,9 +106,9 @@ def prune(
     say(f"Pruned {count:,} job{'s' * (count != 1)}.")
 
 
-def _ask(db: Path, request: Callable[[JobQueue], Awaitable[T]], *, create: bool = False) -> T:
+def _ask(db: Path, request: Callable[[JobQueue], Awaitable[T]]) -> T:
     async def main() -> T:
-        async with JobQueue(db, create=create) as queue:
+        async with JobQueue(db, create=False) as queue:
             return await request(queue)
 
     with explaining():

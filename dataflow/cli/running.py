@@ -5,13 +5,11 @@ import contextlib
 import logging
 import signal
 import sys
-import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from rich.console import Console
 
 from dataflow import targets
 from dataflow.cli.common import (
@@ -27,19 +25,17 @@ from dataflow.cli.common import (
     read_arguments,
     say,
 )
-from dataflow.cli.listing import forecast_text, progress_text
-from dataflow.events import CHECKPOINT_RESUMED, Event
+from dataflow.events import Event
 from dataflow.runtime.execution import Execution
+from dataflow.runtime.progress_bar import ProgressBar
 from dataflow.runtime.session import Session
 from dataflow.targets import TargetError, load_target
 from dataflow.termination.watch import Watch
-from dataflow.views.monitor import plain
 from dataflow.worker import export
 from dataflow.worker.attempt import describe
 from dataflow.worker.calls import LoadedTarget, save_soon
 from dataflow.worker.journal import Speaker, logger
 from dataflow.worker.keeper import Keeper
-from dataflow.worker.progress import Progress
 from dataflow.worker.settings import WorkerSettings
 from dataflow.worker.signals import exit_on_stop_signal, on_stop_signal
 
@@ -49,8 +45,6 @@ LogOption = Annotated[
 Cluster = Annotated[str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler to use.")]
 StopOn = Annotated[str, typer.Option(help="When to stop a runaway: proven, suspected or never.")]
 Budget = Annotated[int | None, typer.Option(min=0, help="Stop a loop after so many iterations.")]
-
-_LINE_INTERVAL = 2.0
 
 
 def worker(
@@ -138,7 +132,7 @@ def run(
         watch = make_watch(stop_on, budget)
         try:
             session = Session(watch=watch, log=log, **options)
-            with _showing(target) as show:
+            with ProgressBar(target) as show:
                 result = asyncio.run(
                     _run(session, callee, values, show, timeout, checkpoint, allow_changes)
                 )
@@ -181,31 +175,6 @@ async def _run(
             )
         finally:
             stopper.cancel()
-
-
-@contextlib.contextmanager
-def _showing(target: str) -> Iterator[Callable[[Event], None]]:
-    """Progress on standard error: one live line on a terminal, or a line now and then."""
-    console, progress, printed = Console(stderr=True), Progress(), time.monotonic()
-
-    def show(event: Event) -> None:
-        nonlocal printed
-        progress.read(event)
-        if event["event"] == CHECKPOINT_RESUMED:
-            console.print("Resumed from the checkpoint.")
-        if fields := progress.fields():
-            parts = progress_text(fields["progress"]), forecast_text(fields["forecast"])
-            line = ": ".join(filter(None, parts))
-            if console.is_terminal:
-                status.update(plain(line))
-            elif time.monotonic() - printed > _LINE_INTERVAL:
-                printed = time.monotonic()
-                say(line, err=True)
-
-    with console.status(plain(target)) as status:
-        yield show
-    if not console.is_terminal and (fields := progress.fields()):
-        say(progress_text(fields["progress"]), err=True)
 
 
 def make_watch(stop_on: Any, budget: int | None) -> Watch:

@@ -68,6 +68,8 @@ class Request:
     checkpoint: FolderPath | None = None
     allow_changes: bool = False
     name: str | None = None
+    clears_when_done: bool = True
+    """Otherwise the caller removes the checkpoints, once the result is safe."""
     context: Mapping[str, Any] = field(default_factory=bound_context)
     """What each of its events says besides its name."""
     settings: ThreadSettings = field(default_factory=thread_settings)
@@ -80,6 +82,11 @@ class Request:
             raise ValueError(f"timeout must be 0 or more seconds, or None, not {self.timeout!r}.")
         checked_label(self.name, "name")
         object.__setattr__(self, "kwargs", checked_keywords(self.kwargs))
+
+    @property
+    def function_name(self) -> str:
+        signature = self.target.signature if isinstance(self.target, Graph) else None
+        return signature.name if signature else name_of(self.target)
 
     @property
     def labels(self) -> Mapping[str, Any]:
@@ -113,8 +120,7 @@ class Execution:
         is_glanced_at: bool = False,
         on_done: Callable[["Execution"], None],
     ) -> None:
-        target, timeout, checkpoint = request.target, request.timeout, request.checkpoint
-        signature = target.signature if isinstance(target, Graph) else None
+        timeout, checkpoint = request.timeout, request.checkpoint
         self._services = services
         self._on_done = on_done
         self._loop = asyncio.get_running_loop()
@@ -125,7 +131,7 @@ class Execution:
         if keep_events:
             sinks.append(self._buffer.add)
         self._supervisor = supervisor = Supervisor(
-            signature.name if signature else name_of(target),
+            request.function_name,
             services.watch,
             sinks,
             lambda error: self._executor.stop(error),
@@ -145,6 +151,7 @@ class Execution:
                 supervisor.emitter.emit,
                 self._sampler.context,
                 allow_changes=request.allow_changes,
+                clears_when_done=request.clears_when_done,
             )
             checkpoint = self._checkpointer.folder  # A back end shares this run's lock on it.
         self._sampler.has_checkpoints = checkpoint is not None

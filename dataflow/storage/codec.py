@@ -22,6 +22,7 @@ from dataflow.values.function_types import FUNCTION
 from dataflow.values.handlers import UNKNOWN, Medium, handler_of, readers, take_apart
 from dataflow.values.outside import is_outside
 from dataflow.values.spans import Spans
+from dataflow.values.user_types import REGISTERED
 
 FORMAT = archive.Format("dataflow value", 1)
 
@@ -55,11 +56,13 @@ def dumps(value: Any, placeholder: Callable[[Any], str | None] | None = None) ->
     return file.getvalue()
 
 
-def loads(data: bytes, known: Mapping[str, Any] = _NOTHING) -> Any:
+def loads(data: bytes, known: Mapping[str, Any] = _NOTHING, *, as_saved: bool = False) -> Any:
+    """With `as_saved`, an object of a registered type stays the data that was saved of it."""
     name = "A stored value"
     document, arrays = archive.read(io.BytesIO(data), FORMAT, name)
     with reading_file(name, FORMAT.name):
-        return Decoder(document["values"], arrays, known, Medium.JOB).get(document["root"])
+        decoder = Decoder(document["values"], arrays, known, Medium.JOB, as_saved=as_saved)
+        return decoder.get(document["root"])
 
 
 def _is_scalar(value: Any) -> bool:
@@ -223,6 +226,7 @@ class Decoder:
         *,
         wanted: Iterable[Any] | None = None,
         given: Iterable[tuple[Any, Any]] = (),
+        as_saved: bool = False,
     ) -> None:
         def find(name: str) -> Any:
             if name not in known:
@@ -239,6 +243,8 @@ class Decoder:
                     memories[row[0]] = value  # The other views of that memory are now views of it.
         self._makers: dict[str, Any] = {tag: x.build for tag, x in self._handlers.items()}
         self._makers |= {"known": find, "view": _view}
+        if as_saved:
+            self._makers[REGISTERED] = lambda module, name, data: data
         self._makers["array"] = lambda index, *layout: _view(memories[index], *layout)
         self._build(range(len(rows)) if wanted is None else self._needed(wanted))
 

@@ -1,5 +1,6 @@
 """What is known about a loop that was stopped or is suspected, for a person to read."""
 
+import re
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -130,6 +131,11 @@ def show(value: Any) -> str:
     if value.get("nonfinite"):
         return f"{text}, with {value['nonfinite']:,} non-finite"
     return f"{text}, from {show(value['min'])} to {show(value['max'])}" if "min" in value else text
+
+
+def printable(text: str) -> str:
+    """Users' text, without what a terminal would take for control codes."""
+    return re.sub("[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "?", text)
 
 
 def show_duration(seconds: float) -> str:

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import re
 import time
 from collections.abc import Sequence
 
@@ -14,6 +13,7 @@ from rich.text import Text
 
 from dataflow.logs import opened
 from dataflow.termination.ledger import LoopStatus
+from dataflow.termination.report import printable
 from dataflow.views import cells
 from dataflow.views.survey import Survey
 
@@ -46,7 +46,7 @@ def monitor(paths: Sequence[str], *, follow: bool, as_json: bool) -> bool:
 
 def plain(text: str, style: str = "") -> Text:
     """Text from a log, which must not act as markup or as a terminal's control codes."""
-    return Text(re.sub("[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "?", text), style)
+    return Text(printable(text), style)
 
 
 def _print_json(loop: LoopStatus) -> None:

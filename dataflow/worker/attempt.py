@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import functools
 from collections.abc import Awaitable
 from pathlib import Path
 from traceback import format_exception_only
@@ -21,11 +22,11 @@ from dataflow.runtime.execution import Execution
 from dataflow.runtime.session import Session
 from dataflow.scheduler.telemetry.labels import bound_context
 from dataflow.targets import Arguments, TargetError
+from dataflow.termination.progress import Progress
 from dataflow.worker import journal, leases
 from dataflow.worker.calls import LoadedTarget, save_soon
 from dataflow.worker.checkpoints import JobCheckpoints
 from dataflow.worker.leases import Setback
-from dataflow.worker.progress import Progress
 
 T = TypeVar("T")
 
@@ -87,9 +88,7 @@ class Attempt:
         while not self.is_interrupted:
             try:
                 options = self.lease.timeout, folder, allow_changes and folder is not None
-                return await callee.call(
-                    session, args, self._follow, self._read, *options, **labels
-                )
+                return await call(session, args, self._follow, self._read, *options)
             except CheckpointError as error:
                 if error.cause == "unsavable" and folder:
                     why = f"It runs without checkpoints. {error}"

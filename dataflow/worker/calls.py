@@ -47,7 +47,7 @@ class LoadedTarget:
         timeout: float | None = None,
         checkpoint: FolderPath | None = None,
         allow_changes: bool = False,
-        **labels: Any,
+        **options: Any,
     ) -> Any:
         """A function that cannot be traced is run again, as if `@df.function` were above it.
 

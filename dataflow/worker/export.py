@@ -1,16 +1,19 @@
 """Writes a result as a file that `np.load` reads without pickle."""
 
+import datetime
 import json
 import os
 import zipfile
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 import numpy as np
 
 from dataflow.targets import TargetError
 from dataflow.values import nests
+from dataflow.values.handlers import handler_of
+from dataflow.values.user_types import REGISTERED, saved_state
 
 
 def check_path(path: Path) -> None:
@@ -62,6 +65,10 @@ def _entries(value: Any, key: str | None) -> Iterator[tuple[str, np.ndarray]]:
     elif nests.is_nest(value):
         for index, item in enumerate(value):
             yield from _entries(item, f"{own}_{index}")
+    elif handler_of(type(value)).tag == REGISTERED:
+        yield from _entries(saved_state(value), key)
+    elif handler_of(type(value)).tag in ("pandas.DataFrame", "pandas.Series"):
+        yield from _columns(value, prefix, own)
     elif hasattr(value, "tocsr"):  # The keys are those that `scipy.sparse.load_npz` reads.
         matrix = value.tocsr()
         yield f"{prefix}format", np.array(b"csr")
@@ -74,6 +81,29 @@ def _entries(value: Any, key: str | None) -> Iterator[tuple[str, np.ndarray]]:
         yield own, _as_array(value, own)
 
 
+def _columns(table: Any, prefix: str, own: str) -> Iterator[tuple[str, np.ndarray]]:
+    """A data frame's or a series' index, level by level, and then its values."""
+    index = table.index
+    for level, name in enumerate(index.names):
+        default = f"index_{level}" if index.nlevels > 1 else "index"
+        key = f"{prefix}{default if name is None else name}"
+        yield key, _column(index.get_level_values(level), key)
+    columns = [(f"{prefix}{k}", v) for k, v in table.items()] if table.ndim == 2 else [(own, table)]
+    for key, column in columns:
+        yield key, _column(column, key)
+
+
+def _column(column: Any, key: str) -> np.ndarray:
+    if getattr(column.dtype, "tz", None):
+        return np.asarray(column.array.tz_convert(None))
+    array, is_missing = np.asarray(column), np.asarray(column.isna())
+    if not array.dtype.hasobject:
+        return array
+    is_text = all(isinstance(item, str) for item in array[~is_missing])
+    items = np.where(is_missing, "" if is_text else np.nan, array).tolist()
+    return _as_array(items, key)
+
+
 def _is_flat(items: list[Any]) -> bool:
     return all(isinstance(item, int | float | complex | str | np.generic) for item in items)
 
@@ -83,6 +113,8 @@ def _as_array(value: Any, key: str) -> np.ndarray:
         return np.empty(0)
     if isinstance(value, np.random.Generator):
         value = json.dumps(value.bit_generator.state, default=np.ndarray.tolist)
+    if isinstance(value, datetime.date | datetime.time | PurePath):
+        value = str(value)
     array = np.asarray(value)
     if not array.dtype.hasobject:
         return array

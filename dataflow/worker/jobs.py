@@ -1,5 +1,6 @@
 """What is known about a job, and the errors of a queue."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
@@ -11,6 +12,13 @@ FINISHED = STATUSES[2:]
 RETRIES = 3
 MAX_VALUE_BYTES = 900_000_000
 """Of a job's arguments, and of its result. SQLite holds no more than 10**9 bytes in a row."""
+
+
+def checked_statuses(statuses: Sequence[str]) -> Sequence[str]:
+    for status in statuses:
+        if status not in STATUSES:
+            raise ValueError(f"A status is one of {', '.join(STATUSES)}, not {status!r}.")
+    return statuses
 
 
 @dataclass(frozen=True, kw_only=True)

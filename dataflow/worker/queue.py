@@ -13,7 +13,7 @@ from dataflow.scheduler.telemetry.labels import checked_label
 from dataflow.targets import Arguments, portable_name
 from dataflow.worker import store
 from dataflow.worker.database_thread import DatabaseThread
-from dataflow.worker.jobs import FINISHED, RETRIES, STATUSES, Job, QueueError
+from dataflow.worker.jobs import FINISHED, RETRIES, STATUSES, Job, QueueError, checked_statuses
 from dataflow.worker.settings import WorkerSettings
 
 MAX_RETRIES = 1_000_000
@@ -91,7 +91,7 @@ class JobQueue:
 
     async def jobs(self, *statuses: str) -> list[Job]:
         """All the jobs, or those with one of these statuses, the oldest first."""
-        return await self._thread.ask(store.jobs, _known(statuses) or STATUSES)
+        return await self._thread.ask(store.jobs, checked_statuses(statuses) or STATUSES)
 
     async def result(self, job_id: str, *, wait: bool = True) -> Any:
         """A job's result, when it has ended. One that has none raises `JobError`."""
@@ -123,7 +123,9 @@ class JobQueue:
         """
         if not older_than >= 0:
             raise ValueError(f"older_than must be 0 or more seconds, not {older_than!r}.")
-        return await self._thread.ask(store.prune, _known(statuses) or FINISHED, older_than)
+        return await self._thread.ask(
+            store.prune, checked_statuses(statuses) or FINISHED, older_than
+        )
 
     async def work(self, **options: Any) -> None:
         """Be a worker, with the options of `dataflow worker`, such as `until_empty=True`.
@@ -146,10 +148,3 @@ def _ids(after: Iterable[str] | None) -> list[str]:
         if not isinstance(job_id, str):
             raise TypeError(f"after takes the ids that submit returned, not {job_id!r:.80}.")
     return ids
-
-
-def _known(statuses: tuple[str, ...]) -> tuple[str, ...]:
-    for status in statuses:
-        if status not in STATUSES:
-            raise ValueError(f"A status is one of {', '.join(STATUSES)}, not {status!r}.")
-    return statuses

@@ -182,7 +182,8 @@ class Worker:
             return any(other.id == lease.id for other in overdue)
 
         status = await attempt.delegate(is_overdue)
-        if not process.was_frozen and await self._insist(self._leases.lost, [lease]):
+        lost = await self._insist(self._leases.lost, [lease])
+        if lost and not process.was_frozen:
             return  # The process has stored the outcome.
         if attempt.is_interrupted:
             await self._record(attempt, leases.handed_back(lease))

@@ -7,12 +7,12 @@ import sqlite3
 from collections.abc import Sequence
 from typing import Any
 
-from dataflow.errors import FormatError
+from dataflow.errors import FormatError, RestoreError
 from dataflow.storage import codec
 from dataflow.targets import Arguments
 from dataflow.worker import payloads
 from dataflow.worker.database import Database
-from dataflow.worker.jobs import FINISHED, RETRIES, Job, JobError, QueueError
+from dataflow.worker.jobs import FINISHED, RETRIES, STATUSES, Job, JobError, QueueError
 from dataflow.worker.journal import logger
 from dataflow.worker.schema import WITHOUT_RESULT
 
@@ -96,19 +96,44 @@ def jobs(db: Database, statuses: Sequence[str]) -> list[Job]:
     return [_as_job(db, row) for row in rows]
 
 
-def counts(db: Database) -> dict[str, int]:
-    return {row[0]: row[1] for row in db.read("SELECT status, count(*) FROM jobs GROUP BY status")}
+def latest(db: Database, statuses: Sequence[str], most: int) -> list[Job]:
+    """The last to be submitted, and any others that are running."""
+    return _first_by(db, statuses, "number DESC", most)
 
 
-def result(db: Database, job_id: str) -> Any:
+def current(db: Database, statuses: Sequence[str], most: int) -> list[Job]:
+    """Those that are running, then the next to start, then the last to have ended."""
+    order = "status = 'running' DESC, status = 'queued' DESC, finished_at DESC, unmet > 0, "
+    return _first_by(db, statuses, f"{order} priority DESC, number", most)
+
+
+def _first_by(db: Database, statuses: Sequence[str], order: str, most: int) -> list[Job]:
+    rows = db.read(
+        f"{_SELECT} WHERE number IN (SELECT number FROM jobs WHERE {_AMONG} AND status = 'running' "
+        f"UNION SELECT * FROM (SELECT number FROM jobs WHERE {_AMONG} ORDER BY {order} LIMIT :most)"
+        ") ORDER BY number",
+        statuses=json.dumps(statuses),
+        most=most,
+    )
+    return [_as_job(db, row) for row in rows]
+
+
+def counts(db: Database, statuses: Sequence[str] = STATUSES) -> dict[str, int]:
+    query = f"SELECT status, count(*) FROM jobs WHERE {_AMONG} GROUP BY status"
+    return {row[0]: row[1] for row in db.read(query, statuses=json.dumps(statuses))}
+
+
+def result(db: Database, job_id: str, as_saved: bool = False) -> Any:
+    """With `as_saved`, an object of a registered type is what its `save` function gave."""
     if (found := job(db, job_id)).status != "done":
         raise JobError(found)
     rows = db.read("SELECT data FROM results JOIN jobs ON job = number WHERE id = :id", id=job_id)
     try:
-        return codec.loads(rows[0]["data"] if rows else b"")
+        return codec.loads(rows[0]["data"] if rows else b"", as_saved=as_saved)
     except FormatError as error:
+        way_out = "" if isinstance(error, RestoreError) else " Submit the job again."
         raise QueueError(
-            f"Cannot read the result of job {job_id} in {db.name}. {error} Submit the job again."
+            f"Cannot read the result of job {job_id} in {db.name}. {error}{way_out}"
         ) from error
 
 

@@ -13,10 +13,9 @@ from typer.testing import CliRunner
 
 import dataflow as df
 from dataflow.cli import app
-from dataflow.cli.listing import forecast_text
 from dataflow.targets import TargetError, load_argument
+from dataflow.termination.progress import Progress, forecast_text
 from dataflow.worker import export
-from dataflow.worker.progress import Progress
 
 pytestmark = pytest.mark.usefixtures("folder")
 

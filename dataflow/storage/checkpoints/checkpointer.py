@@ -52,12 +52,13 @@ class Checkpointer:
         context: RunContext,
         *,
         allow_changes: bool,
+        clears_when_done: bool = True,
     ) -> None:
         self.folder = Folder.at(path)
         self._is_borrowed = self.folder is path
         """Whether this run does the work of another, which has claimed the folder."""
         self._emit, self._allow_changes = emit, allow_changes
-        self._context = context
+        self._context, self._clears_when_done = context, clears_when_done
         self._first_context: Snapshot
         self._unsaved_settings: list[str] = []
         self._gaps: set[str] = set()
@@ -209,13 +210,13 @@ class Checkpointer:
         if self._last_good is None and not self._has_damaged:
             return
         _left_changed.pop(self.folder.path, None)
-        if is_done:
+        if is_done and self._clears_when_done:
             try:
                 with self.folder.trying("remove"):
                     self.folder.clear()
             except CheckpointError as error:
                 self._warn(str(error))
-        elif program:
+        elif program and not is_done:
             changes = program.external.changes(Readings()).values()
             _left_changed[self.folder.path] = {identity(x.value): x for x in changes}
             if len(_left_changed) > _REMEMBERED:

@@ -1,9 +1,10 @@
-"""Reduces a run's events to how far it has come."""
+"""Reduces a run's events to how far it has come, and says that in words."""
 
 from typing import Any
 
 from dataflow import events
 from dataflow.events import Event
+from dataflow.termination.report import show_duration
 
 _FORECAST = (
     "iteration",
@@ -54,3 +55,22 @@ class Progress:
 
 def _importance(loop: dict[str, Any]) -> tuple[int, float]:
     return -loop["depth"], (loop.get("forecast") or {}).get("seconds_left", 0)
+
+
+def progress_text(progress: dict[str, Any] | None) -> str:
+    if not progress:
+        return ""
+    about = "about " * progress.get("estimated", False)
+    return f"{progress['frame']}, {about}iteration {progress['iteration']:,}"
+
+
+def fraction_done(forecast: dict[str, Any]) -> float:
+    done, left = forecast["iteration"], forecast["iterations_left"]
+    return float(done / (done + left)) if left else 1.0
+
+
+def forecast_text(forecast: dict[str, Any] | None) -> str:
+    if not forecast:
+        return ""
+    bound = "at most " * forecast["upper_bound"]
+    return f"{fraction_done(forecast):.0%}, {bound}{show_duration(forecast['seconds_left'])} left"
