@@ -92,13 +92,14 @@ def _screen(
 
 
 def _cells(job: Job, *, is_narrow: bool) -> dict[str, str]:
-    target = os.path.basename(job.target) if is_narrow else job.target
+    call = {"target": job.target, "arguments": job.arguments}
+    if is_narrow:
+        call = {"call": f"{os.path.basename(job.target)} {job.arguments}"}
     return {
         "id": job.id,
         "status": job.status,
         "name": job.name or "",
-        "target": target,
-        "arguments": job.arguments,
+        **call,
         "progress": _standing(job),
         "forecast": forecast_text(job.forecast),
     }
@@ -119,6 +120,8 @@ def _standing(job: Job) -> str:
     remark = job.error if job.status in ("queued", "failed", "runaway") else None
     if job.report:
         remark = job.report["message"]
+    if job.blocked_by:
+        remark = f"{job.blocked_by} has no result"
     if job.status == "running":
         remark = (job.progress or {}).get("warning") or job.note
     if remark:

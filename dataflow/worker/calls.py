@@ -51,13 +51,13 @@ class LoadedTarget:
     ) -> Any:
         """A function that cannot be traced is run again, as if `@df.function` were above it.
 
-        `labels` are the `name` and the `context` of a `Request`.
+        `options` are further fields of a `Request`.
         """
         args, kwargs = arguments
 
         async def follow(target: Any) -> Any:
             request = Request(
-                target, (*args,), kwargs, timeout, checkpoint, allow_changes, **labels
+                target, (*args,), kwargs, timeout, checkpoint, allow_changes, **options
             )
             run = start_execution(session, request, keep_events=True, is_glanced_at=True)
             try:

@@ -1,12 +1,19 @@
+import asyncio
 import importlib
+import os
 import shutil
+import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
 import pytest
+from support import PATIENCE, ROOT
 
 from dataflow.worker import JobQueue, runner
+
+COMMAND = [sys.executable, "-c", "from dataflow.cli import app; app()"]
 
 
 class Clock:
@@ -45,9 +52,38 @@ def sample(folder):
     module = importlib.import_module("sample_jobs")
     yield module
     module.GO.set()
+    for thread in threading.enumerate():
+        if thread.name == "dataflow-abandoned":
+            thread.join(PATIENCE)
 
 
 @pytest.fixture
 async def queue(folder, clock):
     async with JobQueue("jobs.db", clock=clock) as opened:
         yield opened
+
+
+@pytest.fixture
+def start(folder):
+    processes = []
+
+    def start(*args):
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        environment = os.environ | {"PYTHONPATH": str(ROOT)}
+        processes.append(subprocess.Popen([*COMMAND, *args], env=environment, text=True, **pipes))
+        return processes[-1]
+
+    yield start
+    for process in processes:
+        process.kill()
+        process.communicate()
+
+
+@pytest.fixture
+def until():
+    async def until(condition):
+        async with asyncio.timeout(PATIENCE):
+            while not condition():
+                await asyncio.sleep(0.01)
+
+    return until

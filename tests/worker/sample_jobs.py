@@ -133,3 +133,47 @@ def with_a_new_variable():
     while not is_told_to_end():
         i, total = i + 1, total + i
     return total
+
+
+@df.function
+def total(*parts, **more):
+    return sum(parts) + sum(more.values())
+
+
+@df.function
+def note(label):
+    CALLS.append(label)
+    return label
+
+
+@df.function
+def fail_until_told():
+    if not Path("end").exists():
+        raise OSError("Not yet.")
+    return 10
+
+
+@df.function
+def widened(interval):
+    assert type(interval) is Interval
+    return Interval(interval.low - 1, interval.high + 1)
+
+
+@df.function
+def means(frame):
+    return frame.groupby("kind", observed=True).mean(numeric_only=True)
+
+
+def block_while_traced():
+    return GO.wait(20), CALLS.append("returned")
+
+
+@df.op
+def block_for_good():
+    print(os.getpid(), flush=True)
+    ctypes.CDLL(None).pause()
+
+
+@df.op
+def hold_the_gil_for_good():
+    ctypes.PyDLL(None).sleep(1000)

@@ -4,11 +4,12 @@ from collections import namedtuple
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.io
 import scipy.sparse
 from onnx import TensorProto, helper
-from support import assert_identical
+from support import PATIENCE, assert_identical
 from typer.testing import CliRunner
 
 import dataflow as df
@@ -53,6 +54,69 @@ def test_the_life_of_some_jobs():
     assert dataflow("prune", "--older-than", "1h") == "Pruned 0 jobs."
     assert dataflow("prune") == "Pruned 3 jobs."
     assert statuses() == {flaky: "queued"}
+
+
+def test_a_sweep_and_its_summary():
+    np.save("x.npy", 100)
+    base = dataflow("submit", "sample_jobs:echo", "1000", "--name", "[bold]base")
+    grid = "--grid", "a=1,2", "--grid", "b=x.npy, 20", "--key", "night", "--name", "sweep"
+    sweep = dataflow("submit", "sample_jobs:total", f"@{base}", *grid)
+    assert dataflow("submit", "sample_jobs:total", f"@{base}", *grid) == sweep
+    gathered = dataflow("submit", "sample_jobs:echo", f"value=@{sweep}", "--priority", "-2")
+    last = dataflow("submit", "sample_jobs:total", "--after", sweep, "--grid", "a=[7]")
+    rows = [" ".join(line.split()) for line in dataflow("jobs").splitlines()]
+    assert f"{base} queued [bold]base sample_jobs:echo 1000" in rows
+    assert (
+        f"{sweep[-12:]} queued sweep sample_jobs:total @{base}, a=2, b=20 waits for {base}" in rows
+    )
+    assert any(row.startswith(gathered) and row.endswith("and 2 more; priority -2") for row in rows)
+    dataflow("worker", "--until-empty")
+    assert (dataflow("result", gathered), dataflow("result", last)) == (
+        "[1101, 1021, 1102, 1022]",
+        "7",
+    )
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        (["--grid", "a=1,oops"], "Cannot read the argument 'oops'"),
+        (["--grid", "1,2"], "Write --grid like"),
+        (["--grid", "a="], "Write --grid like"),
+        (["a=0", "--grid", "a=1,2"], "given twice"),
+        ([f"--grid={name}=1,2,3,4,5,6,7" for name in "abcdef"], "117,649 jobs is over the limit"),
+        (["@"], "no job's id"),
+        (["--after", ""], "no job's id"),
+        (["@123abc"], "no job '123abc'"),
+    ],
+)
+def test_a_mistake_in_a_sweep_stores_nothing(args, message):
+    first = dataflow("submit", "m:f")
+    assert message in dataflow("submit", "m:f", *args, code=2)
+    assert statuses() == {first: "queued"}
+
+
+@pytest.mark.parametrize("options", [[], ["--json"]])
+def test_following_shows_each_change(start, options):
+    first = dataflow("submit", "m:f", "--name", "upstream")
+    second = dataflow("submit", "m:f", f"@{first}")
+    follower = start("jobs", "--follow", *options)
+    assert any(second in line and "waits" in line for line in follower.stdout)
+    dataflow("cancel", first)
+    assert any(second in line and "failed" in line for line in follower.stdout)
+    follower.terminate()
+    assert follower.wait(PATIENCE) == 0
+
+
+async def test_frames_and_registered_types_are_written_as_arrays(queue, sample, start):
+    table = pd.DataFrame({"x": pd.array([1, None], "Int64"), "y": ["a", None]}, index=[5, 6])
+    job_id = await queue.submit("sample_jobs:echo", {"t": table, "i": sample.Interval(1, 2)})
+    await queue.work(until_empty=True)
+    assert start("result", job_id, "-o", "out.npz").wait(PATIENCE) == 0  # It knows no Interval.
+    np.testing.assert_equal(
+        {key: array.tolist() for key, array in np.load("out.npz").items()},
+        {"t.index": [5, 6], "t.x": [1, np.nan], "t.y": ["a", ""], "i.low": 1, "i.high": 2},
+    )
 
 
 def test_a_run_in_the_foreground():

@@ -10,7 +10,7 @@ from support import PATIENCE
 
 from dataflow.errors import FormatError
 from dataflow.targets import Arguments
-from dataflow.worker import JobQueue, QueueError, payloads, store
+from dataflow.worker import JobQueue, QueueError, database, payloads, store
 from dataflow.worker.database import Database
 
 
@@ -27,6 +27,58 @@ async def test_a_file_of_format_1_is_read_and_worked_on(folder):
         assert runaway.report["cause"] == "cycle"
         await queue.work(until_empty=True)
         assert await queue.result(queued.id) == 3.0
+
+
+def test_many_may_upgrade_a_file_at_once_and_it_stays_whole(tmp_path):
+    def contents(path):
+        with contextlib.closing(sqlite3.connect(path)) as connection:
+            tables = ("jobs", "arguments", "results", "pragma_user_version")
+            return [connection.execute(f"SELECT * FROM {name}").fetchall() for name in tables]
+
+    def open_it(_):
+        barrier.wait(PATIENCE)
+        Database(path).close()
+
+    execute(path := tmp_path / "old.db", Path(__file__).with_name("format_1.sql").read_text())
+    (jobs, *values, version), barrier = contents(path), threading.Barrier(6)
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(open_it, range(6)))
+    new_jobs, *new_values, new_version = contents(path)
+    assert (version, new_version, new_values) == ([(1,)], [(2,)], values)
+    assert [row[: len(jobs[0])] for row in new_jobs] == jobs
+
+
+def test_an_upgrade_that_fails_leaves_the_old_format(tmp_path):
+    script = Path(__file__).with_name("format_1.sql").read_text()
+    execute(path := tmp_path / "old.db", f"{script}; CREATE TABLE dependencies (mine)")
+    before = path.read_bytes()
+    with pytest.raises(QueueError, match="dependencies"):
+        Database(path)
+    assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("version", "has_bug"),
+    {
+        "3.40.1": 1,
+        "3.44.5": 1,
+        "3.44.6": 0,
+        "3.45.9": 1,
+        "3.50.7": 0,
+        "3.51.2": 1,
+        "3.51.3": 0,
+    }.items(),
+)
+def test_no_checkpoint_can_race_a_commit_where_sqlite_would_lose_it(
+    tmp_path, monkeypatch, version, has_bug
+):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", tuple(map(int, version.split("."))))
+    monkeypatch.setattr(database, "MAX_WAL_BYTES", 200_000)
+    with contextlib.closing(Database(tmp_path / "jobs.db")) as db:
+        for _ in range(100):
+            store.submit(db, store.Submission("m:f"))
+        assert (db.read("PRAGMA wal_autocheckpoint")[0][0] == 0) == has_bug
+        assert ((tmp_path / "jobs.db-wal").stat().st_size < 200_000) == has_bug
 
 
 def make_foreign(path):

@@ -1,45 +1,17 @@
 """Real workers, and the signals that they get."""
 
-import asyncio
 import os
 import re
 import signal
-import subprocess
-import sys
 
-import pytest
-from support import PATIENCE, ROOT
+from support import PATIENCE
 from typer.testing import CliRunner
 
 from dataflow.cli import app
 from dataflow.worker import heartbeat, leases
 
-COMMAND = [sys.executable, "-c", "from dataflow.cli import app; app()"]
 
-
-@pytest.fixture
-def start(folder):
-    processes = []
-
-    def start(*args):
-        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        environment = os.environ | {"PYTHONPATH": str(ROOT)}
-        processes.append(subprocess.Popen([*COMMAND, *args], env=environment, text=True, **pipes))
-        return processes[-1]
-
-    yield start
-    for process in processes:
-        process.kill()
-        process.communicate()
-
-
-async def until(condition):
-    async with asyncio.timeout(PATIENCE):
-        while not condition():
-            await asyncio.sleep(0.01)
-
-
-async def test_a_killed_workers_job_resumes_from_its_checkpoint(queue, folder, start):
+async def test_a_killed_workers_job_resumes_from_its_checkpoint(queue, folder, start, until):
     job_id, log = await queue.submit("sample_jobs:count_until_told"), folder / "events.jsonl"
     log.touch()
     worker = start("worker", "--log", log)
@@ -73,7 +45,7 @@ async def test_sigterm_does_not_wait_for_a_blocked_kernel(queue, start):
     assert [(job.id, job.attempts) for job in await queue.jobs("queued")] == [(i, 0) for i in ids]
 
 
-async def test_the_heart_beats_while_a_job_holds_the_gil(queue, folder, start):
+async def test_the_heart_beats_while_a_job_holds_the_gil(queue, folder, start, until):
     job_id, worker = await queue.submit("sample_jobs:hold_the_gil"), start("worker")
     assert worker.stdout.readline() == "holding\n"
     [file] = folder.glob("jobs.db-work/workers/*")
@@ -84,7 +56,9 @@ async def test_the_heart_beats_while_a_job_holds_the_gil(queue, folder, start):
     assert await queue.result(job_id) == 1
 
 
-async def test_a_suspended_worker_loses_its_job_and_writes_no_result(queue, folder, start, sample):
+async def test_a_suspended_worker_loses_its_job_and_writes_no_result(
+    queue, folder, start, sample, until
+):
     job_id, worker = await queue.submit("sample_jobs:hold_the_gil"), start("worker")
     assert worker.stdout.readline() == "holding\n"
     worker.send_signal(signal.SIGSTOP)
