@@ -13,8 +13,8 @@ from measure import race, row
 from more_loops import CASES
 
 import dataflow as df
-from dataflow.logs import opened
-from dataflow.views.survey import Survey
+from dataflow.logs.files import opened
+from dataflow.views.survey import survey_of
 
 
 async def write_log(path: Path) -> None:
@@ -33,7 +33,7 @@ def repeated(path: Path, times: int) -> tuple[Path, int]:
 
 def survey(path: Path) -> None:
     with opened([str(path)]) as logs:
-        Survey(logs).read()
+        survey_of(logs).read()
 
 
 def only_parse(path: Path) -> None:

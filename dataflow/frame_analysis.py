@@ -7,13 +7,15 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from dataflow import events, logs
+from dataflow import events
 from dataflow.analysis import frame_dependencies
 from dataflow.analysis.descriptions import value_text
 from dataflow.analysis.frame_dependencies import Reference
 from dataflow.analysis.frame_structure import is_back_edge, token_inputs
 from dataflow.analysis.regions import Region, Regions, is_users_op, shared_depth
 from dataflow.graph.nodes import Graph, Value
+from dataflow.logs.files import opened
+from dataflow.logs.own import merged
 from dataflow.ops.base import Constant
 from dataflow.ops.control import Enter, Exit, Merge, Switch
 from dataflow.passes.lowering import lower
@@ -276,8 +278,8 @@ def _describe(region: Region) -> FrameInfo:
 def _durations(log: EventSource) -> dict[str, float]:
     """The mean seconds that each frame took."""
     if isinstance(log, str | os.PathLike):
-        with logs.opened([os.fspath(log)]) as (file,):
-            return _durations(file.read())
+        with opened([os.fspath(log)]) as files:
+            return _durations(event for _, event in merged(files))
     found: dict[str, list[Any]] = defaultdict(list)
     for event in log:
         if event.get("event") == events.FRAME_EXITED:

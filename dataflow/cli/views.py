@@ -10,7 +10,7 @@ from rich.console import Console
 
 from dataflow.cli.common import CallArguments, TargetArgument, say
 from dataflow.errors import RunawayLoopError
-from dataflow.logs import LogError
+from dataflow.logs.files import LogError
 from dataflow.runtime.blocking import run
 from dataflow.targets import TargetError, load_arguments, load_target
 from dataflow.views import inspection

@@ -20,7 +20,7 @@ _TRIPS_PER_ITEM = 20
 """A work list may take so many iterations for each item of the loop's data."""
 _LONG_LIST = 100
 
-_TROUBLES = {
+TROUBLES = {
     "nan_or_infinity": "{} is stuck on NaN or infinity",
     "diverging": "{} is diverging",
     "moving_away": "{} is moving away from its bound",
@@ -147,7 +147,7 @@ def explain_trend(
         detail = "its items never run out, and nothing else is on course to end it"
         return Verdict("suspected", outlook.trouble, last["iteration"], detail)
     left, right = sides(comparison) or (comparison["left"], comparison["right"])
-    detail = _TROUBLES[outlook.trouble].format(_test_text(test))
+    detail = TROUBLES[outlook.trouble].format(_test_text(test))
     detail += f" ({show(left)} against {show(right)} at iteration {last['iteration']:,})"
     evidence: dict[str, Any] = {"comparison": outlook.comparison}
     if outlook.forecast:

@@ -12,7 +12,7 @@ _GOOD_FIT = 0.01
 class Point(NamedTuple):
     """A sample of a comparison, turned so that the loop goes on while `high` is above `low`."""
 
-    iteration: int
+    iteration: float
     high: float
     low: float
 

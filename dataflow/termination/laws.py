@@ -10,7 +10,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-Track = Sequence[tuple[int, float]]
+Track = Sequence[tuple[float, float]]
 """A number at rising iterations, all after the first."""
 
 HORIZON = 100

@@ -54,6 +54,13 @@ class LoopStatus:
             self.verdict = record.proof or record.verdict()
 
     @property
+    def label(self) -> str:
+        """Its run, for a person: the job's id, the name, and the run's id if there is no job."""
+        name, job_id = self.record.entered.get("name"), self.record.entered.get("job_id")
+        run = self.run_id[:6] if job_id is None else f"job {job_id}"
+        return f"{run} {name}" if name else run
+
+    @property
     def is_runaway(self) -> bool:
         stopped = self.reason in ("runaway", "budget")
         return stopped or (self.verdict is not None and self.verdict.certainty is not None)
@@ -94,6 +101,8 @@ class LoopStatus:
         is_verdict = verdict is not None and verdict.certainty is not None
         return {
             "run_id": self.run_id,
+            "job_id": self.record.entered.get("job_id"),
+            "name": self.record.entered.get("name"),
             "frame": self.frame,
             "instance": self.record.entered["instance"],
             "iterations": self.record.iteration,

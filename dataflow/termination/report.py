@@ -77,7 +77,8 @@ class Report:
             )
             lines.append(test)
             for iteration, left, right in (samples[index] for index in shown):
-                lines.append(f"  at iteration {iteration:,}: {show(left)} against {show(right)}")
+                against = "" if right is None else f" against {show(right)}"
+                lines.append(f"  at iteration {iteration:,}: {show(left)}{against}")
         return lines
 
     def _variable(self, name: str) -> str:

@@ -58,7 +58,7 @@ def history(loop: LoopRecord) -> dict[str, list[tuple[int, Any, Any]]]:
         test = tests[index] if tests else {"left": "left", "op": latest["op"], "right": "right"}
         if latest.get("measure") == "length":
             test = test | {"left": f"len({test['left']})"}
-        text = f"{test['left']} {test['op']} {test['right']}"
+        text = " ".join(filter(None, (test["left"], test["op"], test["right"])))
         comparisons = ((sample["iteration"], sample["comparisons"][index]) for sample in samples)
         made = [(i, *_shown_sides(x)) for i, x in comparisons if is_made(x)]
         if made:
@@ -73,10 +73,10 @@ def _shown_sides(comparison: dict[str, Any]) -> tuple[Any, Any]:
 
 def forecast_fields(loop: LoopRecord) -> dict[str, Any] | None:
     """The fields of a `loop.forecast`, if the loop has one."""
-    forecast = loop.forecast()
-    if forecast is None or loop.last_sample is None:
+    if (forecast := loop.forecast()) is None:
         return None
-    now, seconds = loop.last_sample["iteration"], pace(loop.samples)
+    samples = loop.samples
+    now, seconds = samples[-1]["iteration"], pace(samples)
     left, fewest, most = (max(round(end - now), 1) for end in forecast[:3])
     return {
         "iteration": now,

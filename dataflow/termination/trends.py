@@ -97,7 +97,7 @@ def _rates(points: Sequence[Point]) -> list[float]:
     return [((b.high - a.high) - (b.low - a.low)) / (b.iteration - a.iteration) for a, b in pairs]
 
 
-def _is_impractical(forecast: Forecast, now: int, pace: float) -> bool:
+def _is_impractical(forecast: Forecast, now: float, pace: float) -> bool:
     left = forecast.end - now
     return (left > 1e10 and left * pace > _HOUR) or left * pace > _YEAR
 

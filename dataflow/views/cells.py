@@ -2,6 +2,7 @@
 
 from dataflow.termination.ledger import LoopStatus
 from dataflow.termination.overview import Overview
+from dataflow.termination.progress import fraction_done
 from dataflow.termination.report import show_duration
 
 HEADINGS = ("run", "loop", "iteration", "progress", "trend", "forecast", "verdict")
@@ -14,12 +15,14 @@ def cells(loop: LoopStatus) -> tuple[str, ...]:
         progress = "done"
     if forecast:
         left, bound = forecast["iterations_left"], "at most " * forecast["upper_bound"]
-        progress = f"{forecast['iteration'] / (forecast['iteration'] + left):.0%}"
+        progress = f"{fraction_done(forecast):.0%}"
         count = f"{left:,}" if left < 1e9 else f"{left:.1e}"
-        ahead = f"{bound}{count} more, {show_duration(forecast['seconds_left'])}"
+        ahead = f"{bound}{count} more"
+        if forecast["seconds_left"] is not None:
+            ahead += f", {show_duration(forecast['seconds_left'])}"
     verdict = loop.verdict
     return (
-        loop.run_id[:6],
+        loop.label,
         loop.frame
         + (f" #{instance + 1}" if instance else "")
         + " (observed)" * loop.record.is_observed,

@@ -11,24 +11,25 @@ from rich.live import Live
 from rich.table import Column, Table
 from rich.text import Text
 
-from dataflow.logs import opened
+from dataflow.logs.files import opened
+from dataflow.logs.foreign import Metric
 from dataflow.termination.ledger import LoopStatus
 from dataflow.termination.report import printable
 from dataflow.views import cells
-from dataflow.views.survey import Survey
+from dataflow.views.survey import Survey, survey_of
 
 _POLL = 0.25
 _REPORTS_SHOWN = 3
 _COLORS = {"bad": "red", "doubtful": "yellow", "live": "cyan", "fine": ""}
 
 
-def monitor(paths: Sequence[str], *, follow: bool, as_json: bool) -> bool:
+def monitor(paths: Sequence[str], metric: Metric | None, *, follow: bool, as_json: bool) -> bool:
     """Returns whether there was a runaway. Following goes on until Ctrl-C, or the end of a pipe."""
     console = Console()
     if not console.is_terminal:
         console.width = max(console.width, 160)  # A row that is piped should stay one line.
     with opened(paths) as logs:
-        survey = Survey(logs, _print_json) if as_json else Survey(logs)
+        survey = survey_of(logs, metric, _print_json) if as_json else survey_of(logs, metric)
         if follow:
             with contextlib.suppress(KeyboardInterrupt):
                 _follow(survey, None if as_json else console, any(log.is_stream for log in logs))
@@ -66,11 +67,12 @@ def _follow(survey: Survey, console: Console | None, has_stream: bool) -> None:
         if has_stream:
             survey.read()  # It blocks until the pipe is closed.
             return
-        printed = 0
+        printed = 0, False
         while True:
             survey.read(more_to_come=True)
-            if console and not console.is_terminal and survey.events > printed:
-                printed = survey.events
+            seen = survey.lines_used, survey.skipped > 0
+            if console and not console.is_terminal and seen != printed:
+                printed = seen
                 console.print(_screen(survey, survey.loops()))
             time.sleep(_POLL)
 

@@ -92,7 +92,7 @@ def timeline(loops: Sequence[LoopStatus]) -> str:
     if not spans:
         return ""
     spans.sort(key=lambda span: span[0])
-    origin, width, margin, step = spans[0][0], 920, 230, 20
+    origin, width, margin, step = spans[0][0], 920, 300, 20
     rows = {key: row for row, key in enumerate({(s[2].run_id, s[2].frame): 0 for s in spans})}
     x = _Axis([0, max(end - origin for _, end, _ in spans) + 1e-6], margin, width - 30, False)
     bottom = step * len(rows) + 4
@@ -100,9 +100,11 @@ def timeline(loops: Sequence[LoopStatus]) -> str:
     for tick in x.ticks():
         parts.append(f'<path class="grid" d="M{x(tick)} 0V{bottom}"/>')
         parts.append(_text(x(tick), bottom + 14, "middle", show_duration(tick) if tick else "0"))
+    labels = {loop.run_id: loop.label for _, _, loop in spans}
     for (run_id, frame), row in rows.items():
-        name = frame if len(frame) <= 28 else f"…{frame[-27:]}"
-        parts.append(_text(margin - 8, step * row + 15, "end", f"{name} · {run_id[:6]}"))
+        name = frame if len(frame) <= 24 else f"…{frame[-23:]}"
+        run = labels[run_id] if len(labels[run_id]) <= 20 else f"{labels[run_id][:19]}…"
+        parts.append(_text(margin - 8, step * row + 15, "end", f"{name} · {run}"))
     for start, end, loop in spans:
         left, top = x(start - origin), step * rows[loop.run_id, loop.frame] + 4
         tip = escape(f"{loop.record.iteration:,} iterations in {show_duration(end - start)}")
