@@ -47,3 +47,7 @@ def test_dask(tmp_path):
     with distributed.LocalCluster(n_workers=1, processes=False, **local) as cluster:
         events = events_of(tmp_path, count_to, 5, cluster=cluster, timeout=PATIENCE)
     assert named(events, "cluster.started") and events[-1]["status"] == "done"
+
+
+def test_graphviz():
+    assert 'class="cluster"' in df.trace(count_to, 3)._repr_html_()

@@ -29,6 +29,7 @@ def inspect(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="A picture: .html, .svg, .mmd or .dot.")
     ] = None,
+    ops: Annotated[bool, typer.Option("--ops", help="Draw ops in place of statements.")] = False,
     log: Annotated[str | None, typer.Option(help="Weigh frames by this log's times.")] = None,
     trace: Annotated[Path | None, typer.Option(help="Run it, and save a Chrome trace.")] = None,
     steps: Annotated[bool, typer.Option("--steps", help="Run it, and print each op.")] = False,
@@ -37,12 +38,14 @@ def inspect(
     """Show a function's frames, what can run at once, and what the optimizer does."""
     recorder = Recorder()
     try:
+        if ops and not output:
+            raise TargetError("--ops is about the picture. Name a file for it with -o.")
         values = load_arguments(target, args or ())
         graph = inspection.graph_of(load_target(target), values)
         notes = inspection.describe(graph, log)
         say(notes)
         if output:
-            inspection.write_picture(graph, output, notes)
+            inspection.write_picture(graph, output, notes, ops=ops)
         if trace or steps or frame:
             try:
                 run(graph, *values.args, listeners=[recorder])

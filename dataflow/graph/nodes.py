@@ -137,9 +137,9 @@ class Graph:
 
     def _repr_html_(self) -> str:
         """How a notebook draws it. This is the one import that points up."""
-        from dataflow.views.drawing import to_svg
+        from dataflow.views.drawing import for_notebook
 
-        return to_svg(self)
+        return for_notebook(self)
 
 
 @dataclass(eq=False)

@@ -93,6 +93,8 @@ def _fits(levels: Curve, target: float, limit: float) -> Iterator[_Fit]:
     ys, goal = np.log(heights / heights[-1]), np.log((target - limit) / heights[-1])
     squares = weights**2
     for method, xs in (("geometric", iterations), ("power_law", np.log(iterations))):
+        if method == "power_law" and limit < 0 <= target:
+            return  # A logarithm in all but name, which fits noise and then plunges past zero.
         middle, level = (squares @ column / squares.sum() for column in (xs, ys))
         breadth = squares @ (xs - middle) ** 2
         slope = squares @ ((xs - middle) * (ys - level)) / breadth

@@ -30,6 +30,7 @@ _LATEST = 9
 _LARGEST = 1e150
 """Past this, the squares in a fit overflow."""
 _IN_SECONDS = ("seconds_left", "seconds_range")
+_TRENDS = {"stalled": "level", "oscillating": "oscillating"}
 _ADVICE = {
     "nan_or_infinity": "Take smaller steps, and check the inputs at about that iteration.",
     "stalled": "Check that the target can be reached, or stop on a lack of progress.",
@@ -103,8 +104,8 @@ class LoggedRecord(LoopRecord):
     def direction(self) -> str | None:
         if self._is_broken:
             return "non-finite"
-        is_swinging = (verdict := self.verdict()) and verdict.cause == "oscillating"
-        return "oscillating" if is_swinging else curves.direction(*self._curve())
+        cause = verdict.cause if (verdict := self.verdict()) else ""
+        return _TRENDS.get(cause) or curves.direction(*self._curve())
 
     def forecast(self) -> Forecast | None:
         target = self._metric.target

@@ -1,180 +1,146 @@
-"""Lays a graph's diagram out as SVG, with frames as nested boxes. It needs no outside tool."""
+"""A graph's diagram as Mermaid and DOT, and as the SVG that Graphviz lays out from that."""
 
-from collections import defaultdict
+import subprocess
+import sys
+from collections.abc import Iterator
 from html import escape
-from statistics import fmean
 
+from dataflow.errors import GraphError
 from dataflow.graph.nodes import Graph
-from dataflow.views.diagram import Diagram, FrameBox, NodeShape
+from dataflow.views.diagram import Diagram, Drawn, FrameBox
 
-_HEIGHT, _CHAR, _GAP, _ROW_GAP, _PAD, _TITLE, _LANE = 24, 7.4, 22, 24, 14, 22, 9
-_MAX_ROW = 900
-_FILLS = {
-    "input": "#eef1f5",
-    "variable": "#dbeafe",
-    "op": "#fff",
-    "test": "#fef3c7",
-    "result": "#dcfce7",
+_BRACKETS = {"step": ("[", "]"), "test": ("{{", "}}")}
+_SHAPES = {
+    "input": 'style="filled,rounded", fillcolor="#eef1f5"',
+    "variable": 'style="filled,rounded", fillcolor="#dbeafe"',
+    "step": 'style=filled, fillcolor="#ffffff"',
+    "test": 'style=filled, fillcolor="#fef3c7"',
+    "result": 'style="filled,rounded", fillcolor="#dcfce7"',
 }
 _FRAMES = {
-    "root": ("#fff", "#c5ccd6"),
-    "loop": ("#f4f8ff", "#5b8def"),
-    "branch": ("#fffaf0", "#d9a441"),
+    "root": 'bgcolor="#ffffff"',
+    "loop": 'style="filled,rounded"; fillcolor="#f4f8ff"; color="#5b8def"',
+    "branch": 'style="filled,rounded"; fillcolor="#fffaf0"; color="#d9a441"',
 }
+_FONT = 'fontname=monospace, fontsize=10, fontcolor="#1e293b"'
+_DEFAULTS = [
+    f"graph [{_FONT}, compound=true, labeljust=l, labelloc=t, ranksep=0.22, nodesep=0.2];",
+    f'node [{_FONT}, shape=box, color="#64748b", height=0.26, width=0.3, margin="0.1,0.03"];',
+    'edge [color="#64748b", arrowsize=0.6];',
+]
+_LAY_OUT = """import sys, pygraphviz
+graph = pygraphviz.AGraph(string=sys.stdin.buffer.read().decode())
+sys.stdout.buffer.write(graph.draw(format="svg", prog="dot"))"""
+_PATIENCE = 60
+_BACK = 'dir=back, style=dashed, color="#2563eb"'
 
-Drawable = NodeShape | FrameBox
 
+def to_mermaid(diagram: Diagram) -> str:
+    def quoted(*lines: str) -> str:
+        def safe(char: str) -> str:
+            return char if char.isalnum() or char in " _./:" else f"#{ord(char)};"
 
-class _Layout:
-    """Each box is laid out in rows, an item below all that it takes values from."""
+        return '"' + "<br>".join("".join(map(safe, line)) for line in lines) + '"'
 
-    def __init__(self, diagram: Diagram) -> None:
-        self._paths: dict[str, list[Drawable]] = {}
-        self.sizes: dict[str, tuple[float, float]] = {}
-        self.places: dict[str, tuple[float, float]] = {}
-        self._rows: dict[str, list[list[Drawable]]] = {}
-        self._index(diagram.root, [])
-        self._before: dict[str, set[str]] = defaultdict(set)
-        self.lanes: dict[str, list[str]] = defaultdict(list)
-        """For each loop, its variables that have an arrow back to them."""
-        for start, end, is_back in diagram.arrows:
-            pairs = zip(self._paths[start], self._paths[end], strict=False)
-            if is_back:
-                self.lanes[self._paths[end][-2].id].append(end)
-            elif split := next(((a, b) for a, b in pairs if a is not b), None):
-                self._before[split[1].id].add(split[0].id)
-        self._measure(diagram.root)
-        self._place(diagram.root, 1, 1)
-
-    def parent(self, shape: str) -> str:
-        return self._paths[shape][-2].id
-
-    def _index(self, box: FrameBox, path: list[Drawable]) -> None:
+    def lines(box: FrameBox, indent: str) -> Iterator[str]:
         for shape in box.shapes:
-            self._paths[shape.id] = [*path, box, shape]
+            opening, closing = _BRACKETS.get(shape.role, ("([", "])"))
+            yield f"{indent}{shape.id}{opening}{quoted(shape.label)}{closing}"
         for inner in box.boxes:
-            self._index(inner, [*path, box])
+            yield f"{indent}subgraph {inner.id}[{quoted(*inner.lines)}]"
+            yield f"{indent}  direction TB"
+            yield from lines(inner, indent + "  ")
+            yield f"{indent}end"
 
-    def _measure(self, box: FrameBox) -> None:
+    arrows = (f"  {a.id} {'-.->' if is_back else '-->'} {b.id}" for a, b, is_back in diagram.arrows)
+    return "\n".join(["flowchart TD", *lines(diagram.root, "  "), *arrows, ""])
+
+
+def to_dot(diagram: Diagram) -> str:
+    """DOT has no edges to a cluster, so each box has an unseen point at its top and its bottom."""
+
+    def lines(box: FrameBox, indent: str) -> Iterator[str]:
+        label = "".join(f"{_in_dot(line)}\\l" for line in box.lines)
+        yield f'{indent}label="{label}"; {_FRAMES[box.kind]};'
         for shape in box.shapes:
-            self.sizes[shape.id] = max(_CHAR * len(shape.label) + 18, 34), _HEIGHT
+            yield f'{indent}{shape.id} [label="{_in_dot(shape.label)}", {_SHAPES[shape.role]}];'
         for inner in box.boxes:
-            self._measure(inner)
-        rows = self._rows[box.id] = self._arrange([*box.shapes, *box.boxes])
-        width = max(*map(self._row_width, rows), _CHAR * len(box.label)) + _PAD
-        height = sum(max(self.sizes[item.id][1] for item in row) + _ROW_GAP for row in rows)
-        lanes = _LANE * len(self.lanes[box.id])
-        self.sizes[box.id] = width + 2 * _PAD + lanes, height - _ROW_GAP + _TITLE + 2 * _PAD
+            yield f"{indent}subgraph cluster_{inner.id} {{"
+            yield from lines(inner, indent + "  ")
+            yield from (f"{indent}  {line}" for line in anchors(inner))
+            yield f"{indent}}}"
 
-    def _arrange(self, items: list[Drawable]) -> list[list[Drawable]]:
-        levels = {item.id: 0 for item in items}
-        for _ in items:  # As many rounds as the longest chain needs. A cycle must not go on.
-            raised = {i: max((levels[b] + 1 for b in self._before[i]), default=0) for i in levels}
-            if raised == levels:
-                break
-            levels = raised
-        bottom = max(levels.values()) + 1
-        levels |= {i.id: bottom for i in items if isinstance(i, NodeShape) and i.role == "result"}
-        rows: list[list[Drawable]] = []
-        columns: dict[str, float] = {}
-        for level in sorted(set(levels.values())):
-            members = [item for item in items if levels[item.id] == level]
-            members.sort(
-                key=lambda i: fmean([columns.get(b, 0.5) for b in self._before[i.id]] or [0.5])
-            )
-            rows.append([])
-            for number, item in enumerate(members):
-                columns[item.id] = (number + 0.5) / len(members)
-                if rows[-1] and self._row_width([*rows[-1], item]) > _MAX_ROW:
-                    rows.append([])
-                rows[-1].append(item)
-        return rows
+    def anchors(box: FrameBox) -> Iterator[str]:
+        inside = dict.fromkeys(box.contents)
+        forward = [
+            x for x in diagram.arrows if x.start in inside and x.end in inside and not x.is_back
+        ]
+        starts, ends = {x.start for x in forward}, {x.end for x in forward}
+        yield f"{box.id}_top, {box.id}_bottom [shape=point, style=invis, height=0, width=0];"
+        yield from (f"{box.id}_top -> {_top(x)} [style=invis];" for x in inside if x not in ends)
+        for last in (x for x in inside if x not in starts):
+            yield f"{_bottom(last)} -> {box.id}_bottom [style=invis];"
 
-    def _row_width(self, row: list[Drawable]) -> float:
-        return sum(self.sizes[item.id][0] + _GAP for item in row) - _GAP
+    def edge(start: Drawn, end: Drawn, is_back: bool) -> str:
+        # A back arrow is laid out as one that leads down, which keeps variables at the top.
+        upper, lower = (end, start) if is_back else (start, end)
+        clipped = {"ltail": upper, "lhead": lower}.items()
+        options = [f"{key}=cluster_{x.id}" for key, x in clipped if isinstance(x, FrameBox)]
+        options += [f"minlen={1 + len(options)}"] * bool(options)
+        return f"{_bottom(upper)} -> {_top(lower)} [{', '.join(options + [_BACK] * is_back)}];"
 
-    def _place(self, box: FrameBox, left: float, top: float) -> None:
-        self.places[box.id] = left, top
-        inner_width = self.sizes[box.id][0] - _LANE * len(self.lanes[box.id])
-        y = top + _TITLE + _PAD
-        for row in self._rows[box.id]:
-            x = left + (inner_width - self._row_width(row)) / 2
-            for item in row:
-                self.places[item.id] = x, y
-                if isinstance(item, FrameBox):
-                    self._place(item, x, y)
-                x += self.sizes[item.id][0] + _GAP
-            y += max(self.sizes[item.id][1] for item in row) + _ROW_GAP
+    body = [*_DEFAULTS, *lines(diagram.root, ""), *(edge(*arrow) for arrow in diagram.arrows)]
+    return "\n".join(["digraph {", *(f"  {line}" for line in body), "}", ""])
 
 
-def to_svg(graph: Graph) -> str:
-    diagram = Diagram(graph)
-    layout = _Layout(diagram)
-    boxes = [diagram.root]
-    frames, shapes = [], []
-    for box in boxes:
-        boxes += box.boxes
-        (x, y), (fill, stroke) = layout.places[box.id], _FRAMES[box.kind]
-        frames.append(_rect(layout, box.id, 8, fill, stroke))
-        shapes.append(
-            f'<text x="{x + 10:.0f}" y="{y + 17:.0f}" font-weight="bold">{escape(box.label)}</text>'
+def _top(drawn: Drawn) -> str:
+    return f"{drawn.id}_top" if isinstance(drawn, FrameBox) else drawn.id
+
+
+def _bottom(drawn: Drawn) -> str:
+    return f"{drawn.id}_bottom" if isinstance(drawn, FrameBox) else drawn.id
+
+
+def _in_dot(text: str) -> str:
+    return text.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;")
+
+
+def to_svg(diagram: Diagram) -> str:
+    """Graphviz gets a process of its own: it may crash, can't be stopped, and prints warnings."""
+    command, dot = [sys.executable, "-P", "-c", _LAY_OUT], to_dot(diagram).encode()
+    try:
+        done = subprocess.run(
+            command, input=dot, capture_output=True, timeout=_PATIENCE, check=True
         )
-        for shape in box.shapes:
-            (x, y), (width, _) = layout.places[shape.id], layout.sizes[shape.id]
-            shapes.append(
-                _rect(
-                    layout, shape.id, 3 if shape.role == "op" else 12, _FILLS[shape.role], "#64748b"
-                )
-            )
-            middle = f'x="{x + width / 2:.0f}" y="{y + 16:.0f}" text-anchor="middle"'
-            shapes.append(f"<text {middle}>{escape(shape.label)}</text>")
-    arrows = [_arrow(layout, *arrow) for arrow in diagram.arrows]
-    width, height = (round(size) + 2 for size in layout.sizes[diagram.root.id])
-    return (
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" '
-        f'viewBox="0 0 {width} {height}" font-family="monospace" font-size="12" fill="#1e293b">'
-        '<marker id="tip" viewBox="0 0 6 6" refX="6" refY="3" markerWidth="6" markerHeight="6" '
-        'orient="auto"><path d="M0 0L6 3L0 6z" fill="#64748b"/></marker>\n'
-        + "\n".join([*frames, *arrows, *shapes])
-        + "</svg>\n"
-    )
+    except subprocess.SubprocessError as error:
+        said = (getattr(error, "stderr", None) or b"").decode(errors="replace").strip()
+        why = (
+            said.rpartition("\n")[2]
+            if isinstance(error, subprocess.CalledProcessError)
+            else "too slow"
+        )
+        raise GraphError(
+            f"Graphviz could not lay the graph out ({why}). `dataflow inspect` can still write it "
+            "as .mmd or .dot."
+        ) from error
+    svg = done.stdout.decode()
+    return svg[svg.index("<svg") :]
 
 
-def _rect(layout: _Layout, item: str, radius: int, fill: str, stroke: str) -> str:
-    (x, y), (width, height) = layout.places[item], layout.sizes[item]
-    return (
-        f'<rect x="{x:.0f}" y="{y:.0f}" width="{width:.0f}" height="{height:.0f}" rx="{radius}" '
-        f'fill="{fill}" stroke="{stroke}"/>'
-    )
+def for_notebook(graph: Graph) -> str:
+    return to_svg(Diagram(graph))
 
 
-def _arrow(layout: _Layout, start: str, end: str, is_back: bool) -> str:
-    x1, x2 = (round(layout.places[i][0] + layout.sizes[i][0] / 2) for i in (start, end))
-    y1, y2 = round(layout.places[start][1] + _HEIGHT), round(layout.places[end][1])
-    style = 'stroke="#64748b"'
-    if is_back:  # Up the right side of its loop, in a lane of its own.
-        loop = layout.parent(end)
-        lane = layout.lanes[loop].index(end)
-        x = round(layout.places[loop][0] + layout.sizes[loop][0] - _LANE * (lane + 1))
-        path = f"M{x1 + 8} {y1}v{6 + lane % 3 * 2}H{x}V{y2 - 9 - lane % 3 * 3}H{x2 + 8}V{y2}"
-        style = 'stroke="#2563eb" stroke-dasharray="4 3"'
-    elif y2 - y1 > 2 * _ROW_GAP and abs(x2 - x1) < 50:  # Bow out, around what lies between.
-        bow = min(x1, x2) - 40 - min(y2 - y1, 240) // 12
-        path = f"M{x1} {y1}C{bow} {y1 + 24} {bow} {y2 - 24} {x2 - 6} {y2}"
-    else:
-        path = f"M{x1} {y1}C{x1} {y1 + 16} {x2} {y2 - 16} {x2} {y2}"
-    return f'<path d="{path}" fill="none" {style} marker-end="url(#tip)"/>'
-
-
-def to_html(graph: Graph, notes: str = "") -> str:
-    title = escape(graph.signature.name if graph.signature else "graph")
+def to_html(diagram: Diagram, notes: str = "") -> str:
+    title = escape(diagram.root.lines[0])
     return f"""<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
 <title>{title}</title>
 <body style="font: 15px/1.5 system-ui, sans-serif; margin: 2rem">
 <h1>{title}</h1>
-<p>Blue boxes are loops and amber ones are branches. A dashed arrow leads to the next iteration.</p>
-{to_svg(graph)}<pre>{escape(notes)}</pre>
+<p>Blue boxes are loops and amber ones are branches. What no path of arrows joins may run at once.
+A dashed arrow leads to the next iteration.</p>
+{to_svg(diagram)}<pre>{escape(notes)}</pre>
 </html>
 """

@@ -14,8 +14,8 @@ from dataflow.ops.base import Call, why_opaque
 from dataflow.parallel_frames import find_parallelizable_frames
 from dataflow.passes.optimizer import optimize
 from dataflow.targets import Arguments, TargetError
-from dataflow.views.diagram import to_dot, to_mermaid
-from dataflow.views.drawing import to_html, to_svg
+from dataflow.views.diagram import Diagram
+from dataflow.views.drawing import to_dot, to_html, to_mermaid, to_svg
 
 _LISTED = 40
 _FORMATS = {
@@ -76,12 +76,12 @@ def _left_to_python(graph: Graph) -> list[str]:
     )
 
 
-def write_picture(graph: Graph, path: Path, notes: str) -> None:
+def write_picture(graph: Graph, path: Path, notes: str, *, ops: bool) -> None:
     suffix = path.suffix.lower()
     if suffix != ".html" and suffix not in _FORMATS:
         raise TargetError(
             f"Cannot tell the format of {path}. End it in .html, {', '.join(_FORMATS)}."
         )
-    path.write_text(
-        to_html(graph, notes) if suffix == ".html" else _FORMATS[suffix](graph), "utf-8"
-    )
+    diagram = Diagram(graph, ops=ops)
+    text = to_html(diagram, notes) if suffix == ".html" else _FORMATS[suffix](diagram)
+    path.write_text(text, "utf-8")

@@ -42,6 +42,7 @@ def render(survey: Survey, names: Sequence[str]) -> str:
     summary = [cells.totals(overview, len(loops)), *overview.findings(), *survey.notes()]
     title = escape(f"Loops in {', '.join(names)}")
     key = " ".join(f'<span class="key {mood}">■</span> {text}' for mood, text in _KEY.items())
+    timeline = plots.timeline(loops)
     return f"""<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -54,8 +55,7 @@ def render(survey: Survey, names: Sequence[str]) -> str:
 <tr>{_each("th", cells.HEADINGS)}</tr>
 {"".join(_row(number, loop) for number, loop in enumerate(loops))}
 </table></div>
-<h2>Timeline</h2>
-<div class="scroll">{plots.timeline(loops)}</div>
+{timeline and f'<h2>Timeline</h2><div class="scroll">{timeline}</div>'}
 <p>{key}</p>
 <h2>Convergence and reports</h2>
 <p>Each plot shows one comparison in a loop's condition: its left side solid, its right side dashed.

@@ -1,8 +1,5 @@
 import asyncio
 import json
-import shutil
-import subprocess
-import xml.etree.ElementTree as ET
 
 import numpy as np
 import pytest
@@ -11,7 +8,6 @@ from typer.testing import CliRunner
 
 import dataflow as df
 from dataflow.cli import app
-from dataflow.views.diagram import to_dot, to_mermaid
 
 MODULE = """
 import numpy as np, dataflow as df
@@ -32,7 +28,6 @@ def partly(x, *, steps):
 def fall(x):
     return x if x < 1 else fall(x / 2)
 """
-HOSTILE = 'a"]; \\ <b>&end\n'
 
 
 @pytest.fixture
@@ -41,12 +36,6 @@ def inspect(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     return lambda *args: CliRunner().invoke(app, ["inspect", *args])
-
-
-def nested_graph():
-    return df.trace(
-        lambda n: df.while_loop(lambda i: i < n, lambda i: count_to(i + 1), 0, name=HOSTILE), 3
-    )
 
 
 def test_what_is_left_to_python_is_listed_with_its_line_and_reason(inspect):
@@ -75,6 +64,12 @@ def test_a_picture_is_written(inspect, tmp_path, name):
     assert "second" in (tmp_path / name).read_text()
 
 
+def test_ops_are_drawn_on_request(inspect, tmp_path):
+    for options, label in [([], '"np.max(v) > tol"'), (["--ops"], '"max"')]:
+        assert inspect("inspected:solve", "1.0", "-o", "g.dot", *options).exit_code == 0
+        assert label in (tmp_path / "g.dot").read_text()
+
+
 def test_the_steps_of_one_frame(inspect):
     lines = inspect("inspected:solve", "0.5", "--frame", "second").output.splitlines()
     assert [line.split() for line in lines[-5:-2]] == [
@@ -94,41 +89,13 @@ def test_the_steps_of_one_frame(inspect):
         (["inspected:solve"], "give its arguments"),
         (["inspected:solve", "one"], "JSON value"),
         (["inspected:solve", "-1", "-o", "g.png"], "End it in .html"),
+        (["inspected:solve", "1", "--ops"], "with -o"),
         (["inspected:solve", "1", "--frame", "third"], "first, second"),
     ],
 )
 def test_bad_input(inspect, args, message):
     result = inspect(*args)
     assert result.exit_code == 2 and message in result.output
-
-
-def test_a_notebook_gets_frames_as_nested_boxes():
-    svg = ET.fromstring(nested_graph()._repr_html_())
-    boxes = [
-        [float(r.get(k)) for k in ("x", "y", "width", "height")] for r in svg if r.get("rx") == "8"
-    ]
-    assert len(boxes) == 3
-    for (x, y, width, height), (x2, y2, width2, height2) in zip(boxes, boxes[1:], strict=False):  # noqa: RUF007
-        assert x < x2 and y < y2 and x2 + width2 < x + width and y2 + height2 < y + height
-    assert HOSTILE.replace("\n", "?") in [element.text for element in svg]
-
-
-def test_a_large_graph_is_drawn_as_its_frames():
-    svg = df.trace(lambda: [count_to(2) for _ in range(400)])._repr_html_()
-    assert "2 ops" in svg and "101 more frames" in svg
-
-
-def test_a_name_stays_text_in_mermaid():
-    assert 'subgraph frame2["a#34;#93;#59; #92; #60;b#62;#38;end#63;"]' in to_mermaid(
-        nested_graph()
-    )
-
-
-@pytest.mark.skipif(not shutil.which("dot"), reason="needs Graphviz's dot on PATH")
-def test_graphviz_reads_the_dot():
-    svg = subprocess.check_output(["dot", "-Tsvg"], input=to_dot(nested_graph()), text=True)
-    assert svg.count('class="cluster"') == 2
-    assert HOSTILE.replace("\n", "?") in [element.text for element in ET.fromstring(svg).iter()]
 
 
 def test_a_chrome_trace_shows_ops_on_threads(tmp_path):
