@@ -38,6 +38,8 @@ class Statements:
 
     def is_known(self, source: Source) -> bool:
         """Whether its code can be read. A graph from a file has none."""
+        if source.span is None:  # So are the ops that we add to a function, such as its copies.
+            return bool(self._files.get(source.file))
         return self._locate(source)[2] is not None
 
     def of(self, op: Source) -> Statement | None:

@@ -109,6 +109,18 @@ def test_a_write_is_waited_for():
     )
 
 
+def test_the_copying_of_arguments_is_not_drawn():
+    @df.function
+    def overwrite(a, b):
+        b[0] = a[0, 0]
+
+    assert [*map(name, Diagram(graph_of(overwrite)).root.shapes)][:3] == [
+        "a",
+        "b",
+        "b[0] = a[0, 0]",
+    ]
+
+
 def test_code_without_source_shows_its_ops():
     names = {"df": df}
     exec("def f(a, b): return df.while_loop(lambda x: x.max() > 1, lambda x: a @ x, b)", names)
