@@ -68,8 +68,9 @@ class Request:
     checkpoint: FolderPath | None = None
     allow_changes: bool = False
     name: str | None = None
-    clears_when_done: bool = True
-    """Otherwise the caller removes the checkpoints, once the result is safe."""
+    is_leased: bool = False
+    """Its folder is a job's. No other run gets that, and the worker clears it once the result is
+    stored. So a short run need not make it, which would take a third of its time."""
     context: Mapping[str, Any] = field(default_factory=bound_context)
     """What each of its events says besides its name."""
     settings: ThreadSettings = field(default_factory=thread_settings)
@@ -126,7 +127,7 @@ class Execution:
         self._loop = asyncio.get_running_loop()
         self._done = asyncio.Event()
         self._result: Any = None
-        self._buffer = EventBuffer(self._loop)
+        self._buffer = EventBuffer(self._loop, is_glanced_at=is_glanced_at)
         sinks: list[Sink] = [services.log]
         if keep_events:
             sinks.append(self._buffer.add)
@@ -151,7 +152,7 @@ class Execution:
                 supervisor.emitter.emit,
                 self._sampler.context,
                 allow_changes=request.allow_changes,
-                clears_when_done=request.clears_when_done,
+                is_leased=request.is_leased,
             )
             checkpoint = self._checkpointer.folder  # A back end shares this run's lock on it.
         self._sampler.has_checkpoints = checkpoint is not None

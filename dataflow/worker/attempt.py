@@ -84,9 +84,7 @@ class Attempt:
         self._with_changes = checkpoints if allow_changes else None
         may_start_over = not allow_changes
         context = bound_context() | {"job_id": self.lease.id}
-        call = functools.partial(
-            callee.call, name=self.lease.name, context=context, clears_when_done=False
-        )
+        call = functools.partial(callee.call, name=self.lease.name, context=context, is_leased=True)
         while not self.is_interrupted:
             try:
                 options = self.lease.timeout, folder, allow_changes and folder is not None

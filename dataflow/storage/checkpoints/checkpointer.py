@@ -52,13 +52,13 @@ class Checkpointer:
         context: RunContext,
         *,
         allow_changes: bool,
-        clears_when_done: bool = True,
+        is_leased: bool = False,
     ) -> None:
         self.folder = Folder.at(path)
         self._is_borrowed = self.folder is path
         """Whether this run does the work of another, which has claimed the folder."""
         self._emit, self._allow_changes = emit, allow_changes
-        self._context, self._clears_when_done = context, clears_when_done
+        self._context, self._is_leased = context, is_leased
         self._first_context: Snapshot
         self._unsaved_settings: list[str] = []
         self._gaps: set[str] = set()
@@ -195,8 +195,9 @@ class Checkpointer:
 
     def _claim(self) -> None:
         """A folder that cannot be made is no error until there is a checkpoint to write."""
-        with contextlib.suppress(OSError):
-            self.folder.claim()
+        if not self._is_leased:
+            with contextlib.suppress(OSError):
+                self.folder.claim()
 
     def _tidy(self, is_done: bool) -> None:
         """A run that is done has no use for its checkpoints, and the next must not find them."""
@@ -210,7 +211,7 @@ class Checkpointer:
         if self._last_good is None and not self._has_damaged:
             return
         _left_changed.pop(self.folder.path, None)
-        if is_done and self._clears_when_done:
+        if is_done and not self._is_leased:
             try:
                 with self.folder.trying("remove"):
                     self.folder.clear()
