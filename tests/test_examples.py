@@ -58,6 +58,17 @@ def test_kmeans_agrees_with_plain_numpy_and_is_a_fixed_point_of_scipys():
     )
 
 
+def test_the_pipeline_picks_the_best_model_and_computes_nothing_twice(tmp_path):
+    options = shared("real/data/digits.csv"), "--db", tmp_path / "jobs.db"
+    first, again = command("pipeline", *options), command("pipeline", *options)
+    scores = re.findall(r"(penalty .*): ([\d.]+)% right", first.stdout)
+    best, score = re.search(r"The best has (.*), and gets ([\d.]+)%", first.stdout).groups()
+    assert len(scores) == 12 and best == max(scores, key=lambda pair: float(pair[1]))[0]
+    assert float(score) > 95 and again.stdout == first.stdout
+    listed = CliRunner().invoke(app, ["jobs", "--json", "--db", str(options[-1])]).stdout
+    assert re.findall(r'"attempts": (\d+)', listed) == ["1"] * 14
+
+
 def test_fetching_agrees_with_numpy():
     fetching = example("fetch_and_compute")
     table = np.random.default_rng(0).random((100, 5))
@@ -73,6 +84,7 @@ MATRIX = "%%MatrixMarket matrix coordinate real symmetric\n2 2 3\n1 1 2\n2 1 1\n
     [
         ("conjugate_gradients", MATRIX, [], "2 unknowns, converged in 2 steps"),
         ("best_so_far", MATRIX, ["--seconds=60"], "Best answer: [1. 1.]"),
+        ("pipeline", "x,y\n" + "-1,0\n1,1\n" * 10, ["--skip-rows=1"], "100.0% of the test rows"),
         ("pagerank", "\ufeff# links\r\na b\r\nb\ta\r\n\r\n", [], "0.500000  a\n0.500000  b"),
         (
             "kmeans",
@@ -82,7 +94,8 @@ MATRIX = "%%MatrixMarket matrix coordinate real symmetric\n2 2 3\n1 1 2\n2 1 1\n
         ),
     ],
 )
-def test_a_users_file(name, text, options, expected, tmp_path):
+def test_a_users_file(name, text, options, expected, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     path = tmp_path / "input"
     path.write_text(text, encoding="utf-8")
     assert expected in command(name, path, *options).stdout
