@@ -1,3 +1,4 @@
+import os
 import re
 import subprocess
 import sys
@@ -26,6 +27,14 @@ def test_the_code_of_a_page_runs(page, tmp_path):
         assert labels(picture) == labels(page.parent / picture.name)
     if page.name == "README.md":
         assert blocks(page, "text")[0] in run.stdout
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "bash")], ids=lambda p: p.name)
+def test_the_commands_of_a_page_run(page, tmp_path):
+    """Those marked `sh` need the reader's own files."""
+    path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
+    command = ["bash", "-ec", "\n".join(blocks(page, "bash"))]
+    subprocess.run(command, cwd=tmp_path, env=os.environ | {"PATH": path}, check=True)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
