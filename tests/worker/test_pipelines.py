@@ -10,7 +10,9 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from typer.testing import CliRunner
 
+from dataflow.cli import app
 from dataflow.errors import FormatError
 from dataflow.targets import Arguments
 from dataflow.worker import JobError, QueueError, ResultOf, payloads, store
@@ -229,3 +231,16 @@ def test_a_long_chain_fails_and_is_freed_as_one(tmp_path):
         assert store.counts(db) == {"cancelled": 1, "failed": 2999}
         store.retry(db, ids[0], restart=False)
         assert store.counts(db) == {"queued": 3000}
+
+
+async def test_the_monitor_and_the_report_show_a_jobs_id_and_name(queue, folder):
+    job_id = await queue.submit("sample_jobs:plain_root", 2.0, name="night <7>")
+    await queue.work(until_empty=True, log="events.jsonl")
+
+    def printed(*args):
+        return CliRunner().invoke(app, [*args, "events.jsonl"]).stdout
+
+    assert f"job {job_id} night <7>" in printed("monitor")
+    assert f'"job_id": "{job_id}", "name": "night <7>"' in printed("monitor", "--json")
+    printed("report")
+    assert f"<td>job {job_id} night &lt;7&gt;</td>" in (folder / "report.html").read_text()
