@@ -27,20 +27,22 @@ def _option(metavar: str, text: str) -> Any:
     return typer.Option(metavar=metavar, help=text, rich_help_panel="Another program's log")
 
 
-Iteration = Annotated[str | None, _option("FIELD", "The field that counts, such as step.")]
-Value = Annotated[str | None, _option("FIELD", "The field to judge, such as loss or eval.loss.")]
-Target = Annotated[float | None, _option("NUMBER", "The value at which a loop is done.")]
-By = Annotated[str | None, _option("FIELD", "The field that tells several loops apart.")]
+IterationOption = Annotated[str | None, _option("FIELD", "The field that counts, such as step.")]
+ValueOption = Annotated[
+    str | None, _option("FIELD", "The field to judge, such as loss or eval.loss.")
+]
+TargetOption = Annotated[float | None, _option("NUMBER", "The value at which a loop is done.")]
+ByOption = Annotated[str | None, _option("FIELD", "The field that tells several loops apart.")]
 
 
 def monitor(
     logs: Logs,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Stay live until Ctrl-C.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print one object a loop.")] = False,
-    iteration: Iteration = None,
-    value: Value = None,
-    target: Target = None,
-    by: By = None,
+    iteration: IterationOption = None,
+    value: ValueOption = None,
+    target: TargetOption = None,
+    by: ByOption = None,
 ) -> None:
     """Show each loop's progress, trend, forecast and verdict.
 
@@ -57,10 +59,10 @@ def monitor(
 def report(
     logs: Logs,
     output: Annotated[Path, typer.Option("--output", "-o", help="The page.")] = Path("report.html"),
-    iteration: Iteration = None,
-    value: Value = None,
-    target: Target = None,
-    by: By = None,
+    iteration: IterationOption = None,
+    value: ValueOption = None,
+    target: TargetOption = None,
+    by: ByOption = None,
 ) -> None:
     """Write one self-contained page with convergence plots, a timeline and the reports."""
     with _reading(logs), opened(logs) as files:

@@ -31,7 +31,7 @@ from dataflow.runtime.progress_bar import ProgressBar
 from dataflow.runtime.session import Session
 from dataflow.targets import TargetError, load_target
 from dataflow.termination.watch import Watch
-from dataflow.worker import export
+from dataflow.worker import JobQueue, export, process
 from dataflow.worker.attempt import describe
 from dataflow.worker.calls import LoadedTarget, save_soon
 from dataflow.worker.journal import Speaker, logger
@@ -84,7 +84,7 @@ def worker(
             metrics_host=metrics_host,
             **options,
         )
-        status = asyncio.run(_keep_working(Keeper(db, settings)))
+        status = asyncio.run(_work(db, settings))
     if status < 0:  # Whatever restarts workers should see what killed this one.
         with contextlib.suppress(OSError):  # SIGKILL has no handler to reset.
             signal.signal(-status, signal.SIG_DFL)
@@ -92,9 +92,17 @@ def worker(
     raise typer.Exit(status)
 
 
-async def _keep_working(keeper: Keeper) -> int:
-    on_stop_signal(keeper.stop)
-    return await keeper.run()
+async def _work(db: Path, settings: WorkerSettings) -> int:
+    if process.IS_AVAILABLE:
+        keeper = Keeper(db, settings)
+        on_stop_signal(keeper.stop)
+        return await keeper.run()
+    async with JobQueue(db) as queue:
+        working = asyncio.create_task(queue.work(**vars(settings)))
+        on_stop_signal(working.cancel)
+        with contextlib.suppress(asyncio.CancelledError):
+            await working
+    return 0
 
 
 @contextlib.contextmanager

@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import Any, cast
 
 from dataflow.events import Event, encode_number
-from dataflow.logs.foreign import Metric, Reading
+from dataflow.logs.foreign import LogEntry, Metric
 from dataflow.termination import arrival, causes, curves
 from dataflow.termination.fits import Forecast
 from dataflow.termination.ledger import LoopStatus
@@ -41,38 +41,42 @@ _ADVICE = {
 class LoggedRecord(LoopRecord):
     """An even spread of one loop's readings, in bounded memory, and the verdict on them."""
 
-    def __init__(self, metric: Metric, first: Reading, instance: int) -> None:
+    def __init__(self, metric: Metric, first: LogEntry, instance: int) -> None:
         against = "" if metric.target is None else f"against {show(metric.target)}"
         entered = {"run_id": first.log, "frame": first.frame, "instance": instance}
         super().__init__(
             entered | {"tests": [{"left": metric.value, "op": "", "right": against}]}, Watch()
         )
         self._metric, self._first, self.last = metric, first, first
-        self._spread: list[Reading] = []
-        self._latest: deque[Reading] = deque(maxlen=_LATEST)
+        self._spread: list[LogEntry] = []
+        self._latest: deque[LogEntry] = deque(maxlen=_LATEST)
         self._count, self._stride, self._step = 0, 1, 0.0
         self._start: float | None = None
+        self._began: float | None = None
         self._has_mended = False
-        self._verdict: tuple[Reading, Verdict | None] | None = None
+        self._verdict: tuple[LogEntry, Verdict | None] | None = None
 
-    def continues_with(self, reading: Reading) -> bool:
+    def continues_with(self, reading: LogEntry) -> bool:
         """Whether its counter goes on. A line or two may come late."""
         behind = self.iteration - reading.iteration
         return behind <= 0 or (
             behind < 2 * self._step and reading.iteration > self._first.iteration
         )
 
-    def take(self, reading: Reading) -> None:
+    def take(self, reading: LogEntry) -> None:
         if reading.iteration < self.iteration:
             return
+        if reading.time is None:
+            reading = reading._replace(time=self.last.time)
+        elif self._began is None:
+            self._began = reading.time
         if self._count and reading.iteration > self.iteration:
             self._step = reading.iteration - self.iteration
         if self._start is not None and not math.isfinite(self.last.value):
             self._has_mended |= math.isfinite(reading.value)
         self.last, self.iteration = reading, cast(int, reading.iteration)  # Epochs may be split.
         self._latest.append(reading)
-        if reading.time is not None and self._first.time is not None:
-            self.latest, self.elapsed = {"timestamp": reading.time}, reading.time - self._first.time
+        self.latest, self.elapsed = {"timestamp": reading.time}, self._elapsed_at(reading)
         if self._start is None and math.isfinite(reading.value):
             self._start = reading.value
         if self._count % self._stride == 0:
@@ -97,7 +101,7 @@ class LoggedRecord(LoopRecord):
         target, start = self._metric.target, self._start
         if target is None or start is None or not math.isfinite(self.last.value):
             return False
-        met = [(x.value - target) * (start - target) <= 0 for x in self._latest]
+        met = [x.value <= target if start >= target else x.value >= target for x in self._latest]
         return met[-1] or 2 * sum(met) > len(met)
 
     @property
@@ -155,12 +159,14 @@ class LoggedRecord(LoopRecord):
         detail += f" ({show(self.last.value)}{against} at iteration {self.iteration:,})"
         return Verdict("suspected", cause, self.iteration, detail, {}, (name,))
 
-    def _sample(self, reading: Reading) -> Event:
-        target, began = self._metric.target, self._first.time
-        comparison = {"left": encode_number(reading.value), "op": "", "right": target}
+    def _elapsed_at(self, reading: LogEntry) -> float:
+        return 0.0 if reading.time is None or self._began is None else reading.time - self._began
+
+    def _sample(self, reading: LogEntry) -> Event:
+        comparison = {"left": encode_number(reading.value), "op": "", "right": self._metric.target}
         return {
             "iteration": reading.iteration,
-            "elapsed": 0.0 if reading.time is None or began is None else reading.time - began,
+            "elapsed": self._elapsed_at(reading),
             "comparisons": [comparison],
             "variables": {},
         }
@@ -212,7 +218,7 @@ class LoggedLoops:
         """Whether the counter so often fails to rise that the lines may be of several loops."""
         return self._setbacks > max(self._readings / 4, 5)
 
-    def read(self, reading: Reading) -> None:
+    def read(self, reading: LogEntry) -> None:
         key = reading.log, reading.frame
         loop = self._live.pop(key, None) or self._rotated_out(reading)
         self._readings += 1
@@ -231,7 +237,7 @@ class LoggedLoops:
         in_order = sorted(self._live.values(), key=lambda x: (x.entered["run_id"], x.frame))
         return map(LoggedStatus, in_order)
 
-    def _rotated_out(self, reading: Reading) -> LoggedRecord | None:
+    def _rotated_out(self, reading: LogEntry) -> LoggedRecord | None:
         """The loop of another file that this reading takes up, if any."""
         self._logs[reading.log] = None
         for log in reversed(self._logs):

@@ -76,7 +76,7 @@ class Lease:
     """They come with the claim. Larger ones, and those with inputs, are read when needed."""
 
 
-class Input(NamedTuple):
+class JobInput(NamedTuple):
     """The stored result of a job that another takes as an argument."""
 
     id: str
@@ -115,9 +115,9 @@ class Leases:
                     break  # Those that it holds must not be forgotten.
         return claimed
 
-    def arguments(self, lease: Lease) -> tuple[bytes, list[Input]]:
+    def arguments(self, lease: Lease) -> tuple[bytes, list[JobInput]]:
         rows = self._db.read("SELECT data FROM arguments WHERE job = :job", job=lease.number)
-        inputs = [Input(*row) for row in self._db.read(_INPUTS, job=lease.number)]
+        inputs = [JobInput(*row) for row in self._db.read(_INPUTS, job=lease.number)]
         return bytes(rows[0]["data"]) if rows else b"", inputs
 
     def lost(self, held: Collection[Lease]) -> list[Lease]:

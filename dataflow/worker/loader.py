@@ -14,7 +14,7 @@ from dataflow.targets import Arguments, TargetError, load_target
 from dataflow.worker import payloads
 from dataflow.worker.allowed import Allowed
 from dataflow.worker.calls import LoadedTarget
-from dataflow.worker.leases import Input, Lease
+from dataflow.worker.leases import JobInput, Lease
 
 
 class Loader:
@@ -32,7 +32,7 @@ class Loader:
         return None
 
     async def load(
-        self, lease: Lease, data: bytes, inputs: Sequence[Input]
+        self, lease: Lease, data: bytes, inputs: Sequence[JobInput]
     ) -> tuple[LoadedTarget, Arguments]:
         """An import may hang, so cancelling this leaves its thread behind."""
         loaded: futures.Future[tuple[LoadedTarget, Arguments]] = futures.Future()
@@ -58,7 +58,7 @@ class Loader:
             self._targets.setdefault(name, LoadedTarget(name, target))
         return self._targets[name]
 
-    def _arguments(self, data: bytes, inputs: Sequence[Input]) -> Arguments:
+    def _arguments(self, data: bytes, inputs: Sequence[JobInput]) -> Arguments:
         results = {found.id: found.data for found in inputs}
         with contextlib.suppress(RestoreError):
             return payloads.decode_arguments(data, results)

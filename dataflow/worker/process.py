@@ -6,6 +6,7 @@ a few times a second, and a parent that hears nothing while a job is overdue end
 
 import asyncio
 import contextlib
+import importlib.util
 import json
 import logging
 import os
@@ -19,6 +20,9 @@ from typing import Any
 from dataflow.worker.journal import logger
 from dataflow.worker.leases import Lease
 from dataflow.worker.settings import WorkerSettings
+
+IS_AVAILABLE = importlib.util.find_spec("fcntl") is not None
+"""Windows cannot hand pipes to a child in this way."""
 
 TICK = 0.25
 FROZEN_TICKS = 10

@@ -21,9 +21,9 @@ from dataflow.worker.heartbeat import Heartbeat
 from dataflow.worker.isolation import IsolatedAttempt
 from dataflow.worker.jobs import BusyError, QueueError, StorageError
 from dataflow.worker.journal import Journal, logger
-from dataflow.worker.leases import Input, Leases, Setback
+from dataflow.worker.leases import JobInput, Leases, Setback
 from dataflow.worker.loader import Loader
-from dataflow.worker.process import WorkerProcess
+from dataflow.worker.process import IS_AVAILABLE, WorkerProcess
 from dataflow.worker.settings import WorkerSettings, cores, worker_name
 
 T = TypeVar("T")
@@ -151,7 +151,7 @@ class Worker:
         room = self._settings.concurrency - len(self._attempts)
         if room and not self._is_stopping:
             for lease in await self._insist(self._leases.claim, room):
-                if lease.deaths < leases.SUSPECT_DEATHS:
+                if lease.deaths < leases.SUSPECT_DEATHS or not IS_AVAILABLE:
                     self._begin(Attempt(lease, self._journal))
                 else:
                     settings = dataclasses.replace(self._settings, metrics_port=None)
@@ -213,7 +213,7 @@ class Worker:
             return attempt.setback(error)
 
     async def _load(
-        self, attempt: Attempt, stored: tuple[bytes, list[Input]] | None
+        self, attempt: Attempt, stored: tuple[bytes, list[JobInput]] | None
     ) -> tuple[LoadedTarget, Arguments]:
         lease, began = attempt.lease, time.monotonic()
         data, inputs = stored or (lease.small_arguments or b"", [])

@@ -134,5 +134,5 @@ def test_the_heartbeat_needs_no_select_no_ps_and_no_parent(tmp_path, monkeypatch
         patch.setattr(signal, "signal", lambda *_: None)
         patch.setattr(subprocess, "run", None)
         patch.setattr(heartbeat, "INTERVAL", 0.001)
-        heartbeat._beat_for(-1, str(file))
+        heartbeat._beat_for(str(file), -1)
     assert len(beats) >= 2 and not file.exists()

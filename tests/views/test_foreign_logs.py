@@ -90,6 +90,11 @@ def test_times_give_a_forecast_in_seconds_and_an_old_log_is_no_failure(write, li
     assert (loop["elapsed"], loop["reason"]) == (198, None)
 
 
+def test_some_lines_may_lack_a_time(write):
+    log = write(x | ({"ts": 1e9 + x["step"]} if 0 < x["step"] < 99 else {}) for x in decay())
+    assert loops(log, *OPTIONS)[0]["elapsed"] == 97
+
+
 def test_a_counter_that_starts_again_begins_a_new_loop(write):
     late = [*range(10), 11, 10, 12, 12, 13]
     log = write([*decay(range(300)), *decay(range(50)), *decay(range(30, 60)), *decay(late)])
