@@ -32,7 +32,7 @@ class Metric:
         return [self.iteration, self.value, *([] if self.by is None else [self.by])]
 
 
-class LogEntry(NamedTuple):
+class Measurement(NamedTuple):
     """What one line says of one loop."""
 
     log: str
@@ -50,7 +50,7 @@ class Reader:
         self.unusable: dict[str, tuple[int, str]] = {}
         """For such a field, the number of lines and the latest text."""
 
-    def readings(self, logs: Sequence[LogFile], *, more_to_come: bool) -> Iterator[LogEntry]:
+    def readings(self, logs: Sequence[LogFile], *, more_to_come: bool) -> Iterator[Measurement]:
         """File by file, by their first readings, so that rotated files may come in any order."""
         streams = [self._readings_of(log, more_to_come) for log in logs]
         started = [(first, rest) for rest in streams if (first := next(rest, None))]
@@ -58,14 +58,14 @@ class Reader:
             yield first
             yield from rest
 
-    def _readings_of(self, log: LogFile, more_to_come: bool) -> Iterator[LogEntry]:
+    def _readings_of(self, log: LogFile, more_to_come: bool) -> Iterator[Measurement]:
         for line in log.lines(more_to_come=more_to_come):
             if reading := self._reading(line, log):
                 yield reading
             else:
                 log.skip(line)
 
-    def _reading(self, line: str, log: LogFile) -> LogEntry | None:
+    def _reading(self, line: str, log: LogFile) -> Measurement | None:
         metric, fields = self._metric, fields_of(line)
         if not all(name in fields for name in self._wanted):
             return None
@@ -77,7 +77,7 @@ class Reader:
             self.unusable[name] = count + 1, json.dumps(fields[name])[:40]
             return None
         frame = metric.value if metric.by is None else fields[metric.by]
-        return LogEntry(
+        return Measurement(
             log.name,
             (frame if isinstance(frame, str) else json.dumps(frame))[:_MAX_NAME],
             int(iteration) if iteration.is_integer() else iteration,

@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import Any, cast
 
 from dataflow.events import Event, encode_number
-from dataflow.logs.foreign import LogEntry, Metric
+from dataflow.logs.foreign import Measurement, Metric
 from dataflow.termination import arrival, causes, curves
 from dataflow.termination.fits import Forecast
 from dataflow.termination.ledger import LoopStatus
@@ -41,29 +41,29 @@ _ADVICE = {
 class LoggedRecord(LoopRecord):
     """An even spread of one loop's readings, in bounded memory, and the verdict on them."""
 
-    def __init__(self, metric: Metric, first: LogEntry, instance: int) -> None:
+    def __init__(self, metric: Metric, first: Measurement, instance: int) -> None:
         against = "" if metric.target is None else f"against {show(metric.target)}"
         entered = {"run_id": first.log, "frame": first.frame, "instance": instance}
         super().__init__(
             entered | {"tests": [{"left": metric.value, "op": "", "right": against}]}, Watch()
         )
         self._metric, self._first, self.last = metric, first, first
-        self._spread: list[LogEntry] = []
-        self._latest: deque[LogEntry] = deque(maxlen=_LATEST)
+        self._spread: list[Measurement] = []
+        self._latest: deque[Measurement] = deque(maxlen=_LATEST)
         self._count, self._stride, self._step = 0, 1, 0.0
         self._start: float | None = None
         self._began: float | None = None
         self._has_mended = False
-        self._verdict: tuple[LogEntry, Verdict | None] | None = None
+        self._verdict: tuple[Measurement, Verdict | None] | None = None
 
-    def continues_with(self, reading: LogEntry) -> bool:
+    def continues_with(self, reading: Measurement) -> bool:
         """Whether its counter goes on. A line or two may come late."""
         behind = self.iteration - reading.iteration
         return behind <= 0 or (
             behind < 2 * self._step and reading.iteration > self._first.iteration
         )
 
-    def take(self, reading: LogEntry) -> None:
+    def take(self, reading: Measurement) -> None:
         if reading.iteration < self.iteration:
             return
         if reading.time is None:
@@ -159,10 +159,10 @@ class LoggedRecord(LoopRecord):
         detail += f" ({show(self.last.value)}{against} at iteration {self.iteration:,})"
         return Verdict("suspected", cause, self.iteration, detail, {}, (name,))
 
-    def _elapsed_at(self, reading: LogEntry) -> float:
+    def _elapsed_at(self, reading: Measurement) -> float:
         return 0.0 if reading.time is None or self._began is None else reading.time - self._began
 
-    def _sample(self, reading: LogEntry) -> Event:
+    def _sample(self, reading: Measurement) -> Event:
         comparison = {"left": encode_number(reading.value), "op": "", "right": self._metric.target}
         return {
             "iteration": reading.iteration,
@@ -218,7 +218,7 @@ class LoggedLoops:
         """Whether the counter so often fails to rise that the lines may be of several loops."""
         return self._setbacks > max(self._readings / 4, 5)
 
-    def read(self, reading: LogEntry) -> None:
+    def read(self, reading: Measurement) -> None:
         key = reading.log, reading.frame
         loop = self._live.pop(key, None) or self._rotated_out(reading)
         self._readings += 1
@@ -237,7 +237,7 @@ class LoggedLoops:
         in_order = sorted(self._live.values(), key=lambda x: (x.entered["run_id"], x.frame))
         return map(LoggedStatus, in_order)
 
-    def _rotated_out(self, reading: LogEntry) -> LoggedRecord | None:
+    def _rotated_out(self, reading: Measurement) -> LoggedRecord | None:
         """The loop of another file that this reading takes up, if any."""
         self._logs[reading.log] = None
         for log in reversed(self._logs):

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dataflow.logs.foreign import LogEntry, Metric
+from dataflow.logs.foreign import Measurement, Metric
 from dataflow.termination.logged import LoggedLoops
 
 U = np.linspace(0, 1, 600)
@@ -15,7 +15,7 @@ AHEAD = np.linspace(1, 100, 60_000)
 def judged(values, target, first=0):
     loops = LoggedLoops(Metric("step", "loss", target), print)
     for step, value in enumerate(values, first):
-        loops.read(LogEntry("log", "loss", step, float(value), None))
+        loops.read(Measurement("log", "loss", step, float(value), None))
     (loop,) = loops.live()
     return loop
 
