@@ -103,7 +103,7 @@ CASES = [
         "drifts",
         np.ones(2),
         lambda v: np.linalg.norm(v) > 1e-6,
-        lambda v: 1.002 * ROTATION @ v,
+        lambda v: 1.0005 * ROTATION @ v,
         "diverging",
     ),
     Case(
