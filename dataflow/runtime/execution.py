@@ -294,7 +294,8 @@ class Execution:
     def ops_in_flight(self) -> list[str]:
         elsewhere = self._remote.ops_in_flight() if self._remote else []
         nodes = self._executor.in_flight().values()
-        return elsewhere or [f"`{node.text}` ({node.source})" for node in nodes]
+        # An op that is itself the run's function was called from no line.
+        return elsewhere or [f"`{x.text}`" + f" ({x.source})" * bool(x.source.line) for x in nodes]
 
     def is_in_observed_loop(self) -> bool:
         return any(sampler.is_observed for sampler in list(self._sampler.live))

@@ -69,7 +69,7 @@ class Session:
                 f"abandon_after must be 0 or more seconds, or None, not {abandon_after!r}."
             )
         self._abandon_after, self._tuning = abandon_after, _tuning
-        self._threads = threads or max(2, _usable_cores())
+        self._threads = threads or max(2, usable_cores())
         self._listeners = Listeners(listeners)
         self._fuse = fuse and not self._listeners.want_ops
         self._optimize, self._copy_arguments = optimize, copy_arguments
@@ -241,5 +241,5 @@ def _native_backend() -> Callable[[RunSampler], Accelerator]:
     return backend.NativeBackend
 
 
-def _usable_cores() -> int:
+def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -11,7 +11,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from dataflow.errors import CheckpointError
-from dataflow.runtime.session import Session
+from dataflow.runtime.session import Session, usable_cores
 from dataflow.targets import Arguments
 from dataflow.worker import leases, metrics, payloads
 from dataflow.worker.attempt import POSTPONEMENT, Attempt
@@ -24,7 +24,7 @@ from dataflow.worker.journal import Journal, logger
 from dataflow.worker.leases import JobInput, Leases, Setback
 from dataflow.worker.loader import Loader
 from dataflow.worker.process import IS_AVAILABLE, WorkerProcess
-from dataflow.worker.settings import WorkerSettings, cores, worker_name
+from dataflow.worker.settings import WorkerSettings, worker_name
 
 T = TypeVar("T")
 
@@ -83,7 +83,7 @@ class Worker:
                 address = settings.metrics_host, settings.metrics_port
                 stack.enter_context(metrics.serving(address, self._db.name, self._vitals))
             # Checkpointed runs pin their BLAS thread count, so all must start from the same one.
-            stack.enter_context(threadpool_limits(max(1, cores() // settings.concurrency)))
+            stack.enter_context(threadpool_limits(max(1, usable_cores() // settings.concurrency)))
             try:
                 self._session = await stack.enter_async_context(Session(**settings.for_session()))
             except (OSError, ImportError) as error:

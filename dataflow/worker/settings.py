@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from dataflow.runtime.session import usable_cores
 from dataflow.termination.watch import Watch
 
 MAX_CONCURRENCY = 256
@@ -17,15 +18,11 @@ def worker_name() -> str:
     return f"{os.getpid()}-{secrets.token_hex(3)}"
 
 
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 @dataclass(frozen=True, kw_only=True)
 class WorkerSettings:
     """The options of `dataflow worker`. `watch`, `log` and `cluster` are those of a session."""
 
-    concurrency: int = field(default_factory=lambda: min(max(4, cores()), MAX_CONCURRENCY))
+    concurrency: int = field(default_factory=lambda: min(max(4, usable_cores()), MAX_CONCURRENCY))
     until_empty: bool = False
     allow: Sequence[str | os.PathLike[str]] = ()
     watch: Watch = field(default_factory=Watch)
@@ -62,7 +59,7 @@ class WorkerSettings:
     def for_session(self) -> dict[str, Any]:
         # Each job may block a thread, and the others must still have some.
         return {
-            "threads": self.concurrency + cores(),
+            "threads": self.concurrency + usable_cores(),
             "watch": self.watch,
             "log": self.log,
             "cluster": self.cluster,
