@@ -4,7 +4,6 @@ from collections import namedtuple
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
 import scipy.io
 import scipy.sparse
@@ -109,6 +108,7 @@ def test_following_shows_each_change(start, options):
 
 
 async def test_frames_and_registered_types_are_written_as_arrays(queue, sample, start):
+    pd = pytest.importorskip("pandas", reason="`make test-lowest` installs only dependencies")
     table = pd.DataFrame({"x": pd.array([1, None], "Int64"), "y": ["a", None]}, index=[5, 6])
     job_id = await queue.submit("sample_jobs:echo", {"t": table, "i": sample.Interval(1, 2)})
     await queue.work(until_empty=True)
