@@ -6,6 +6,7 @@ The `*_types` modules have the standard ones, and `register_type` adds a user's.
 
 import enum
 import functools
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -82,12 +83,20 @@ _handlers: list[TypeHandler] = []
 def register(*handlers: TypeHandler) -> None:
     """Add handlers. Where several fit a type, these come before the earlier ones."""
     _handlers[:0] = handlers
-    _fitting.cache_clear()
+    _finding.cache_clear()
 
 
 def by_type(function: Callable[[type], T]) -> Callable[[type], T]:
-    """Cache what a function finds out about a type."""
-    return functools.lru_cache(maxsize=4096)(function)
+    """Cache what a function finds out about a type, until the next `register`.
+
+    A finding must not refer to the type: a class keeps its module alive, and every graph in it.
+    """
+    return lambda kind: _finding(function, weakref.ref(kind))
+
+
+@functools.lru_cache(maxsize=16384)
+def _finding(function: Callable[[Any], Any], kind: weakref.ref[type]) -> Any:
+    return function(kind())
 
 
 def named(module: str, *names: str) -> Callable[[type], bool]:
@@ -118,7 +127,7 @@ def readers(medium: Medium) -> dict[str, TypeHandler]:
     return {handler.tag: handler for handler in allowed}
 
 
-@functools.lru_cache(maxsize=4096)
+@by_type
 def _fitting(kind: type) -> list[TypeHandler]:
     return [
         handler

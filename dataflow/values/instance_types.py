@@ -60,11 +60,18 @@ def has_state_methods(kind: type) -> bool:
 
 
 @by_type
-def _slots(kind: type) -> dict[str, Any]:
-    members = (pair for base in kind.__mro__ for pair in vars(base).items())
+def _slot_owners(kind: type) -> dict[str, int]:
+    """For each slot, where in the MRO its class is. The slot itself would keep that class alive."""
     return {
-        name: x for name, x in members if type(x) is MemberDescriptorType and name != ATTRIBUTES
+        name: position
+        for position, base in enumerate(kind.__mro__)
+        for name, member in vars(base).items()
+        if type(member) is MemberDescriptorType and name != ATTRIBUTES
     }
+
+
+def _slots(kind: type) -> dict[str, Any]:
+    return {name: vars(kind.__mro__[owner])[name] for name, owner in _slot_owners(kind).items()}
 
 
 def slots_of(value: Any) -> dict[str, Any]:

@@ -31,13 +31,14 @@ def imported(tmp_path_factory):
     directory, numbers = tmp_path_factory.mktemp("generated"), itertools.count()
 
     def write_and_import(source):
+        loaded.close()  # The graphs of thousands of modules would fill the memory.
         path = directory / f"generated_{next(numbers)}.py"
         path.write_text(source)
+        loaded.callback(sys.modules.pop, path.stem)
         return load_module(path)
 
-    yield write_and_import
-    for path in directory.glob("*.py"):
-        del sys.modules[path.stem]
+    with contextlib.ExitStack() as loaded:
+        yield write_and_import
 
 
 def arrays(seed):

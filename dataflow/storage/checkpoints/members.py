@@ -69,8 +69,7 @@ def _keyed(members: Mapping[Any, Any], parts: Sequence[Any] | None = None) -> Sp
 
 def split(value: Any) -> Split:
     """Raises `Uncomparable` for an object of unknown kind."""
-    kind = type(value)
-    splitter = _splitter(kind)(handler_of(kind).tag)
+    splitter = _splitter(type(value))
     try:
         return splitter(value)
     except Exception as error:
@@ -80,12 +79,7 @@ def split(value: Any) -> Split:
 
 
 @by_type
-def _splitter(kind: type) -> Callable[[str], Callable[[Any], Split]]:
-    """The way to split a type, by its handler's tag, which changes when the type is registered."""
-    return functools.cache(lambda tag: _choose(kind))
-
-
-def _choose(kind: type) -> Callable[[Any], Split]:
+def _splitter(kind: type) -> Callable[[Any], Split]:
     handler = handler_of(kind)
     if handler.tag == REGISTERED:
         return _split_registered
@@ -98,7 +92,7 @@ def _choose(kind: type) -> Callable[[Any], Split]:
     if issubclass(kind, NAMESPACES):
         return lambda value: _keyed(code.members_of(value))
     if nests.is_named_tuple(kind):
-        return lambda value: (Reading([*value, kind]), None)
+        return lambda value: (Reading([*value, type(value)]), None)
     if issubclass(kind, np.ndarray):
         return _split_array
     if handler.tag in RANDOM:

@@ -5,12 +5,14 @@ import functools
 import gc
 import importlib
 import linecache
+import sys
 import threading
 import types
 import weakref
 
 import numpy as np
 import pytest
+from crashing import Crashes
 from support import PATIENCE, assert_identical, check, load_module
 
 import dataflow as df
@@ -147,6 +149,49 @@ def test_the_cache_keeps_no_argument_alive(conversions):
     assert_identical(df.run(functools.partial(solver.solve, tol=0.1), x), solver.solve(x, tol=0.1))
     references = weakref.ref(solver), weakref.ref(x)
     del solver, x
+    gc.collect()
+    assert [reference() for reference in references] == [None, None]
+
+
+MODULE_WITH_CLASSES = """
+from typing import NamedTuple
+
+import dataflow as df
+
+class Plain:
+    def __init__(self):
+        self.rate = 2
+
+class Slotted:
+    __slots__ = ("rate",)
+    __init__ = Plain.__init__
+
+class Named(NamedTuple):
+    rate: int = 2
+
+@df.function
+def total(settings):
+    x = 0
+    for _ in range(40):
+        x += settings.rate
+    return x
+"""
+
+
+@pytest.mark.parametrize("is_saved", [False, True])
+@pytest.mark.parametrize("name", ["Plain", "Slotted", "Named"])
+def test_no_cache_keeps_the_class_of_an_argument_alive(tmp_path, name, is_saved):
+    path = tmp_path / "replaced.py"
+    path.write_text(MODULE_WITH_CLASSES)
+    module = load_module(path)
+    settings, crashes = getattr(module, name)(), Crashes()
+    if is_saved:
+        assert crashes.through(module.total, [settings].copy, tmp_path / "saved") == 80
+        assert crashes.saved
+    else:
+        assert df.run(module.total, settings) == 80
+    references = weakref.ref(type(settings)), weakref.ref(module.total)
+    del module, settings, sys.modules[path.stem]
     gc.collect()
     assert [reference() for reference in references] == [None, None]
 
