@@ -1,6 +1,6 @@
 """What a picture of a graph shows: frames as boxes, around variables and statements or ops."""
 
-from collections import defaultdict
+from collections import ChainMap, defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -77,7 +77,7 @@ class Diagram:
         self._peers = _peers(graph) if not regions.structure.problems else {}
         self._shapes: dict[Node, NodeShape] = {}
         self._read = _read_nodes(regions.graph)
-        own = {region: self._shapes_in(region) for region in frames}
+        own = self._shapes_in(frames)
         self._is_outline = sum(map(len, own.values())) > MAX_SHAPES
         if self._is_outline:
             self._shapes = {}
@@ -87,14 +87,19 @@ class Diagram:
         self.root.lines = [_label(graph.signature.name if graph.signature else "graph")]
         self.arrows = self._connect()
 
-    def _shapes_in(self, region: Region) -> list[NodeShape]:
-        shapes: dict[Hashable, NodeShape] = {}
-        for node in region.nodes:
-            if found := self._describe(node):
-                key, text, role = found
-                shape = NodeShape(f"node{len(self._shapes)}", _label(text), role)
-                self._shapes[node] = shapes.setdefault(key, shape)
-        return [*shapes.values()]
+    def _shapes_in(self, frames: list[Region]) -> dict[Region, list[NodeShape]]:
+        """Each statement is drawn once, although `and`, `or` and `break` put branches in a test."""
+        scopes: dict[Region, ChainMap[Hashable, NodeShape]] = defaultdict(ChainMap)
+        for region in frames:
+            shapes = scopes[region]
+            for node in region.nodes:
+                if found := self._describe(node):
+                    key, text, role = found
+                    shape = NodeShape(f"node{len(self._shapes)}", _label(text), role)
+                    home = shapes.maps[-1] if role == "test" else shapes
+                    self._shapes[node] = home.setdefault(key, shape)
+            scopes |= {x: shapes.new_child() for x in region.children if x.kind != "loop"}
+        return {region: [*scopes[region].maps[0].values()] for region in frames}
 
     def _describe(self, node: Node) -> tuple[Hashable, str, str] | None:
         op = node.op
@@ -105,8 +110,9 @@ class Diagram:
         if not isinstance(op, Call) or node.only_describes:
             return None
         if not self._shows_ops and self._statements.is_known(node.source):
-            statement = self._statements.of(node.source)
-            return statement and (*statement, "step")
+            if not (statement := self._statements.of(node.source)):
+                return None
+            return statement.key, statement.text, "test" if statement.is_loop_test else "step"
         is_plumbing = op.kind.startswith("python.") and not self._shows_ops
         return (node, _op_text(op), "step") if is_users_op(node) and not is_plumbing else None
 
@@ -117,10 +123,10 @@ class Diagram:
         self._boxes[region], self._paths[box] = box, (*outer, box)
         if not self._is_outline:
             box.shapes += own[region]
-        if self._is_outline or not (box.shapes or region.children):
+        children = [x for x in region.children if any(y.kind == "loop" or own[y] for y in x.walk())]
+        if self._is_outline or not (box.shapes or children):
             count = sum(map(is_users_op, region.nodes))
             box.shapes.append(NodeShape(f"{box.id}_ops", f"{count:,} ops", "input"))
-        children = [x for x in region.children if x.kind == "loop" or own[x] or x.children]
         for index, child in enumerate(children):
             if len(self._boxes) >= MAX_SHAPES:
                 more = f"{len(children) - index:,} more frames"

@@ -18,6 +18,7 @@ class Statement(NamedTuple):
     key: Hashable
     """Equal for all of its ops, and different in each call of its function."""
     text: str
+    is_loop_test: bool = False
 
 
 class Statements:
@@ -46,7 +47,7 @@ class Statements:
         """`None` for an op that only serves a frame or a call."""
         calls, source, unit = self._locate(op)
         if isinstance(unit, ast.If | ast.While) and _is_within(source, unit.test):
-            return Statement((calls, unit), _text(source.file, unit))
+            return Statement((calls, unit), _text(source.file, unit), isinstance(unit, ast.While))
         is_site = (*calls, _place(source)) in self._sites
         is_header = isinstance(unit, ast.FunctionDef) or (
             isinstance(unit, ast.For) and (calls, unit) in self._sites_in

@@ -159,3 +159,36 @@ def test_a_crash_of_graphviz_is_an_error(monkeypatch):
     monkeypatch.setattr(drawing, "_LAY_OUT", "raise SystemExit('trouble in init_rank')")
     with pytest.raises(df.GraphError, match=r"trouble in init_rank.*\.mmd"):
         nested_graph()._repr_html_()
+
+
+@df.function
+def halve_while(x, n):
+    k = 0
+    while k < n and (x > 1e-3 or x < -1):
+        if k % 2 and 0 < x < 5:
+            x = x / 2
+        k += 1
+    return x
+
+
+def test_a_test_with_and_or_is_drawn_once():
+    (loop,) = Diagram(df.trace(halve_while, 1.0, 5)).root.boxes
+    tests = [shape.label for shape in loop.shapes if shape.role == "test"]
+    assert tests == ["while k < n and (x > 1e-3 or x < -1)", "if k % 2 and 0 < x < 5"]
+    assert [[*map(name, (box, *box.contents))] for box in loop.boxes] == [["if so", "x = x / 2"]]
+
+
+@df.function
+def halve_until(x):
+    while x > 1:
+        if x < 3:
+            break
+        x = x / 2
+    return x
+
+
+def test_a_break_puts_no_branch_around_the_loops_test():
+    diagram = Diagram(df.trace(halve_until, 9.0))
+    (loop,) = diagram.root.boxes
+    assert sorted(map(name, loop.contents)) == ["if not", "if x < 3: break", "while x > 1", "x"]
+    assert {("x", "while x > 1"), ("while x > 1", "if x < 3: break")} <= arrows(diagram)
