@@ -10,7 +10,24 @@ TIME_FIELDS = ("timestamp", "time", "ts", "@timestamp", "_timestamp", "asctime",
 
 _STARTS_TRIED = 3
 _MAX_DEPTH = 20
-_PAIR = re.compile(r"""(?<![^\s,])([^\s,="']+)=("(?:[^"\\]|\\.)*+"|'[^']*+'|\S*)""")
+_MAX_ASIDE = 200
+_MESSAGE_FIELDS = ("message", "msg", "log")
+_COLOR = re.compile(r"\x1b\[[\d;]*[mK]")
+_PAIR = re.compile(
+    r"""
+    (?<![^\s,;|(\[]) ([^\s,;|()\[\]="'] (?:[^\s,;|(\[="']++ | [(\[] [\w.@/-]*+ [)\]]){0,16}+) =
+    (?:[ ]++ (?=[-+.\d][^\s=,;|]*+(?!=) | (?:nan|inf)\b(?!=)))?  # Numbers may be padded to a width.
+    (
+        "(?:[^"\\]|\\.)*+" | '[^']*+'
+        | [\w.]++ = \S*+  # A run may be named after its settings, as in `run=lr=0.1,size=32`.
+        | (?:\([^()]{0,200}+\) | \[[^\[\]]{0,200}+\] | (?![,;|][^\W\d][^\s,;|=]*+=) \S)*+
+    )
+    """,
+    re.VERBOSE,
+)
+_COUNT = re.compile(r"([1-9]\d{0,2}(?:,\d{3})+|\d+)(?:/[\d,]+)?")
+_WRAPPED = re.compile(r"(?:tensor|[Aa]rray|np\.(?:float|int)\d+)\(([^,()]+)(?:,[^()]*)?\)")
+_NOT_FINITE_IN_C = re.compile(r"[-+]?(?:nan\(\w*\)|1\.\#(?:IND|[QS]NAN|(INF))0*)", re.IGNORECASE)
 _LEADING_TIME = re.compile(r"\[?(\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d[.,\d]*(?:Z|[+-][\d:]+)?)")
 _EPOCH_SECONDS = 1e8, 1e10
 
@@ -18,7 +35,20 @@ _decode = json.JSONDecoder().raw_decode
 
 
 def fields_of(line: str) -> dict[str, Any]:
-    """Nested fields get dotted names, as in `metrics.loss`. A prefix may stand before JSON."""
+    """Nested fields get dotted names, as in `metrics.loss`. A prefix may stand before JSON.
+
+    The fields in the prefix, and in a message that a collector has wrapped, count too.
+    """
+    if "\x1b" in line:
+        line = _COLOR.sub("", line)
+    fields = _own_fields(line)
+    for name in _MESSAGE_FIELDS:
+        if type(message := fields.get(name)) is str and ("=" in message or "{" in message):
+            fields = _own_fields(_COLOR.sub("", message)) | fields
+    return fields
+
+
+def _own_fields(line: str) -> dict[str, Any]:
     start = -1
     for _ in range(_STARTS_TRIED):
         if (start := line.find("{", start + 1)) < 0:
@@ -28,8 +58,22 @@ def fields_of(line: str) -> dict[str, Any]:
         except (ValueError, RecursionError):
             continue
         if line[start - 1 : start] != "=" and line[end:].strip() in ("", ","):
-            return dict(_flattened(record, "", 0))
-    return {name: _unquoted(text) for name, text in _PAIR.findall(line)}
+            return _pairs(line[:start]) | dict(_flattened(record, "", 0))
+    return _pairs(line)
+
+
+def _pairs(text: str) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for pair in _PAIR.finditer(text):
+        # An aside, such as `(best loss=0.1)`, does not replace the field itself.
+        if pair[1] not in fields or not _is_in_brackets(text, pair.start()):
+            fields[pair[1]] = _unquoted(pair[2])
+    return fields
+
+
+def _is_in_brackets(text: str, position: int) -> bool:
+    before = text[max(position - _MAX_ASIDE, 0) : position]
+    return any(before.rfind(opening) > before.rfind(closing) for opening, closing in ("()", "[]"))
 
 
 def _flattened(record: dict[str, Any], prefix: str, depth: int) -> Iterator[tuple[str, Any]]:
@@ -43,15 +87,30 @@ def _flattened(record: dict[str, Any], prefix: str, depth: int) -> Iterator[tupl
 def _unquoted(text: str) -> str:
     if len(text) > 1 and text[0] == text[-1] and text[0] in "\"'":
         return text[1:-1].replace('\\"', '"')
-    return text.rstrip(",;")
+    text = text.rstrip(",;|")
+    # The bracket may close around several pairs, as in `[step=3 loss=0.5]`.
+    return text if "(" in text or "[" in text else text.rstrip(")]")
 
 
 def number(value: Any) -> float | None:
     """The number that a field holds, as such or as text."""
     try:
         return None if isinstance(value, bool) else float(value)
-    except (TypeError, ValueError, OverflowError):
+    except (TypeError, OverflowError):
         return None
+    except ValueError:
+        if wrapped := _WRAPPED.fullmatch(value):
+            return number(wrapped[1])
+        if special := _NOT_FINITE_IN_C.fullmatch(value):
+            return float(value.partition("1")[0] + "inf" if special[1] else "nan")
+        return None
+
+
+def counter(value: Any) -> float | None:
+    """A number, or a count such as `1,200` or `7/100`. As a value, those would be ambiguous."""
+    if type(value) is str and (count := _COUNT.fullmatch(value)):
+        return float(count[1].replace(",", ""))
+    return number(value)
 
 
 def time_of_line(line: str, fields: Mapping[str, Any]) -> float | None:

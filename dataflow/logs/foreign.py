@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from dataflow.logs.fields import TIME_FIELDS, fields_of, number, time_of_line
+from dataflow.logs.fields import TIME_FIELDS, counter, fields_of, number, time_of_line
 from dataflow.logs.files import LogFile
 
 _MAX_ITERATION = 1e18
@@ -69,7 +69,7 @@ class Reader:
         metric, fields = self._metric, fields_of(line)
         if not all(name in fields for name in self._wanted):
             return None
-        iteration, value = number(fields[metric.iteration]), number(fields[metric.value])
+        iteration, value = counter(fields[metric.iteration]), number(fields[metric.value])
         is_counted = iteration is not None and 0 <= iteration < _MAX_ITERATION
         if iteration is None or value is None or not is_counted:
             name = metric.value if is_counted else metric.iteration
@@ -95,7 +95,7 @@ class Columns:
         for line in (line for log in logs for line in [*log.latest_skipped]):
             for name, value in fields_of(line).items():
                 self.names[name] = None
-                if (found := number(value)) is not None:
+                if (found := counter(value)) is not None:
                     self._numbers.setdefault(name, []).append(found)
 
     def suggestion(self) -> str:
@@ -103,10 +103,10 @@ class Columns:
         if not self._numbers:
             return ""
         names = [name for name in self._numbers if name not in TIME_FIELDS]
-        counter = max(names, key=self._like_a_counter, default="FIELD")
-        others = (name for name in names if name != counter)
+        count = max(names, key=self._like_a_counter, default="FIELD")
+        others = (name for name in names if name != count)
         value = max(others, key=self._like_a_value, default="FIELD")
-        options = shlex.join(["--iteration", counter, "--value", value])
+        options = shlex.join(["--iteration", count, "--value", value])
         return (
             f"The numeric fields are {listed([*self._numbers])}. To judge one, try {options}. "
             "Add --target NUMBER for a forecast, and --by FIELD if several loops share the log."

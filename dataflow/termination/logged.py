@@ -5,8 +5,8 @@ import itertools
 import math
 import os
 import statistics
-from collections import OrderedDict, deque
-from collections.abc import Callable, Iterator
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, cast
 
@@ -27,6 +27,7 @@ MAX_LIVE = 10_000
 _KEPT = 2048
 _SHOWN = 128
 _LATEST = 9
+_STEPS_LOST = 3
 _LARGEST = 1e150
 """Past this, the squares in a fit overflow."""
 _IN_SECONDS = ("seconds_left", "seconds_range")
@@ -50,6 +51,7 @@ class LoggedRecord(LoopRecord):
         self._metric, self._first, self.last = metric, first, first
         self._spread: list[Measurement] = []
         self._latest: deque[Measurement] = deque(maxlen=_LATEST)
+        self._steps: deque[float] = deque(maxlen=_LATEST)
         self._count, self._stride, self._step = 0, 1, 0.0
         self._start: float | None = None
         self._began: float | None = None
@@ -63,6 +65,11 @@ class LoggedRecord(LoopRecord):
             behind < 2 * self._step and reading.iteration > self._first.iteration
         )
 
+    def is_taken_up_by(self, reading: Measurement) -> bool:
+        """Whether another file's first reading is its next. A rotation may lose a line or two."""
+        ahead = reading.iteration - self.iteration
+        return 0 < ahead <= _STEPS_LOST * max(self._steps, default=1)
+
     def take(self, reading: Measurement) -> None:
         if reading.iteration < self.iteration:
             return
@@ -72,6 +79,7 @@ class LoggedRecord(LoopRecord):
             self._began = reading.time
         if self._count and reading.iteration > self.iteration:
             self._step = reading.iteration - self.iteration
+            self._steps.append(self._step)
         if self._start is not None and not math.isfinite(self.last.value):
             self._has_mended |= math.isfinite(reading.value)
         self.last, self.iteration = reading, cast(int, reading.iteration)  # Epochs may be split.
@@ -175,13 +183,13 @@ class LoggedRecord(LoopRecord):
 class LoggedStatus(LoopStatus):
     """One such loop, as of now. Unless it has met its target, only a restart shows its end."""
 
-    def __init__(self, record: LoggedRecord, ending: str | None = None) -> None:
+    def __init__(self, record: LoggedRecord, label: str, ending: str | None = None) -> None:
         super().__init__(record, None, "condition_false" if record.has_arrived else ending)
-        self._logged = record
+        self._logged, self._label = record, label
 
     @property
     def label(self) -> str:
-        return os.path.basename(self.run_id)
+        return self._label
 
     @cached_property
     def trend(self) -> str | None:
@@ -207,8 +215,10 @@ class LoggedStatus(LoopStatus):
 class LoggedLoops:
     """The live loops of some logs. Each is handed over when it ends."""
 
-    def __init__(self, metric: Metric, on_end: Callable[[LoopStatus], None]) -> None:
-        self._metric, self._on_end = metric, on_end
+    def __init__(
+        self, metric: Metric, logs: Sequence[str], on_end: Callable[[LoopStatus], None]
+    ) -> None:
+        self._metric, self._on_end, self._labels = metric, on_end, _short_names(logs)
         self._live: OrderedDict[tuple[str, str], LoggedRecord] = OrderedDict()
         self._logs: dict[str, None] = {}
         self._readings = self._setbacks = 0
@@ -226,22 +236,39 @@ class LoggedLoops:
         if loop is None:
             loop = LoggedRecord(self._metric, reading, 0)
         elif not loop.continues_with(reading):
-            self._on_end(LoggedStatus(loop, "restarted"))
+            self._on_end(self._status(loop, "restarted"))
             loop = LoggedRecord(self._metric, reading, loop.entered["instance"] + 1)
         loop.take(reading)
         self._live[key] = loop
         if len(self._live) > MAX_LIVE:
-            self._on_end(LoggedStatus(self._live.popitem(last=False)[1], "fell_silent"))
+            self._on_end(self._status(self._live.popitem(last=False)[1], "fell_silent"))
 
     def live(self) -> Iterator[LoopStatus]:
         in_order = sorted(self._live.values(), key=lambda x: (x.entered["run_id"], x.frame))
-        return map(LoggedStatus, in_order)
+        return map(self._status, in_order)
+
+    def _status(self, loop: LoggedRecord, ending: str | None = None) -> LoggedStatus:
+        return LoggedStatus(loop, self._labels[loop.entered["run_id"]], ending)
 
     def _rotated_out(self, reading: Measurement) -> LoggedRecord | None:
         """The loop of another file that this reading takes up, if any."""
         self._logs[reading.log] = None
         for log in reversed(self._logs):
             loop = self._live.get((log, reading.frame))
-            if loop and reading.iteration > loop.iteration:
+            if loop and loop.is_taken_up_by(reading):
                 return self._live.pop((log, reading.frame))
         return None
+
+
+def _short_names(paths: Sequence[str]) -> dict[str, str]:
+    """Each file's name, with as many of its folders as tell it from others of that name."""
+    by_name: dict[str, list[str]] = defaultdict(list)
+    for path in paths:
+        by_name[os.path.basename(path)].append(path)
+    names: dict[str, str] = {}
+    for same in by_name.values():
+        parts = [os.path.abspath(path).split(os.sep) for path in same]
+        levels = enumerate(zip(*parts, strict=False))
+        shared = next((n for n, level in levels if len(set(level)) > 1), -1)
+        names |= {path: os.sep.join(x[shared:]) for path, x in zip(same, parts, strict=True)}
+    return names

@@ -139,7 +139,7 @@ class _MetricSurvey(Survey):
     def __init__(self, logs: Sequence[LogFile], on_end: OnEnd, metric: Metric) -> None:
         super().__init__(logs, on_end)
         self._metric, self._reader = metric, Reader(metric)
-        self._loops = LoggedLoops(metric, self._add_ended)
+        self._loops = LoggedLoops(metric, [log.name for log in logs], self._add_ended)
         self._wanted = f"a reading of {metric.value}"
 
     def live(self) -> list[LoopStatus]:

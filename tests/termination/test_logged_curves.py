@@ -13,7 +13,7 @@ AHEAD = np.linspace(1, 100, 60_000)
 
 
 def judged(values, target, first=0):
-    loops = LoggedLoops(Metric("step", "loss", target), print)
+    loops = LoggedLoops(Metric("step", "loss", target), ["log"], print)
     for step, value in enumerate(values, first):
         loops.read(Measurement("log", "loss", step, float(value), None))
     (loop,) = loops.live()

@@ -6,12 +6,14 @@ import math
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from support import PATIENCE
 from typer.testing import CliRunner
 
 from dataflow.cli import app
+from dataflow.logs.files import opened
 from dataflow.termination import logged
 
 OPTIONS = ("--iteration", "step", "--value", "loss")
@@ -55,6 +57,17 @@ def decay(steps=STEPS, rate=0.95, **more):
         'pod-1 | INFO {{"loss": {1}, "event": "trained", "step": {0}.0}}\r',
         'level=info msg="loss=7 step=3, said he" step={} loss={}',
         "INFO: step={}, loss={}, lr=0.1",
+        "step={},loss={};lr=0.1|note=",
+        "note= step={:4d} loss={:24.15e}",
+        "[step={}/100] (lr=0.1 loss={})",
+        " 5%|#| 5/100 [00:01<00:20, 9it/s, step={}, loss={}]",
+        "step={} loss=tensor({}, device='cuda:0', grad_fn=<MeanBackward0>)",
+        "step={} loss=np.float64({})",
+        "step={} loss={} (best loss=0.5 at step=3)",
+        "\x1b[36mstep\x1b[0m=\x1b[35m{}\x1b[0m \x1b[36mloss\x1b[0m=\x1b[35m{}\x1b[0m",
+        'step={} metrics {{"loss": {}}}',
+        '{{"level": "info", "message": "step={} loss={}"}}',
+        '{{"log": "{{\\"step\\": {}, \\"loss\\": {}}}\\n", "stream": "stdout"}}',
         "event='it went' step={} loss='{}' config={{\"a\": 1}}",
     ],
 )
@@ -125,6 +138,52 @@ def test_rotated_files_are_one_loop_and_other_runs_are_not(write, tmp_path):
         99,
         99,
     ]
+
+
+def test_a_run_that_starts_further_on_does_not_hide_another_that_failed(write):
+    failed = write([*decay(range(40)), {"step": 40, "loss": "nan"}], "a")
+    assert summary(failed, write(decay(range(100, 200)), "b"), *OPTIONS) == [
+        ("loss", 40, None, "nan_or_infinity"),
+        ("loss", 199, None, None),
+    ]
+
+
+def test_names_and_values_keep_their_own_punctuation(write):
+    runs = "lr=1,size=2", "lr=1,size=3"
+    log = write(f"run={run} step={k} layer[0].norm(max)=1" for k in STEPS for run in runs)
+    found = summary(log, "--iteration", "step", "--value", "layer[0].norm(max)", "--by", "run")
+    assert found == [(run, 99, None, None) for run in runs]
+
+
+def test_logs_of_one_name_are_told_apart_by_their_folders(write, tmp_path):
+    for folder in ("first", "second"):
+        (tmp_path / folder).mkdir()
+    logs = [write(decay(), f"{folder}/train.log") for folder in ("first", "second")]
+    rows = dataflow("monitor", *logs, write(decay(), "other.log"), *OPTIONS).stdout.splitlines()
+    labels = [Path(row.split()[0]).as_posix() for row in rows[2:5]]
+    assert labels == ["first/train.log", "other.log", "second/train.log"]
+
+
+def test_a_counter_may_group_its_thousands_and_a_value_may_not(write):
+    log = write(f"step={100 * k:,} loss={0.95**k} other=1,250" for k in STEPS)
+    assert summary(log, *OPTIONS) == [("loss", 9900, None, None)]
+    assert dataflow("monitor", log, "--iteration", "step", "--value", "other").exit_code == 2
+
+
+@pytest.mark.parametrize("text", ["-nan(ind)", "1.#QNAN0", "-1.#INF", "tensor(nan)", "    nan"])
+def test_each_way_of_writing_nan_is_a_suspicion(write, text):
+    log = write([*decay(), f"step=100 loss={text}"])
+    assert summary(log, *OPTIONS) == [("loss", 100, None, "nan_or_infinity")]
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-8"])
+def test_a_byte_order_mark_gives_the_encoding_even_if_it_comes_late(write, encoding):
+    path = write([])
+    with opened([str(path)]) as [log]:
+        assert not [*log.lines(more_to_come=True)]
+        path.write_bytes("\ufeffstep=7 loss=1\r\n".encode(encoding))
+        assert [*log.lines(more_to_come=True)] == ["step=7 loss=1\n"]
+    assert summary(path, *OPTIONS) == [("loss", 7, None, None)]
 
 
 def test_the_longest_silent_loop_makes_room(write, monkeypatch):
