@@ -44,7 +44,8 @@ class Keeper:
     async def _end_overdue(self, frozen_since: float) -> bool:
         try:
             overdue = await self._thread.call(self._leases.overdue, frozen_since)
-            for lease in overdue:
+            # Any job whose time is up ends with the process, or it would get all of it again.
+            for lease in overdue and await self._thread.call(self._leases.due, frozen_since):
                 await self._settle(lease, leases.after_freeze(lease))
             if self._is_stopping:
                 for lease in await self._thread.call(self._leases.held_by, self._name):

@@ -190,12 +190,19 @@ class Leases:
 
     def overdue(self, frozen_since: float) -> list[Lease]:
         """The jobs that this worker would have ended by now, at a timeout or a cancel."""
+        return self._to_end(frozen_since, FREEZE_GRACE)
+
+    def due(self, frozen_since: float) -> list[Lease]:
+        """Those that are overdue, and those whose time has only just run out."""
+        return self._to_end(frozen_since, 0)
+
+    def _to_end(self, frozen_since: float, grace: float) -> list[Lease]:
         rows = self._db.read(
             f"SELECT {_COLUMNS}, lease, attempts FROM jobs WHERE worker = :worker AND ("
             "status = 'running' AND started_at + timeout < :due OR "
             "status = 'cancelled' AND finished_at BETWEEN :unnoticed AND :due)",
             worker=self._worker,
-            due=self._db.clock() - FREEZE_GRACE,
+            due=self._db.clock() - grace,
             unnoticed=frozen_since - 1,
         )
         return [Lease(**row) for row in rows]
@@ -216,8 +223,8 @@ def handed_back(lease: Lease, delay: float = 0, **columns: Any) -> Setback:
 
 def after_freeze(lease: Lease) -> Setback:
     error = (
-        f"It timed out after {lease.timeout or 0:g} s. A compiled call held the GIL, so its "
-        "process was ended. Give it more time or less work, and retry it."
+        f"It timed out after {lease.timeout or 0:g} s. A compiled call, its own or another job's, "
+        "held the GIL, so its process was ended. Give it more time or less work, and retry it."
     )
     return Setback("failed", {"error": error})
 

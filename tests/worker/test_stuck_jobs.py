@@ -61,6 +61,13 @@ async def test_a_call_that_holds_the_gil_ends_with_its_process(queue, folder, st
     assert "resumed" in (await queue.job(neighbour)).note
 
 
+async def test_all_whose_time_is_up_end_with_a_frozen_process(queue, start):
+    ids = [await queue.submit("sample_jobs:hold_the_gil", timeout=x) for x in (2, 3.5)]
+    assert start("worker", "--until-empty").wait(PATIENCE) == 0
+    jobs = [await queue.job(job_id) for job_id in ids]
+    assert [(job.status, job.attempts) for job in jobs] == [("failed", 1)] * 2
+
+
 async def test_cancelling_frees_a_frozen_worker(queue, start):
     stuck, following = [await queue.submit(f"sample_jobs:{x}") for x in ("hold_the_gil", "total")]
     worker = start("worker", "--until-empty", "--concurrency", "1")
