@@ -26,6 +26,9 @@ from dataflow.worker.jobs import RETRIES
 
 MAX_GRID = 100_000
 
+_JOB_IDS = re.compile(r"@\S+|@?[0-9a-f]{12}(\s+@?[0-9a-f]{12})*")
+_NOT_TEXT = ("True", "False", "None", "true", "false", "null", "inf", "nan")
+
 
 def submit(
     target: TargetArgument,
@@ -55,10 +58,20 @@ def submit(
     timeout: Timeout = None,
 ) -> None:
     """Store a job and a copy of its arguments, and print its id."""
-    load = functools.cache(_load_value)  # A file is read once, however many jobs take it.
+    inputs: dict[str, None] = {}
+
+    @functools.cache  # A file is read once, however many jobs take it.
+    def load(text: str, *, as_arrays: bool) -> Any:
+        if not _names_jobs(text):
+            return _load_value(text, as_arrays=as_arrays)
+        inputs.update(dict.fromkeys(ids := _ids(text)))
+        results = [*map(ResultOf, ids)]
+        return results if "," in text or len(results) > 1 else results[0]
 
     async def store_all() -> None:
         async with JobQueue(db) as queue:
+            for job_id in inputs:  # A wrong one must not leave half of a grid stored.
+                await queue.job(job_id)
             for point, (values, kwargs) in calls:
                 job_id = await queue.submit(
                     where,
@@ -84,10 +97,19 @@ def submit(
 
 
 def _load_value(text: str, *, as_arrays: bool) -> Any:
-    if not re.fullmatch(r"@[^.]*", text):
+    try:
         return load_argument(text, as_arrays=as_arrays)
-    results = [ResultOf(job_id) for job_id in _ids(text)]
-    return results if "," in text or len(results) > 1 else results[0]
+    except TargetError as error:
+        if not re.fullmatch(r"[0-9a-f]{12}(\s+[0-9a-f]{12})*", text):
+            raise
+        raise TargetError(
+            f"{text[:12]} looks like a job's id. Write @ID for its result, and put a variable that "
+            'holds several ids in quotes, as in "@$ids" or --after "$ids".'
+        ) from error
+
+
+def _names_jobs(text: str) -> bool:
+    return bool(re.fullmatch(r"@[^.]*", text))
 
 
 def _ids(text: str) -> list[str]:
@@ -116,6 +138,13 @@ def _axis(text: str) -> list[str]:
         texts = [json.dumps(value) for value in values]
     except ValueError:  # They are files or jobs.
         texts = [part.strip() for part in listed.split(",")]
+        if _names_jobs(listed) and all(_JOB_IDS.fullmatch(part) for part in texts):
+            texts = [f"@{job_id}" for job_id in _ids(listed)]
+        elif all(x.isidentifier() and x not in _NOT_TEXT for x in texts):
+            quoted = ",".join(json.dumps(x, ensure_ascii=False) for x in texts)
+            raise TargetError(
+                f"Text needs quotes that the shell leaves alone: --grid '{name}={quoted}'."
+            ) from None
     if not (name.isidentifier() and texts and all(texts)):
         raise TargetError(f"Write --grid like tol=1e-3,1e-6 or x=a.npy,b.npy, not {text!r}.")
     return [f"{name}={value}" for value in texts]

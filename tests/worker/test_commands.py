@@ -76,6 +76,16 @@ def test_a_sweep_and_its_summary():
     )
 
 
+@pytest.mark.parametrize("between", ["\n", ",", ",@", " "])
+def test_a_grid_of_jobs_gives_one_job_for_each_result(between):
+    first = dataflow("submit", "sample_jobs:echo", "--grid", "value=1,2").split()
+    second = dataflow("submit", "sample_jobs:total", "b=10", "--grid", f"a=@{between.join(first)}")
+    alone = dataflow("submit", "sample_jobs:echo", f"@{first[0]},")
+    dataflow("worker", "--until-empty")
+    assert [dataflow("result", job_id) for job_id in second.split()] == ["11", "12"]
+    assert dataflow("result", alone) == "[1]"
+
+
 @pytest.mark.parametrize(
     ("args", "message"),
     [
@@ -87,6 +97,9 @@ def test_a_sweep_and_its_summary():
         (["@"], "no job's id"),
         (["--after", ""], "no job's id"),
         (["@123abc"], "no job '123abc'"),
+        (["--grid", "a=1,@123abc"], "no job '123abc'"),
+        (["--grid", "a=adam,sgd"], """--grid 'a="adam","sgd"'"""),
+        (["@0123456789ab", "0123456789ac"], 'in quotes, as in "@$ids"'),
     ],
 )
 def test_a_mistake_in_a_sweep_stores_nothing(args, message):
