@@ -25,6 +25,7 @@ CLUSTER_STARTED = "cluster.started"
 CLUSTER_LOCAL = "cluster.local"
 CLUSTER_LOST = "cluster.lost"
 NATIVE_STARTED = "native.started"
+NATIVE_FUSED = "native.fused"
 NATIVE_DECLINED = "native.declined"
 
 FIELDS = frozenset(

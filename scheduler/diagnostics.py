@@ -41,7 +41,7 @@ def frame_and_op_at(entry: FrameType | None) -> tuple[FramePlan | None, Node | N
     if entry is None:
         return None, None
     table = line_table(entry)
-    return table.loop, table.nodes.get(entry.f_lineno)
+    return table.loop or table.caller, table.nodes.get(entry.f_lineno)
 
 
 def record_progress(error: BaseException) -> None:

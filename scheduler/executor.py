@@ -264,8 +264,12 @@ class Executor:
         try:
             if step.function:
                 value = step.function(*firing.inputs)
+            elif step.region and self._accelerator:
+                (value,) = self._accelerator.run_region(
+                    step.region, None, firing.inputs, self._stop
+                )
             else:
-                value = self._plan.code.chain(step)(firing.inputs, self._stop)
+                (value,) = self._plan.code.chain(step)(firing.inputs, self._stop)
         except Exception as error:
             self.failures.add(error, step.node, firing.iteration)
             raise
@@ -316,6 +320,8 @@ class Executor:
         self._share_work()
         self._settle_in()
         loop.pause.clear()
+        if frame.plan in self._plan.profile.slow_calls:
+            loop.code_with_regions = self._plan.code_with_regions
         self._pauses[threading.get_ident()] = loop.pause
         started, context = self._clock(), self._context
         run = context.run_changing if frame.plan.runs_unknown_code else context.run_reading

@@ -2,14 +2,14 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Literal
 
 from dataflow.analysis.frame_structure import Frame, Structure, is_loop_merge
 from dataflow.analysis.loop_exits import Condition, find_condition
 from dataflow.graph.nodes import Graph, Node, Value, While
 from dataflow.graph.signature import are_of_kinds
-from dataflow.graph.traversal import reachable
+from dataflow.graph.traversal import reachable, use_counts
 from dataflow.graph.verifier import after_pass
 from dataflow.ops.base import Call, Constant, Op
 from dataflow.ops.control import Exit, LoopCond, NextIteration
@@ -19,6 +19,7 @@ from dataflow.passes.lowering import Lowered, lower
 from dataflow.scheduler.codegen.cache import CodeCache
 from dataflow.scheduler.codegen.chains import find_chains, outside_inputs
 from dataflow.scheduler.codegen.firings import count_firings
+from dataflow.scheduler.codegen.regions import FusedRegion, RegionRule, find_regions
 from dataflow.scheduler.overlap import has_independent_calls, has_independent_loops
 from dataflow.scheduler.profile import Profile
 from dataflow.scheduler.steps import CONTROL, MISSING, FramePlan, Fusion, Step
@@ -35,22 +36,29 @@ class Result(Op):
     """Gathers the graph's results."""
 
 
-def prepare(graph: Graph, values: Sequence[Any], *, fuse: bool, optimize: bool) -> "Plan":
+def prepare(
+    graph: Graph,
+    values: Sequence[Any],
+    *,
+    fuse: bool,
+    optimize: bool,
+    regions: RegionRule | None = None,
+) -> "Plan":
     """The plan for a run with these values of the parameters. A graph keeps its plans."""
-    plan = _plan_for(graph, fuse, optimize)
-    return (
-        plan
-        if are_of_kinds(values, plan.assumed)
-        else _plan_for(graph.general or graph, fuse, False)
-    )
+    plan = _plan_for(graph, fuse, optimize, regions)
+    if are_of_kinds(values, plan.assumed):
+        return plan
+    return _plan_for(graph.general or graph, fuse, False, regions)
 
 
-def _plan_for(graph: Graph, fuse: bool, optimize: bool) -> "Plan":
-    plans: dict[tuple[bool, bool], Plan] = graph.derived.setdefault(Plan, {})
-    if (fuse, optimize) not in plans:
+def _plan_for(graph: Graph, fuse: bool, optimize: bool, regions: RegionRule | None) -> "Plan":
+    plans: dict[Hashable, Plan] = graph.derived.setdefault(Plan, {})
+    if (key := (fuse, optimize, regions)) not in plans:
         is_due = optimize and graph.report is None
-        plans[fuse, optimize] = Plan(optimizer.optimize(graph) if is_due else graph, fuse=fuse)
-    return plans[fuse, optimize]
+        plans[key] = Plan(
+            optimizer.optimize(graph) if is_due else graph, fuse=fuse, regions=regions
+        )
+    return plans[key]
 
 
 class Plan:
@@ -59,7 +67,7 @@ class Plan:
     Runs share it, and write only into its `profile` and its cache of `code`.
     """
 
-    def __init__(self, graph: Graph, *, fuse: bool) -> None:
+    def __init__(self, graph: Graph, *, fuse: bool, regions: RegionRule | None = None) -> None:
         after_pass("building or loading", graph)
         lowered = lower(graph)
         after_pass("lowering", lowered.graph)
@@ -77,7 +85,9 @@ class Plan:
         for frame, condition in reversed(conditions.items()):
             children = [frames[child] for child in frame.children.values()]
             frames[frame] = _plan_frame(frame, condition, children, fuse and lowered)
-        steps = _make_steps(nodes, find_chains(nodes) if fuse else [], frames)
+        found = find_regions(nodes, use_counts(nodes, []), regions) if fuse and regions else []
+        taken = {node for region in found for node in region.nodes}
+        steps = _make_steps(nodes, find_chains(nodes, taken) if fuse else [], found, frames)
         for frame, plan in frames.items():
             plan.enters.extend(steps[node] for node in frame.enters)
             plan.next_iterations.extend(steps[node] for node in frame.nodes_of(NextIteration))
@@ -97,6 +107,7 @@ class Plan:
         self.initial = [s for s in steps.values() if not s.arity and s.role != "Parameter"]
         self.lowered = lowered
         self.code = CodeCache()
+        self.code_with_regions = CodeCache(regions) if regions else None
         self.profile = Profile([0.0 if isinstance(node.op, LoopCond) else None for node in nodes])
 
     @functools.cached_property
@@ -143,10 +154,14 @@ def _hold_for_probe(condition: Step, probe: Step) -> None:
 
 
 def _make_steps(
-    nodes: list[Node], chains: list[list[Node]], frames: dict[Frame, FramePlan]
+    nodes: list[Node],
+    chains: Sequence[Sequence[Node]],
+    regions: list[FusedRegion],
+    frames: dict[Frame, FramePlan],
 ) -> dict[Node, Step]:
-    by_tail = {chain[-1]: chain for chain in chains}
-    absorbed = {node for chain in chains for node in chain[:-1]}
+    region_of = {region.nodes[-1]: region for region in regions}
+    by_tail = {chain[-1]: chain for chain in [*chains, *(region.nodes for region in regions)]}
+    absorbed = {node: Value(tail) for tail, chain in by_tail.items() for node in chain[:-1]}
     entered = {node: plan for frame, plan in frames.items() for node in frame.enters}
     steps: dict[Node, Step] = {}
     wires: list[tuple[Value, Step, int]] = []
@@ -156,7 +171,8 @@ def _make_steps(
         check_stop()
         chain = by_tail.get(node, ())
         inputs = outside_inputs(chain) if chain else list(node.inputs)
-        after = {v: None for x in chain or [node] for v in x.after if v.node not in absorbed}
+        awaited = (absorbed.get(v.node, v) for x in chain or [node] for v in x.after)
+        after = {value: None for value in awaited if value.node is not node}
         slots = [*enumerate(inputs), *((CONTROL, value) for value in after)]
         slots = [(slot, value) for slot, value in slots if not isinstance(value.node.op, Constant)]
         role, function = ("Chain", None) if chain else _role(node.op)
@@ -173,6 +189,7 @@ def _make_steps(
             runs_unknown_code=any(map(_runs_unknown_code, chain or [node])),
             function=function,
             chain=chain,
+            region=region_of.get(node),
             child=entered.get(node),
         )
         wires += ((value, step, slot) for slot, value in slots)

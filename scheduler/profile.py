@@ -11,5 +11,7 @@ class Profile:
 
     seconds: list[float | None]
     """How long each step took last time, by its position."""
+    slow_calls: set[FramePlan] = field(default_factory=set)
+    """The loops whose calls took long enough to be worth fusing."""
     gil_bound: set[FramePlan] = field(default_factory=set)
     """The loops whose calls were so short that two of them would only fight for the GIL."""

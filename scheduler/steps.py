@@ -11,6 +11,7 @@ from dataflow.analysis.frame_structure import Frame
 from dataflow.analysis.hidden_state import HiddenState, hidden_state
 from dataflow.analysis.loop_exits import Condition
 from dataflow.graph.nodes import For, Node, Value, While
+from dataflow.scheduler.codegen.regions import FusedRegion
 from dataflow.scheduler.telemetry.proof_subjects import ProofSubjects
 
 MISSING = object()
@@ -43,6 +44,8 @@ class Step:
     function: Callable[..., Any] | None = None
     """What a task calls, unless it is a chain."""
     chain: Sequence[Node] = ()
+    region: FusedRegion | None = None
+    """If the chain is one, the run's accelerator computes it."""
     child: "FramePlan | None" = None
     """For an Enter, the frame that it enters."""
 
@@ -65,6 +68,8 @@ class FramePlan:
     runs_unknown_code: bool = False
     """It has such a step, at any depth."""
     fusion: "Fusion | None" = None
+    derived: dict[Any, Any] = field(default_factory=dict)
+    """What a back end has made of it."""
 
     @functools.cached_property
     def description(self) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from frontend.importers.test_tensorflow import Builder
 from support import PATIENCE, check, count_to, events_of, named
 
 import dataflow as df
-from dataflow.backends.native import backend, library
+from dataflow.backends.native import compiler, library
 
 
 def test_scipy():
@@ -28,15 +28,16 @@ def test_tensorflow(tmp_path):
     assert df.run(g.load(g.op("Square", 3, name="y")), {}) == {"y": 9}
 
 
-def test_numba(tmp_path, monkeypatch):
-    def already_hot(source):
-        routine = library.routine_for(source)
-        routine.wanted_by = "an earlier run"
-        return routine
+def test_llvmlite(tmp_path, monkeypatch):
+    def compile_now(routine):
+        routine.load(compiler.compile_source(routine.source))
 
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    monkeypatch.setattr(backend, "routine_for", already_hot)
-    assert named(events_of(tmp_path, count_to, 100, native=True), "native.started")
+    def waves(x):
+        return df.while_loop(lambda x: x.sum() > 1, lambda x: np.sin(x) / 2, x)
+
+    monkeypatch.setattr(library, "HOT", 0)
+    monkeypatch.setattr(library.Routine, "request", compile_now)
+    assert named(events_of(tmp_path, waves, np.ones(50_000), native=True), "native.started")
 
 
 def test_dask(tmp_path):

@@ -20,6 +20,7 @@ from dataflow.frontend.tracing.trace import name_of
 from dataflow.graph.nodes import Graph
 from dataflow.graph.signature import checked_keywords
 from dataflow.runtime.supervisor import Supervisor
+from dataflow.scheduler.codegen.regions import RegionRule
 from dataflow.scheduler.executor import Executor
 from dataflow.scheduler.loops.slices import Accelerator
 from dataflow.scheduler.plan import Plan, prepare
@@ -51,7 +52,7 @@ class Services:
     listeners: Listeners
     remote: "Callable[[RemoteContext], RemoteBackend] | None" = None
     """Makes what takes a run's work to a cluster."""
-    accelerator: Callable[[RunSampler], Accelerator] | None = None
+    accelerator: Callable[[RunSampler, Pool], Accelerator] | None = None
     """Makes a run's native back end."""
     abandon_after: float | None = None
     copy_arguments: bool = True
@@ -160,14 +161,16 @@ class Execution:
         if services.remote:
             lent = self._info, supervisor.emitter, self._sampler, checkpoint, request.allow_changes
             self._remote = services.remote(RemoteContext(services, *lent, self._has_timed_out))
+        accelerator = services.accelerator and services.accelerator(self._sampler, services.pool)
+        regions = accelerator.region_rule if accelerator else None
         self._executor: Executor = Executor(
-            lambda: self._prepare(request),
+            lambda: self._prepare(request, regions),
             self._finish,
             services.pool,
             self._sampler,
             services.listeners,
             self._checkpointer,
-            services.accelerator(self._sampler) if services.accelerator else None,
+            accelerator,
             services.abandon_after,
         )
         self._timer = None
@@ -254,7 +257,7 @@ class Execution:
         if self._supervisor.begin():
             self._services.listeners.call("run_started", self._info)
 
-    def _prepare(self, request: Request) -> tuple[Plan, list[Any]]:
+    def _prepare(self, request: Request, regions: RegionRule | None) -> tuple[Plan, list[Any]]:
         self._begin()
         checkpointer, fuse, optimize = (
             self._checkpointer,
@@ -276,11 +279,12 @@ class Execution:
         if self._remote or not checkpointer:
             graph, values = make_graph(checkpointer.read_rules() if checkpointer else rules.ALL)
             # Checkpoints know the graph as it is now, so whoever writes them optimizes it.
-            plan = prepare(graph, values, fuse=fuse, optimize=optimize and not checkpointer)
+            optimizes = optimize and not checkpointer
+            plan = prepare(graph, values, fuse=fuse, optimize=optimizes, regions=regions)
             divided = self._remote.divide(plan, values) if self._remote else plan
             if divided is not plan or not checkpointer:
                 return divided, values
-        return checkpointer.prepare(make_graph, fuse=fuse, optimize=optimize)
+        return checkpointer.prepare(make_graph, fuse=fuse, optimize=optimize, regions=regions)
 
     def _warn_of_copy(self, name: str, graph: Graph) -> None:
         assert graph.signature is not None

@@ -1,7 +1,6 @@
 """The session: a pool of threads that serves many runs at once."""
 
 import functools
-import os
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, Mapping
 from typing import Any, Self
 
@@ -23,7 +22,7 @@ from dataflow.scheduler.remote_backend import RemoteBackend
 from dataflow.scheduler.telemetry.emission import Log
 from dataflow.scheduler.telemetry.listeners import Listener, Listeners
 from dataflow.scheduler.telemetry.sampling import RunSampler
-from dataflow.scheduler.threads.pool import Pool
+from dataflow.scheduler.threads.pool import Pool, usable_cores
 from dataflow.scheduler.tuning import Tuning
 from dataflow.termination.watch import Watch
 
@@ -234,12 +233,8 @@ async def _cluster_backend(
     return backend
 
 
-def _native_backend() -> Callable[[RunSampler], Accelerator]:
+def _native_backend() -> Callable[[RunSampler, Pool], Accelerator]:
     from dataflow.backends.native import backend
 
     backend.check_installed()
     return backend.NativeBackend
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

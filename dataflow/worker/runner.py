@@ -11,7 +11,8 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from dataflow.errors import CheckpointError
-from dataflow.runtime.session import Session, usable_cores
+from dataflow.runtime.session import Session
+from dataflow.scheduler.threads.pool import usable_cores
 from dataflow.targets import Arguments
 from dataflow.worker import leases, metrics, payloads
 from dataflow.worker.attempt import POSTPONEMENT, Attempt

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from dataflow.runtime.session import usable_cores
+from dataflow.scheduler.threads.pool import usable_cores
 from dataflow.termination.watch import Watch
 
 MAX_CONCURRENCY = 256

@@ -11,13 +11,17 @@ from dataflow.graph.traversal import use_counts
 from dataflow.ops.base import Call, Token
 from dataflow.ops.library import intrinsics, syntax
 from dataflow.scheduler.codegen.calls import Writer
+from dataflow.scheduler.codegen.chains import outside_inputs
+from dataflow.scheduler.codegen.regions import FusedRegion, RegionRule, find_regions
 
 
 class BodyWriter(Writer):
     """The writer of a loop's calls and branches as Python source."""
 
-    def __init__(self, nodes: Iterable[Node], sites: int) -> None:
+    def __init__(self, nodes: Iterable[Node], sites: int, regions: RegionRule | None) -> None:
         super().__init__(nodes)
+        self._region_rule = regions
+        self._regions: dict[Node, FusedRegion] = {}
         self.sites_written = 0
         self.sites = sites
         self.is_inside_site = False
@@ -45,7 +49,9 @@ class BodyWriter(Writer):
     def enter(self, graph: Graph, names: Sequence[str], roots: Sequence[Value]) -> list[Node]:
         """Put a body's parameters in these places. Returns the nodes that are left to write."""
         nodes = [node for node in graph.body if not _is_implied(node)]
-        self.registers.uses.update(use_counts(nodes, roots))
+        self.registers.uses.update(uses := use_counts(nodes, roots))
+        for region in find_regions(nodes, uses, self._region_rule) if self._region_rule else ():
+            self._regions.update(dict.fromkeys(region.nodes, region))
         for parameter, name in zip(graph.parameters, names, strict=True):
             self.registers.place(Value(parameter), name)
         return nodes
@@ -55,7 +61,10 @@ class BodyWriter(Writer):
         remaining = iter(nodes)
         for node in remaining:
             op = node.op
-            if isinstance(op, While):
+            if region := self._regions.get(node):
+                if node is region.nodes[-1]:
+                    self._region(region)
+            elif isinstance(op, While):
                 self.inner_loop(node, op)
             elif isinstance(op, Cond):
                 self._branch(node, op)
@@ -83,10 +92,22 @@ class BodyWriter(Writer):
             targets.append(next((n for n in free if n not in targets), None) or registers.new())
         return targets
 
+    def _region(self, region: FusedRegion) -> None:
+        self.flush()
+        members, inputs = set(region.nodes), self.listing(outside_inputs(region.nodes))
+        reads = [
+            value for node in region.nodes for value in node.inputs if value.node not in members
+        ]
+        call = f"task.accelerator.run_region({self.name_of(region)}, plan, [{inputs}], stop)"
+        self.bind(region.nodes[-1], reads, call)
+
     def _branch(self, node: Node, op: Cond) -> None:
         registers = self.registers
         ports = [value.port for value in node.outputs if registers.uses[value]]
-        if len(ports) == 1 and self.conditional(node, op.graphs, ports[0]):
+        is_plain = not self._region_rule or all(
+            x.op.light for g in op.graphs for x in g.body if isinstance(x.op, Call)
+        )
+        if len(ports) == 1 and is_plain and self.conditional(node, op.graphs, ports[0]):
             return
         taken, freed = self.condition(node, node.inputs[0])
         names = [self.find(value) for value in node.inputs[1:]]

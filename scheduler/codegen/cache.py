@@ -5,33 +5,37 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from dataflow.graph.nodes import Value
 from dataflow.ops.base import Call
-from dataflow.scheduler.codegen.chains import compile_chain
+from dataflow.scheduler.codegen.chains import compile_calls
 from dataflow.scheduler.codegen.compiled import CompiledLoop
 from dataflow.scheduler.codegen.loops import LoopWriter
+from dataflow.scheduler.codegen.regions import RegionRule
 from dataflow.scheduler.loops.buffers import elementwise_ufunc, is_large
 from dataflow.scheduler.steps import FramePlan, Fusion, Step
 
 
 class CodeCache:
-    """The generated code of one plan."""
+    """The generated code of one plan. With a rule, loops hand regions to an accelerator."""
 
-    def __init__(self) -> None:
+    def __init__(self, regions: RegionRule | None = None) -> None:
+        self._regions = regions
         self._chains: dict[Step, Callable[..., Any]] = {}
         self._loops: dict[FramePlan, CompiledLoop] = {}
 
     def chain(self, step: Step) -> Callable[..., Any]:
         if step not in self._chains:
-            self._chains[step] = compile_chain(step.chain)
+            self._chains[step] = compile_calls(step.chain, [Value(step.node)])
         return self._chains[step]
 
     def loop(self, plan: FramePlan) -> CompiledLoop:
         if plan not in self._loops:
             assert plan.fusion is not None
             inner = {node: self.loop(child).function for node, child in plan.fusion.inner.items()}
-            plain = LoopWriter(plan, plan.fusion, inner).write()
-            function = _choosing(plan, plan.fusion, plain.function)
-            self._loops[plan] = replace(plain, function=function)
+            code = LoopWriter(plan, plan.fusion, inner, regions=self._regions).write()
+            if not self._regions:
+                code = replace(code, function=_choosing(plan, plan.fusion, code.function))
+            self._loops[plan] = code
         return self._loops[plan]
 
 

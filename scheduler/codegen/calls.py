@@ -122,6 +122,11 @@ class Writer:
         expression, operands = self._expression(node, node.op)
         self.assign(node, expression, items, self.expressions.argument(node.op.args[0], operands))
 
+    def bind(self, node: Node, reads: list[Value], text: str) -> None:
+        """Write a call that reads these values, and gives the node's value in a sequence."""
+        self.unchecked = _MAX_UNCHECKED
+        self.assign(node, _Expression(Value(node), "", reads, 1, False, False), [Value(node)], text)
+
     def assign(self, node: Node, expression: _Expression, items: list[Value], text: str) -> None:
         self.flush()
         freed, targets = self._consume(expression), list[str]()

@@ -1,7 +1,7 @@
 """Fuses runs of calls that could not overlap anyway into one generated function each."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any
 
 from dataflow.graph.nodes import Node, Value
@@ -10,13 +10,12 @@ from dataflow.ops.base import Call, Constant, Parameter
 from dataflow.ops.control import Enter
 from dataflow.ops.stopping import check_stop
 from dataflow.scheduler.codegen.calls import Writer
+from dataflow.scheduler.codegen.regions import MAX_LENGTH
+from dataflow.scheduler.steps import FramePlan
 
-MAX_LENGTH = 200
-"""Compiling holds the GIL, so a long chain is cut into functions that take milliseconds."""
 
-
-def find_chains(order: list[Node]) -> list[list[Node]]:
-    """Chains of two or more calls, given all nodes in topological order.
+def find_chains(order: list[Node], taken: Container[Node] = ()) -> list[list[Node]]:
+    """Chains of two or more calls, given all nodes in topological order, but for those `taken`.
 
     Each call of a chain uses the one before it and waits for nothing else that is new, and only
     the last is used outside. So fusing a chain delays no other node.
@@ -27,7 +26,8 @@ def find_chains(order: list[Node]) -> list[list[Node]]:
         check_stop()
         for value in node.dependencies:
             users[value.node].append(node)
-        if not isinstance(node.op, Call) or node.op.kernel.custom or node.op.kernel.is_async:
+        op = node.op
+        if not isinstance(op, Call) or op.kernel.custom or op.kernel.is_async or node in taken:
             continue
         awaited = {value for value in node.dependencies if not _is_at_hand(value)}
         for value in node.inputs:
@@ -64,12 +64,13 @@ def outside_inputs(chain: Sequence[Node]) -> list[Value]:
     return list({v: None for node in chain for v in node.inputs if v.node not in members})
 
 
-def compile_chain(chain: Sequence[Node]) -> Callable[..., Any]:
+def compile_calls(
+    chain: Sequence[Node], results: Sequence[Value], caller: FramePlan | None = None
+) -> Callable[..., Any]:
     """A function of (a list of the outside inputs, the stop flag). It empties the list."""
     writer = Writer(chain)
-    result = Value(chain[-1])
-    registers = writer.registers
-    registers.uses = use_counts(chain, [result])
+    writer.table.caller, registers = caller, writer.registers
+    registers.uses = use_counts(chain, results)
     targets = ", ".join(registers.place(value, registers.new()) for value in outside_inputs(chain))
     writer.line(f"[{targets}] = inputs")
     writer.line("inputs.clear()")
@@ -77,5 +78,5 @@ def compile_chain(chain: Sequence[Node]) -> Callable[..., Any]:
     for node in chain:
         writer.call(node)
     writer.flush()
-    writer.line(f"return {writer.find(result)}")
+    writer.line(f"return ({writer.listing(results)})")
     return writer.compile("inputs, stop")

@@ -25,6 +25,8 @@ class LineTable:
     nodes: dict[int, Node] = field(default_factory=dict)
     loop: FramePlan | None = None
     """`None` for a chain."""
+    caller: FramePlan | None = None
+    """For a region of a generated loop, that loop."""
     inlined: dict[Node, FramePlan] = field(default_factory=dict)
     """The inner loop that a node is in, if that loop is written inline."""
 

@@ -21,6 +21,7 @@ from dataflow.graph.nodes import For, Graph, Node, Value, While
 from dataflow.ops.base import Constant
 from dataflow.scheduler.codegen.bodies import BodyWriter
 from dataflow.scheduler.codegen.compiled import CompiledLoop, Register
+from dataflow.scheduler.codegen.regions import RegionRule
 from dataflow.scheduler.loops.buffers import Buffers
 from dataflow.scheduler.steps import FramePlan, Fusion
 
@@ -63,9 +64,10 @@ class LoopWriter(BodyWriter):
         inner: Mapping[Node, Callable[..., Any]],
         *,
         recycles: bool = False,
+        regions: RegionRule | None = None,
     ) -> None:
         """`inner` has the functions of the loops directly inside."""
-        super().__init__(Graph([], [fusion.node], []).nodes, len(fusion.inner))
+        super().__init__(Graph([], [fusion.node], []).nodes, len(fusion.inner), regions)
         self.expressions.recycles = recycles
         self._fusion, self._inner = fusion, inner
         self.table.loop = plan

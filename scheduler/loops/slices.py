@@ -2,19 +2,31 @@
 
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol
 
 from dataflow.graph.nodes import Node
 from dataflow.ops.stopping import Flag
 from dataflow.scheduler.codegen.cache import CodeCache
+from dataflow.scheduler.codegen.regions import FusedRegion, Fusibility
 from dataflow.scheduler.steps import FramePlan
 from dataflow.scheduler.telemetry.frame_sampling import LoopSampler, open_frame
 from dataflow.scheduler.telemetry.sampling import RunSampler
 
 
 class Accelerator(Protocol):
-    """Another back end, which may run some of a generated loop's iterations."""
+    """Another back end, which may run some of a generated loop's iterations, and regions."""
+
+    def region_rule(self, node: Node, /) -> Fusibility:
+        """Plans are kept by this function, so it must be the same object in every run."""
+
+    def run_region(
+        self, region: FusedRegion, loop: FramePlan | None, inputs: list[Any], stop: Flag
+    ) -> Sequence[Any]:
+        """Gives the last node's value, in a sequence, to a generated `loop` or to a task.
+
+        It empties the list.
+        """
 
     def begin(self, plans: Iterable[FramePlan]) -> None:
         """Learn of the run's frames."""
@@ -51,6 +63,8 @@ class LoopActivation:
         self.iteration = iteration
         self.at = 0
         self.saved: list[Any] = []
+        self.code = task.running_code
+        """What `at` and `saved` refer to."""
         self.child: LoopActivation | None = None
         self.sampler: LoopSampler | None = None
         self.probing = False
@@ -75,12 +89,23 @@ class LoopActivation:
                 continue
             self.probing = sampler.due <= i
             until = min(until, max(sampler.due, i + 1))
-            function: Callable[..., tuple[Any, ...] | LoopActivation] = self.task.code.loop(
-                self.plan
-            ).function
-            outcome = function(self.task, self, i, until, self.at, self.saved)
+            outcome = self._run_code(until)
             if outcome is not self or self.task.pause or (self.iteration == limit and not self.at):
                 return outcome
+
+    def _run_code(self, until: int) -> "tuple[Any, ...] | LoopActivation":
+        task, outer = self.task, self.task.running_code
+        if not self.at:
+            is_left = task.accelerator and task.accelerator.has_declined(self.plan)
+            self.code = (is_left and task.code_with_regions) or task.code
+        function: Callable[..., tuple[Any, ...] | LoopActivation] = self.code.loop(
+            self.plan
+        ).function
+        task.running_code = self.code
+        try:
+            return function(task, self, self.iteration, until, self.at, self.saved)
+        finally:
+            task.running_code = outer
 
     def resume_child(self) -> "tuple[Any, ...] | LoopActivation":
         child = self.child
@@ -135,6 +160,9 @@ class SlicedLoop:
     ) -> None:
         self.accelerator = accelerator
         self.stop, self.pause, self.code = stop, pause, code
+        self.running_code = code
+        self.code_with_regions: CodeCache | None = None
+        """For the loops that the accelerator declines, once their calls prove slow."""
         self.run: RunSampler = sampler.run
         self.quiet_limit = self.run.budget
         self.fewest_to_inline = 0 if self.quiet_limit == sys.maxsize else sys.maxsize

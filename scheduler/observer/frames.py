@@ -15,7 +15,13 @@ from dataflow.scheduler.codegen.compiled import LINE_TABLE
 
 _OUT_OF_BOUNDS = (
     *(f"dataflow.runtime.{name}." for name in ("blocking", "execution", "run", "session")),
-    *("dataflow.scheduler.", "anyio.from_thread.", "bdb.", "coverage."),
+    *(
+        "dataflow.scheduler.",
+        "dataflow.backends.native.",
+        "anyio.from_thread.",
+        "bdb.",
+        "coverage.",
+    ),
 )
 """What these call is their own business: a sampler, a nested run, a debugger's prompt."""
 _NEEDS_LOCALS = frozenset(["eval", "exec", "locals", "vars"])

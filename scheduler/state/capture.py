@@ -90,7 +90,7 @@ class Capture:
         """Generated code keeps program order, so all is done up to the loop that it waits for."""
         plan, state = activation.plan, RunState()
         scopes = outer | {plan.frame: (activation.iteration, state)}
-        registers = self._plan.code.loop(plan).saved[activation.at]
+        registers = activation.code.loop(plan).saved[activation.at]
         for values, content in zip(registers, activation.saved, strict=True):
             for value in values:
                 self._keep(self._plan.lowered.values[value], content, scopes)

@@ -49,6 +49,11 @@ class Pool:
     def has_waiting(self) -> bool:
         return bool(self._fresh or self._yielded)
 
+    @property
+    def jobs(self) -> int:
+        """How many are running or waiting."""
+        return self._jobs
+
     def submit(self, job: WorkItem, *, yielded: bool = False) -> None:
         """Queue a job. `yielded` marks work that has had a turn, and so may wait for new work."""
         with self._lock:
@@ -133,6 +138,10 @@ class Pool:
                 self._has_tickers.clear()
         can_wait = [ticker() for ticker in tickers]
         self._is_steady = bool(tickers) and all(can_wait) and not self.has_waiting
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _start(target: WorkItem, name: str) -> threading.Thread:

@@ -97,7 +97,7 @@ def test_a_large_state_is_kept_for_a_deadline(function):
 
 
 async def test_a_native_loop_has_one_too():
-    pytest.importorskip("numba")
+    pytest.importorskip("llvmlite")
     async with df.Session(native=True) as session, session.start(IN_STEP[0], 10) as run:
         async for event in run:
             if event["event"] == "native.started":

@@ -1,54 +1,62 @@
-"""Decides which of a run's loops go native, and drives them."""
+"""Decides which of a run's loops go native, and drives them and its regions."""
 
 import importlib.util
 import sys
+import threading
 import time
-import weakref
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from dataflow import events
-from dataflow.backends.native import iteration
+from dataflow.backends.native import iterators, library
 from dataflow.backends.native.bodies import fusion_of
-from dataflow.backends.native.calls import is_quiet
-from dataflow.backends.native.code import ReturnCode, Word
-from dataflow.backends.native.library import Routine, routine_for
-from dataflow.backends.native.machine import Machine, Mismatch
-from dataflow.backends.native.program import NativeProgram, write_program
-from dataflow.backends.native.values import NoNativeForm
+from dataflow.backends.native.kinds import NoNativeForm
+from dataflow.backends.native.library import Routine
+from dataflow.backends.native.machine import Machine, Mismatch, Workspace
+from dataflow.backends.native.program import TOO_LONG, NativeProgram, translate_loop
+from dataflow.backends.native.regions import Segment, SegmentVersion, fusibility
+from dataflow.backends.native.team import Team
+from dataflow.backends.native.translation.calls import is_quiet
+from dataflow.backends.native.translation.code import Precedents, ReturnCode, Word
+from dataflow.graph.nodes import Value
 from dataflow.ops.base import Call
+from dataflow.ops.stopping import Flag
+from dataflow.scheduler.codegen.regions import FusedRegion
 from dataflow.scheduler.loops.slices import LoopActivation
 from dataflow.scheduler.steps import FramePlan
 from dataflow.scheduler.telemetry.sampling import RunSampler
-
-HOT = 0.01
-"""A loop is compiled once it has taken this many seconds in one run."""
-HOT_IN_ALL = 0.25
-"""Or this many in all runs."""
+from dataflow.scheduler.threads.pool import Pool
 
 _UNLIMITED = sys.maxsize
-_POLL = 0.002
-_MAX_PROGRAMS = 4
+_MAX_PROGRAMS = 6
 _MAX_MISSES = 8
 _TRIAL_STRETCHES = 16
-_WORK_PER_STRETCH = 2000
-"""With less than this on average, going in and out of native code costs more than it saves."""
+_LEAST_SAVING = 100e-6
+"""With fewer seconds on average, going in and out of native code costs more than it saves."""
+_SECONDS_PER_CALL = 50e-9
+"""About the least that a call takes in Python."""
 
 _Progress = int | tuple[Any, ...]
 
-_programs: "weakref.WeakKeyDictionary[FramePlan, list[NativeProgram]]" = weakref.WeakKeyDictionary()
-
 
 def check_installed() -> None:
-    if importlib.util.find_spec("numba") is None:
+    if importlib.util.find_spec("llvmlite") is None:
         raise ModuleNotFoundError(
             "native=True needs the native extra: pip install 'dataflow-frames[native]'",
-            name="numba",
+            name="llvmlite",
         )
+
+
+@dataclass
+class _Programs:
+    """What all runs have made of one frame."""
+
+    latest: list[NativeProgram] = field(default_factory=list)
+    precedents: Precedents = field(default_factory=Precedents)
 
 
 @dataclass
@@ -61,28 +69,34 @@ class _Record:
     """The one for the latest state."""
     misses: int = 0
     """How often no program fitted its state."""
-    heat: dict[Routine, float] = field(default_factory=dict)
     visit: tuple[int, float] = 0, 0.0
     """The identity of the entry that was last seen, and when."""
     stretches: int = 0
-    work: int = 0
+    saving: float = 0.0
 
 
 class NativeBackend:
     """One run's `Accelerator`."""
 
-    def __init__(self, sampler: RunSampler) -> None:
-        self._sampler = sampler
+    region_rule = staticmethod(fusibility)
+
+    def __init__(self, sampler: RunSampler, pool: Pool) -> None:
+        self._sampler, self._pool = sampler, pool
         self._records: dict[FramePlan, _Record] = defaultdict(_Record)
+        self._teams: dict[int, Team] = {}
+        self._workspaces: dict[int, Workspace] = defaultdict(Workspace)
+        self._native_versions: set[SegmentVersion] = set()
+        self._loops: list[FramePlan] = []
 
     def begin(self, plans: Iterable[FramePlan]) -> None:
-        for plan in plans:
+        self._loops = [plan for plan in plans if plan.frame.parent is not None]
+        for plan in self._loops:
             ops = (node.op for node in plan.frame.nodes)
-            if plan.frame.parent is not None and plan.fusion is None:
+            if plan.fusion is None:
                 self._decline(plan, "it is not fused: it awaits, is wired by hand, or fuse is off")
             elif plan.frame.loop and plan.frame.loop.kind in ("map", "scan"):
                 self._decline(plan, "it gathers its results in Python objects")
-            elif plan.fusion and any(isinstance(op, Call) and op.kernel.custom for op in ops):
+            elif any(isinstance(op, Call) and op.kernel.custom for op in ops):
                 self._decline(plan, "it calls an op of your own, which is Python code")
 
     def has_declined(self, plan: FramePlan) -> bool:
@@ -92,83 +106,105 @@ class NativeBackend:
         record = self._records[plan]
         return bool(record.adopted) and not record.is_declined
 
+    def team(self) -> Team:
+        if (thread := threading.get_ident()) not in self._teams:
+            self._teams[thread] = Team(self._pool)
+        return self._teams[thread]
+
+    # Regions.
+
+    def run_region(
+        self, region: FusedRegion, loop: FramePlan | None, inputs: list[Any], stop: Flag
+    ) -> Sequence[Any]:
+        if Segment not in region.derived:
+            region.derived[Segment] = Segment(region.nodes, [Value(region.nodes[-1])], loop)
+        segment: Segment = region.derived[Segment]
+        return segment.run(self, inputs, stop)
+
+    def note(self, segment: Segment, version: SegmentVersion, *, is_native: bool) -> None:
+        if is_native == (version in self._native_versions):
+            return
+        self._native_versions ^= {version}
+        for plan in self._loops:  # From here on, any of them may round in another way.
+            self._sampler.change_back_end(plan)
+        if is_native:
+            fields = {
+                "source": str(segment.nodes[-1].source),
+                "from_disk": version.routine.is_from_disk,
+            }
+            self._sampler.emitter.emit(events.NATIVE_FUSED, "info", **fields)
+
+    # Loops.
+
     def advance(self, instance: LoopActivation) -> _Progress:
         plan, record = instance.plan, self._records[instance.plan]
         if record.is_declined:
+            return _UNLIMITED
+        # Until it is compiled, what is known of the loop's state can stay as it is.
+        waiting = self._waiting_around(plan)
+        if waiting is None and instance.iteration and record.routine:
+            waiting = None if record.routine.is_settled else record.routine
+        if waiting and not self._warm(instance, record, waiting):
             return _UNLIMITED
         try:
             machine = None if instance.at else self._machine(instance, record)
         except NoNativeForm as error:
             return self._decline(plan, str(error))
-        except Exception as error:  # A fault in writing code must not cost the user a result.
+        except Exception as error:  # A fault in translating must not cost the user a result.
             return self._decline(plan, f"writing its code failed: {error!r}")
-        routine = routine_for(machine.program.source) if machine else record.routine
+        routine = library.routine_for(machine.program.source) if machine else record.routine
         if routine is None:
             return instance.iteration + 1
         record.routine = routine
-        if not routine.function and self._warm(instance, record, routine):
-            return instance.iteration
+        if not (routine.function or self._warm(instance, record, routine)):
+            return _UNLIMITED
         if routine.failure:
             return self._decline(plan, routine.failure)
-        if not routine.function:
-            return _UNLIMITED
         return self._run(instance, record, routine, machine) if machine else instance.iteration + 1
 
     def _machine(self, instance: LoopActivation, record: _Record) -> Machine | None:
         if not is_quiet(np.geterr()):
             raise NoNativeForm("np.errstate asks for floating-point errors")
-        programs = _programs.setdefault(instance.plan, [])
-        machine = None
-        for program in list(programs):
+        plan, state, has_budget = instance.plan, instance.saved, self._sampler.budget < _UNLIMITED
+        programs: _Programs = plan.derived.setdefault(_Programs, _Programs())
+        for program in list(programs.latest):
             try:
-                machine = Machine(program, instance.saved)
-                break
+                if program.loop.has_budget == has_budget:
+                    return Machine(program, state)
             except Mismatch:
                 continue
-        if machine is None:
-            record.misses += 1
-            if record.misses > _MAX_MISSES:
-                raise NoNativeForm("its values keep changing their types or their shapes")
-            if record.routine:
-                # The loop may be about to end, as after a `return`, so let one iteration pass.
-                record.routine = None
-                self._sampler.change_back_end(instance.plan)
-                return None
-            program = write_program(instance.plan, instance.saved)
-            programs[:] = [*programs[1 - _MAX_PROGRAMS :], program]
-            try:
-                machine = Machine(program, instance.saved)
-            except Mismatch:
-                raise NoNativeForm("another thread changes the values that it reads") from None
-        return machine
+        record.misses += 1
+        if record.misses > _MAX_MISSES:
+            raise NoNativeForm("its values keep changing their types or their shapes")
+        if record.routine:
+            # The loop may be about to end, as after a `return`, so let one iteration pass.
+            record.routine = None
+            self._sampler.change_back_end(plan)
+            return None
+        taken = instance.iteration
+        program = translate_loop(plan, state, taken, programs.precedents, has_budget=has_budget)
+        programs.latest = [*programs.latest[1 - _MAX_PROGRAMS :], program]
+        try:
+            return Machine(program, state)
+        except Mismatch:
+            raise NoNativeForm("another thread changes the values that it reads") from None
+
+    def _waiting_around(self, plan: FramePlan) -> Routine | None:
+        """The code of a loop around this one, if that is yet to be compiled. It comes first."""
+        records = list(self._records.items())
+        outer = (x for other, x in records if plan.name.startswith(f"{other.name}/"))
+        routines = (x.routine for x in outer if x.routine and not x.is_declined)
+        return next((routine for routine in routines if not routine.is_settled), None)
 
     def _warm(self, instance: LoopActivation, record: _Record, routine: Routine) -> bool:
-        """Have a hot loop compiled. Returns whether it spent its slice waiting for that."""
+        """Count the time since the last visit toward compiling. Returns whether that is over."""
         (seen, then), now = record.visit, time.perf_counter()
         record.visit = id(instance.sampler), now
         # An inner loop that turns up halfway was caught by the clock, so it takes much of the time.
         is_caught = instance is not instance.task.top and instance.iteration > 0
-        seconds = now - then if seen == record.visit[0] and instance.iteration else HOT * is_caught
-        record.heat[routine] = record.heat.get(routine, 0.0) + seconds
-        routine.heat += seconds
-        run_id = self._sampler.emitter.run_id
-        if record.heat[routine] >= HOT:
-            routine.wanted_by = routine.wanted_by or run_id
-        if routine.wanted_by or routine.heat >= HOT_IN_ALL:
-            routine.request()
-        # The first run goes on meanwhile. A second shows that the loop is in use, and waits.
-        if routine.wanted_by in (None, run_id) or self._has_native_parent(instance.plan):
-            return False
-        while not (routine.function or routine.failure):
-            if instance.task.pause:
-                return True
-            time.sleep(_POLL)
-            routine.request()
-        return False
-
-    def _has_native_parent(self, plan: FramePlan) -> bool:
-        outer = (other for other in list(self._records) if plan.name.startswith(f"{other.name}/"))
-        return any(map(self.wants, outer))
+        is_same = seen == record.visit[0] and (instance.iteration or instance.at)
+        routine.warm(now - then if is_same else library.HOT * is_caught)
+        return routine.is_settled
 
     def _run(
         self, instance: LoopActivation, record: _Record, routine: Routine, machine: Machine
@@ -180,17 +216,16 @@ class NativeBackend:
         if is_new:
             record.adopted.add(routine)
             self._emit(events.NATIVE_STARTED, plan, iteration=first, from_disk=routine.is_from_disk)
-        instance.is_accelerated = True
-        outcome = _run_stretch(instance, routine, machine)
+        instance.is_accelerated, started = True, time.perf_counter()
+        machine.start(self._workspaces[threading.get_ident()], instance.task.pause)
+        outcome, calls = _run_stretch(instance, routine, machine, self.team())
         if outcome == ReturnCode.PAUSED:
             return instance.iteration
         if outcome == ReturnCode.TOO_LONG:
-            return self._decline(
-                plan, "one iteration is too long for a slice, or passes the budget"
-            )
+            return self._decline(plan, TOO_LONG)
         record.stretches += 1
-        record.work += machine.words[Word.WORK]
-        if _TRIAL_STRETCHES <= record.stretches > record.work / _WORK_PER_STRETCH:
+        record.saving += calls * _SECONDS_PER_CALL + (time.perf_counter() - started) / 2
+        if _TRIAL_STRETCHES <= record.stretches > record.saving / _LEAST_SAVING:
             is_short = outcome in (ReturnCode.ENDED, ReturnCode.FINISHED)
             reasons = machine.program.reasons
             self._decline(plan, "it ends too soon to gain" if is_short else reasons[outcome])
@@ -211,43 +246,54 @@ class NativeBackend:
         self._sampler.emitter.emit(name, "info", frame=plan.name, **fields)
 
 
-def _run_stretch(instance: LoopActivation, routine: Routine, machine: Machine) -> int:
-    """Run and sample until the loop is paused, or comes to an iteration for the default path."""
-    task, sampler, program, words = instance.task, instance.sampler, machine.program, machine.words
-    assert sampler is not None and routine.function is not None
-    iterator = None if program.cursor is None else instance.saved[program.cursor][0]
-    most = _UNLIMITED if iterator is None else iteration.most_to_take(iterator)
+def _run_stretch(
+    instance: LoopActivation, routine: Routine, machine: Machine, team: Team
+) -> tuple[int, int]:
+    """Run and sample until the loop is paused, or comes to an iteration for the default path.
+
+    Returns why it ended, and for how many calls it has stood.
+    """
+    task, sampler, words = instance.task, instance.sampler, machine.words
+    layout, (fusion, op) = machine.program.loop, fusion_of(instance.plan)
+    assert sampler is not None
+    iterator = None if layout.cursor is None else instance.saved[layout.cursor][0]
+    most = _UNLIMITED if iterator is None else iterators.most_to_take(iterator)
     if not most:
-        return ReturnCode.TOO_LONG
-    first, variables = instance.iteration, len(fusion_of(instance.plan)[1].variables)
-    machine.start()
+        return ReturnCode.TOO_LONG, 0
+    first, least = instance.iteration, 0
     words[Word.BUDGET] = task.run.budget
-    for inner, flag in program.tallies.items():
+    for inner, flag in layout.tallies.items():
         words[flag] = inner not in task.run.odd_exits
 
-    least = 0
+    def report() -> tuple[Any, ...]:
+        state = machine.state()
+        return (*state[: len(op.variables)], *machine.results(state))
+
     while True:
-        outcome = machine.run(routine.function, min(max(sampler.due - first, least), most))
+        words[Word.LIMIT] = min(max(sampler.due - first, least), most)
+        outcome = machine.run(routine, team)
         done = words[Word.ITERATION]
         sampler.iteration = first + done
         if outcome != ReturnCode.PAUSED:
             break
         if sampler.due <= first + done:
-            sampler.observe(first + done, machine.report(variables), going=True)
+            sampler.observe(first + done, report(), going=True)
         if task.stop or done == most or (task.pause and done):
             break
         least = done + 1
 
+    last, calls = report() if outcome == ReturnCode.FINISHED else None, done * fusion.calls
     instance.saved[:] = machine.state()
-    instance.advance(first + done, tuple(words[program.sides]))
+    instance.advance(first + done, tuple(words[layout.sides]))
     if iterator is not None:
-        iteration.skip(iterator, done)
-    for inner, flag in program.tallies.items():
+        iterators.skip(iterator, done)
+    for inner, flag in layout.tallies.items():
         tally = task.tallies[inner]
         entries, trips, *sides = words[flag + 1 : flag + 3 + len(tally.sides)]
         tally.left -= entries
         tally.trips += trips
         tally.sides[:] = map(sum, zip(tally.sides, sides, strict=True))
-    if outcome == ReturnCode.FINISHED:
-        instance.finish(first + done, (), machine.report(variables))
-    return outcome
+        calls += trips * fusion_of(inner)[0].calls
+    if last is not None:
+        instance.finish(first + done, (), last)
+    return outcome, calls

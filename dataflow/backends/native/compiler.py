@@ -1,75 +1,46 @@
-"""The script that compiles one function with Numba, in a process of its own.
+"""The script that compiles LLVM assembly to object code, in a process of its own.
 
-In a thread, compiling and the running loop would fight over the GIL, and nothing could end it.
-It reads the source, writes a checksum and the object code, and also keeps them at the path in its
-argument. It imports nothing of ours, to start quickly.
+Nothing could end a compilation in a thread, and a fault in LLVM would take the application with it.
+It takes the cache's folder or an empty argument, reads sources by name, and writes a line for each
+with its checksummed object code, all as JSON. It imports nothing of ours, to start quickly.
 """
 
 import contextlib
+import functools
 import hashlib
-import math
+import json
 import os
 import sys
 import tempfile
-from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 ENTRY = "dataflow_entry"
+HELPER_ENTRY = "dataflow_help"
+YIELD = "dataflow_yield"
+VECTOR_LIBRARY = "libmvec.so.1"
 
-# Numba's own wrapper reports exceptions through its runtime. Our functions raise none.
-_ENTRY_POINT = f"""
-declare i32 @run(ptr, ptr, i64)
+MAX_CACHE_BYTES = 64 << 20
+_LEAST_FILE_BYTES = 4096
 
-define i64 @{ENTRY}(i64 %block) {{
-  %result = alloca i64
-  %exception = alloca ptr
-  call i32 @run(ptr %result, ptr %exception, i64 %block)
-  %outcome = load i64, ptr %result
-  ret i64 %outcome
-}}
-"""
 
-_UNARY = (
-    *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh"),
-    *("atanh", "exp", "exp2", "expm1", "erf", "erfc", "log2", "log10", "log1p", "cbrt", "log"),
-)
-_BINARY = "atan2", "hypot", "pow", "fmod"
+@functools.cache
+def host_features() -> str:
+    from llvmlite import binding
 
-_HELPERS = """
-def is_within(number, start, size):
-    return uint64(wrapping_sub(number, start)) < uint64(size)
-
-def clamp(index, length):
-    return max(index + length, 0) if index < 0 else min(index, length)
-
-def logaddexp(x, y):
-    return x + log(2.0) if x == y else maximum(x, y) + log1p(exp(-abs(x - y)))
-
-def undo(entries, count, outcome):
-    while count > 0:
-        count -= 1
-        place, old = load_int64(entries, 2 * count), load_int64(entries, 2 * count + 1)
-        size, address = place & 15, place >> 4
-        if size == 8: store_int64(address, 0, old)
-        elif size == 4: store_int32(address, 0, old)
-        elif size == 2: store_int16(address, 0, old)
-        else: store_int8(address, 0, old)
-    return outcome
-""" + "".join(
-    f"""
-def remember_{size}(entries, count, address, index):
-    store_int64(entries, 2 * count, (address + index * {size}) << 4 | {size})
-    store_int64(entries, 2 * count + 1, load_int{8 * size}(address, index))
-"""
-    for size in (1, 2, 4, 8)
-)
+    try:
+        features = str(binding.get_host_cpu_features().flatten())
+    except RuntimeError:
+        return ""
+    # Microcode has made these instructions slower than single loads on many Intel processors.
+    return features + ",+prefer-no-gather,+prefer-no-scatter" * ("+sse2" in features)
 
 
 def checksum(code: bytes) -> bytes:
     """It also tells code that was made for another processor."""
     from llvmlite import binding
 
-    host = binding.get_process_triple(), binding.get_host_cpu_name(), _features(binding)
+    host = binding.get_process_triple(), binding.get_host_cpu_name(), host_features()
     return hashlib.sha256(repr(host).encode() + code).digest()
 
 
@@ -79,135 +50,56 @@ def target_machine() -> Any:
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     target = binding.Target.from_triple(binding.get_process_triple())
-    cpu = binding.get_host_cpu_name()
-    return target.create_target_machine(cpu, _features(binding), opt=3, jit=True)
+    return target.create_target_machine(
+        binding.get_host_cpu_name(), host_features(), opt=2, jit=True
+    )
 
 
-def _features(binding: Any) -> str:
-    try:
-        return str(binding.get_host_cpu_features().flatten())
-    except RuntimeError:
-        return ""
+def optimized(source: str, machine: Any) -> Any:
+    from llvmlite import binding
 
-
-def _primitive(signature: Any, build: Callable[..., Any]) -> Any:
-    """A function that Numba compiles to what `build` makes of an IR builder and the arguments."""
-    extending: Any = sys.modules["numba.extending"]
-    typed = signature, lambda context, builder, _, args: build(builder, *args)
-    if len(signature.args) == 2:
-        return extending.intrinsic(lambda context, a, b: typed)
-    return extending.intrinsic(lambda context, a, b, c: typed)
-
-
-def _memory_access(name: str, types: Any, ir: Any) -> dict[str, Any]:
-    """Loads and stores by address and index. In registers, every integer has 64 bits."""
-    is_float, word = name.startswith("float"), types.int64
-    held = types.boolean if name == "bool" else getattr(types, name) if is_float else word
-    floats = {"float32": ir.FloatType(), "float64": ir.DoubleType()}
-    stored = floats.get(name) or ir.IntType(int(name.partition("int")[2] or 8))
-
-    def pointer(builder: Any, address: Any, index: Any) -> Any:
-        return builder.gep(builder.inttoptr(address, stored.as_pointer()), [index], inbounds=True)
-
-    def load(builder: Any, address: Any, index: Any) -> Any:
-        value = builder.load(pointer(builder, address, index))
-        if name == "bool":
-            return builder.icmp_unsigned("!=", value, stored(0))
-        widen = builder.zext if name.startswith("u") else builder.sext
-        return value if is_float else widen(value, ir.IntType(64))
-
-    def store(builder: Any, address: Any, index: Any, value: Any) -> Any:
-        resize = builder.zext if name == "bool" else builder.trunc
-        builder.store(
-            value if is_float else resize(value, stored), pointer(builder, address, index)
-        )
-        return index
-
-    return {
-        f"load_{name}": _primitive(held(word, word), load),
-        f"store_{name}": _primitive(word(word, word, held), store),
-    }
-
-
-def _checked_arithmetic(name: str, types: Any) -> dict[str, Any]:
-    """Numba's own operators let LLVM assume that integers never overflow."""
-
-    def part(index: int) -> Callable[..., Any]:
-        return lambda builder, a, b: builder.extract_value(
-            getattr(builder, f"s{name}_with_overflow")(a, b), index
-        )
-
-    word = types.int64
-    return {
-        f"wrapping_{name}": _primitive(word(word, word), lambda b, x, y: getattr(b, name)(x, y)),
-        f"overflows_{name}": _primitive(types.boolean(word, word), part(1)),
-    }
-
-
-def _namespace(numba: Any) -> dict[str, Any]:
-    """All that generated source may name."""
-    from llvmlite import ir
-
-    types, real = numba.types, numba.types.float64
-    unary, binary = real(real), real(real, real)
-    numbers = [
-        *(f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)),
-        "float32",
-        "float64",
-    ]
-    names: dict[str, Any] = {name: getattr(types, name) for name in numbers}
-    names |= {"inf": math.inf, "sqrt": math.sqrt}
-    for name in [*numbers, "bool"]:
-        names |= _memory_access(name, types, ir)
-    for name in ("add", "sub", "mul"):
-        names |= _checked_arithmetic(name, types)
-    for group, signature, pattern in [
-        (_UNARY, unary, "{}"),
-        (_BINARY, binary, "{}"),
-        (("floor", "ceil", "trunc", "rint"), unary, "llvm.{}.f64"),
-        (("maximum", "minimum", "copysign"), binary, "llvm.{}.f64"),
-    ]:
-        names |= {name: types.ExternalFunction(pattern.format(name), signature) for name in group}
-    names["add_in_any_order"] = _primitive(binary, lambda b, x, y: b.fadd(x, y, flags=["reassoc"]))
-    helpers: dict[str, Any] = {}
-    exec(_HELPERS, names, helpers)
-    names |= {name: numba.njit(error_model="numpy")(helper) for name, helper in helpers.items()}
-    return names
+    header = f'target triple = "{machine.triple}"\ntarget datalayout = "{machine.target_data}"\n'
+    module = binding.parse_assembly(header + source)
+    module.verify()
+    options = binding.create_pipeline_tuning_options(2)
+    options.loop_vectorization = options.loop_interleaving = options.slp_vectorization = True
+    passes = binding.create_pass_builder(machine, options)
+    passes.getModulePassManager().run(module, passes)
+    return module
 
 
 def compile_source(source: str) -> bytes:
-    import numba
-    from llvmlite import binding
-
-    names = _namespace(numba)
-    exec(source, names)
-    function = numba.cfunc("int64(int64)", error_model="numpy")(names["run"])
-    module = binding.parse_assembly(function.inspect_llvm())
-    module.get_function(function.native_name.removeprefix("cfunc.")).name = "run"
-    module.link_in(binding.parse_assembly(_ENTRY_POINT))
-    for defined in module.functions:
-        if not defined.is_declaration and defined.name != ENTRY:
-            defined.linkage = "internal"
+    """The checksum and the object code."""
     machine = target_machine()
-    passes = binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(3))
-    passes.getModulePassManager().run(module, passes)
-    # The code is loaded without Numba, and a symbol that is missing there would end the process.
-    for needed in (f.name for f in module.functions if f.is_declaration):
-        if needed.startswith(("numba", "NRT", "Py", "_ZN")):
-            raise RuntimeError(f"The code needs {needed}.")
-    return bytes(machine.emit_object(module))
+    code = bytes(machine.emit_object(optimized(source, machine)))
+    return checksum(code) + code
 
 
-def main(path: str) -> None:
-    code = compile_source(sys.stdin.read())
-    content = checksum(code) + code
-    if path:
-        with contextlib.suppress(OSError):  # The cache only saves time.
-            descriptor, temporary = tempfile.mkstemp(dir=os.path.dirname(path))
-            with open(descriptor, "wb") as file:
-                file.write(content)
-            os.replace(temporary, path)
-    sys.stdout.buffer.write(content)
+def keep(path: Path, content: bytes) -> None:
+    """Add a file to the cache, and delete those that were used longest ago if it is full."""
+    descriptor, temporary = tempfile.mkstemp(dir=path.parent)
+    with open(descriptor, "wb") as file:
+        file.write(content)
+    os.replace(temporary, path)
+    files = [(other, other.stat()) for other in path.parent.iterdir()]
+    total = 0
+    for other, status in sorted(files, key=lambda pair: pair[1].st_mtime, reverse=True):
+        total += max(status.st_size, _LEAST_FILE_BYTES)
+        if total > MAX_CACHE_BYTES:
+            other.unlink()
+
+
+def main(folder: str) -> None:
+    for name, source in json.load(sys.stdin).items():
+        try:
+            content = compile_source(source)
+        except RuntimeError as error:
+            print(json.dumps({"name": name, "error": str(error)}), flush=True)
+            continue
+        if folder:
+            with contextlib.suppress(OSError):  # The cache only saves time.
+                keep(Path(folder, name), content)
+        print(json.dumps({"name": name, "content": content.hex()}), flush=True)
 
 
 if __name__ == "__main__":

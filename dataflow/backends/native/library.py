@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import functools
 import hashlib
+import json
 import os
 import stat
 import subprocess
@@ -17,12 +18,19 @@ from typing import IO, Any
 from dataflow.backends.native import compiler
 from dataflow.forks import fork_safe_lock, in_forked_child
 
+HOT = 0.01
+"""Code is compiled once its work has taken this many seconds on the default path, in all runs."""
+
 _CHECKSUM_SIZE = 32
 _MAX_COMPILE_SECONDS = 120
-_SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)  # Such a call releases the GIL.
+# Calls of these types release the GIL.
+_ENTRY_TYPE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
+_HELPER_TYPE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
 
 _lock = fork_safe_lock(delays_forks=True)
 """Guards LLVM and the one compilation. Nobody waits for a compiler while holding it."""
+_queue: "dict[Routine, None]" = {}
+"""Those that wait for the next compilation."""
 _compiling: "list[_Compilation]" = []
 in_forked_child(_compiling.clear)  # That process, and its files, are the parent's.
 
@@ -32,76 +40,103 @@ class Routine:
 
     def __init__(self, source: str) -> None:
         self.source = source
-        self.function: Callable[[int], int] | None = None
+        self.name = hashlib.sha256(_compiler_text() + source.encode()).hexdigest()
+        self.function: Callable[[Any], int] | None = None
+        self.helper: Callable[[Any, int, int], None] | None = None
+        """What other threads call to take parts of its loops, if it has any in parts."""
         self.failure: str | None = None
-        self.heat = 0.0
-        """The seconds that its loop has spent on the default path, in all runs."""
-        self.wanted_by: str | None = None
-        """The run in which alone it was hot enough to compile."""
         self.is_from_disk = False
+        self._heat = 0.0
         self._engine: Any = None
-        self._name = hashlib.sha256(_compiler_text() + source.encode()).hexdigest()
         folder = cache_folder(create=False)
-        if folder and (folder / self._name).exists():
+        if folder and (path := folder / self.name).exists():
             with contextlib.suppress(OSError), _lock:
-                self.is_from_disk = self.load((folder / self._name).read_bytes())
+                self.is_from_disk = self.load(path.read_bytes())
+                os.utime(path)  # A full cache drops what was used longest ago.
+
+    @property
+    def is_settled(self) -> bool:
+        return bool(self.function or self.failure)
+
+    def is_ready(self) -> bool:
+        self.warm(0.0)
+        return self.function is not None
+
+    def warm(self, seconds: float) -> None:
+        """Count time that its work has taken on the default path. It never waits."""
+        self._heat += seconds
+        if self._heat >= HOT and not self.is_settled:
+            self.request()
 
     def request(self) -> None:
-        """Move its compilation on, without waiting. Call it until there is an outcome."""
+        """Move its compilation on. Call it until it `is_settled`."""
         with _lock:
             if _compiling and _compiling[0].finish():
                 _compiling.clear()
-            if not (_compiling or self.function or self.failure):
-                folder = cache_folder(create=True)
+            if not (self.is_settled or (_compiling and self.name in _compiling[0].routines)):
+                _queue[self] = None
+            if _queue and not _compiling:
+                routines = [*_queue]
+                _queue.clear()
                 try:
-                    _compiling.append(
-                        _Compilation(self, str(folder / self._name) if folder else "")
-                    )
+                    _compiling.append(_Compilation(routines))
                 except OSError as error:
-                    self.failure = f"the compiler could not be started: {error}"
+                    for routine in routines:
+                        routine.failure = f"the compiler could not be started: {error}"
 
     def load(self, content: bytes) -> bool:
-        from llvmlite import binding
-
         code = content[_CHECKSUM_SIZE:]
         if content[:_CHECKSUM_SIZE] != compiler.checksum(code):
             return False
-        engine = binding.create_mcjit_compiler(
+        binding = _linker()
+        engine = self._engine = binding.create_mcjit_compiler(
             binding.parse_assembly(""), compiler.target_machine()
         )
         engine.add_object_file(binding.ObjectFileRef.from_data(code))
         engine.finalize_object()
-        self._engine, self.function = (
-            engine,
-            _SIGNATURE(engine.get_function_address(compiler.ENTRY)),
-        )
+        if compiler.HELPER_ENTRY in self.source:
+            self.helper = _HELPER_TYPE(engine.get_function_address(compiler.HELPER_ENTRY))
+        self.function = _ENTRY_TYPE(engine.get_function_address(compiler.ENTRY))
         return True
+
+
+@functools.cache
+def _linker() -> Any:
+    """llvmlite, once it knows all the symbols that our code may name."""
+    from llvmlite import binding
+
+    if sys.platform == "win32":
+        give_way = ctypes.windll.kernel32.SwitchToThread
+    else:
+        give_way = ctypes.CDLL(None).sched_yield
+    binding.add_symbol(compiler.YIELD, ctypes.cast(give_way, ctypes.c_void_p).value)
+    with contextlib.suppress(RuntimeError):  # Then no source names its functions.
+        binding.load_library_permanently(compiler.VECTOR_LIBRARY)
+    return binding
 
 
 class _Compilation:
     """It talks through files, not pipes, so it needs no thread and can outlive this process."""
 
-    def __init__(self, routine: Routine, path: str) -> None:
-        self._routine = routine
+    def __init__(self, routines: list[Routine]) -> None:
+        self.routines = {routine.name: routine for routine in routines}
         self._deadline = time.monotonic() + _MAX_COMPILE_SECONDS
-        environment = {k: v for k, v in os.environ.items() if not k.startswith("NUMBA_")}
-        with contextlib.ExitStack() as files, tempfile.TemporaryFile() as source:
+        with contextlib.ExitStack() as files, tempfile.TemporaryFile() as sources:
             self._output: IO[bytes] = files.enter_context(tempfile.TemporaryFile())
             self._errors: IO[bytes] = files.enter_context(tempfile.TemporaryFile())
-            source.write(routine.source.encode())
-            source.seek(0)
+            sources.write(json.dumps({x.name: x.source for x in routines}).encode())
+            sources.seek(0)
             self._process = subprocess.Popen(
-                [sys.executable, "-P", compiler.__file__, path],
-                stdin=source,
+                [sys.executable, "-P", compiler.__file__, cache_folder(create=True) or ""],
+                stdin=sources,
                 stdout=self._output,
                 stderr=self._errors,
-                env=environment | {"OPENBLAS_NUM_THREADS": "1"},
                 start_new_session=True,  # Ctrl-C is for the run.
             )
             self._files = files.pop_all()
 
     def finish(self) -> bool:
-        """Give the routine its outcome, if the process has ended."""
+        """Give the routines their outcomes, if the process has ended."""
         if self._process.poll() is None:
             if time.monotonic() > self._deadline:
                 self._process.kill()
@@ -109,9 +144,13 @@ class _Compilation:
         with self._files:
             self._output.seek(0)
             self._errors.seek(0)
-            if not self._routine.load(self._output.read()):
-                said = self._errors.read().decode(errors="replace").strip()[-500:]
-                self._routine.failure = f"the compiler failed: {said or 'it was stopped'}"
+            lines = [json.loads(line) for line in self._output if line.endswith(b"\n")]
+            said = self._errors.read().decode(errors="replace").strip() or "it was stopped"
+        outcomes = {line["name"]: line for line in lines}
+        for name, routine in self.routines.items():
+            outcome = outcomes.get(name, {})
+            if not routine.load(bytes.fromhex(outcome.get("content", ""))):
+                routine.failure = f"the compiler failed: {outcome.get('error', said)[-500:]}"
         return True
 
 

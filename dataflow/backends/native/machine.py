@@ -1,154 +1,217 @@
-"""Moves a loop's state into a native function's block, and back into Python objects."""
+"""Moves Python's values into a native function's block, and its results back."""
 
-import bisect
+import contextlib
 import ctypes
-import threading
-from collections.abc import Callable
+import mmap
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
-from dataflow.backends.native.code import JOURNAL_ENTRIES, Word
+from dataflow.backends.native.kinds import NUMBERS, ArrayLayout, NativeType, covers, kind_of
+from dataflow.backends.native.library import Routine
 from dataflow.backends.native.program import BlockField, NativeProgram
-from dataflow.backends.native.values import NUMBERS, ArrayLayout, NativeType, kind_of
+from dataflow.backends.native.team import Team
+from dataflow.backends.native.translation.code import Word, share_memory
+from dataflow.backends.native.translation.memory import JOURNAL_BYTES, Buffer
+from dataflow.ops.stopping import Flag
 from dataflow.values.arrays import owner
 
-_thread = threading.local()
+_CACHE_LINE = 64
 
 
 class Mismatch(Exception):
-    """The state is not of the kinds that the program was written for."""
+    """The values are not of the kinds that the program was made for."""
+
+
+class Workspace:
+    """Memory that one call needs and the next can use again."""
+
+    def __init__(self) -> None:
+        self._arena = np.empty(0, np.uint8)
+        self._journal: NDArray[np.uint8] | None = None
+
+    def arena(self, size: int) -> int:
+        if self._arena.size < size + _CACHE_LINE:
+            self._arena = np.empty(size + _CACHE_LINE, np.uint8)
+        return -(-_address(self._arena) // _CACHE_LINE) * _CACHE_LINE
+
+    def journal(self) -> int:
+        """Only the pages that are used take memory."""
+        if self._journal is None:
+            self._journal = np.frombuffer(
+                mmap.mmap(-1, JOURNAL_BYTES, access=mmap.ACCESS_COPY), np.uint8
+            )
+        return _address(self._journal)
 
 
 class Machine:
-    """One stretch of native iterations. Arrays that come in are read and written in place."""
+    """One call, or one stretch of a loop. Arrays that come in are read and written in place."""
 
-    def __init__(self, program: NativeProgram, state: list[Any]) -> None:
+    def __init__(self, program: NativeProgram, state: Sequence[Any]) -> None:
         self.program = program
         self.words = (ctypes.c_int64 * program.words)()
         self._floats = (ctypes.c_double * program.words).from_buffer(self.words)
         self._state = state
         self._things: list[Any] = [None]
-        self._arrays: list[tuple[int, NativeType, NDArray[Any]]] = []
-        for given in program.inputs:
-            try:
-                value = given.fetch(state)
-            except Exception as error:
-                raise Mismatch from error
-            if kind_of(value) != given.kind:
-                raise Mismatch
-            self._put(given.word, given.kind, value)
-        for index, port in program.variables.items():
-            if (kind := kind_of(state[index])) not in port.kinds:
-                raise Mismatch
-            self.words[port.word] = port.kinds.index(kind)
-            self._put(port.word + 1, kind, state[index])
+        self._arrays: dict[Hashable, NDArray[Any]] = {}
+        """Those that it may hold views of, and those that it has given, by `_identity`."""
+        try:
+            self._take_inputs()
+        except Exception as error:
+            raise Mismatch from error
 
-    def start(self) -> None:
-        """Take the memory that running needs."""
-        if self.program.writes:
-            if not hasattr(_thread, "journal"):
-                _thread.journal = np.empty(2 * JOURNAL_ENTRIES, np.int64)
-            self.words[Word.JOURNAL] = _thread.journal.ctypes.data
-        if self.program.arena_size:
-            self._arena = np.empty(self.program.arena_size + 64, np.uint8)
-            self._padding = -self._arena.ctypes.data % 64
-            self.words[Word.ARENA] = self._arena.ctypes.data + self._padding
+    def start(self, workspace: Workspace, interrupt: Flag) -> None:
+        """Take the memory that running needs. The function returns soon after the flag is set."""
+        program, words = self.program, self.words
+        self._workspace, self._interrupt = workspace, interrupt
+        words[Word.INTERRUPT] = id(interrupt) + object.__basicsize__  # A list's length is there.
+        if program.has_journal:
+            words[Word.JOURNAL] = workspace.journal()
+        arena = workspace.arena(program.arena_size) if program.scratch else 0
+        for word, offset in program.scratch.items():
+            words[word] = arena + offset
+        for buffer in program.kept:
+            words[buffer.word] = self._note(_new_array(buffer))
+        self._locks = {id(lock): lock for lock in (get(self._state) for get in program.locks)}
 
-    def run(self, function: Callable[[int], int], limit: int) -> int:
-        self.words[Word.LIMIT] = limit
-        return function(ctypes.addressof(self.words))
+    def run(self, routine: Routine, team: Team) -> int:
+        assert routine.function is not None
+        self.words[Word.TROUBLE], self.words[Word.TEAM] = 0, team.address
+        if not (self._locks or self.program.wants_helpers):
+            return routine.function(self.words)
+        with contextlib.ExitStack() as held:
+            for _, lock in sorted(self._locks.items()):
+                held.enter_context(lock)
+            if self.program.wants_helpers:
+                held.enter_context(team.working(routine))
+            return routine.function(self.words)
 
     def state(self) -> list[Any]:
-        """The variables and invariants. Arrays that were one, or views of one, stay so."""
-        return self._read_state({})
+        """A loop's variables and invariants. Arrays that were one, or views of one, stay so."""
+        ports = self.program.loop.variables
+        return [self._get(ports[i]) if i in ports else x for i, x in enumerate(self._state)]
 
-    def report(self, variables: int) -> tuple[Any, ...]:
-        """What a sample takes. Its arrays last only until the next call."""
-        state = self._read_state(None)
-        probed = (
-            state[x] if isinstance(x, int) else self._get(x, None) for x in self.program.probed
-        )
-        return (*state[:variables], *probed)
+    def results(self, state: Sequence[Any] = ()) -> list[Any]:
+        """If it runs again, it may overwrite their arrays."""
+        return [state[x] if isinstance(x, int) else self._get(x) for x in self.program.results]
 
-    def _read_state(self, copies: dict[Any, NDArray[Any]] | None) -> list[Any]:
-        ports = self.program.variables
-        return [self._get(ports[i], copies) if i in ports else x for i, x in enumerate(self._state)]
+    def _take_inputs(self) -> None:
+        program, state, values = self.program, self._state, {}
+        if not all(holds(state) for holds in program.conditions):
+            raise Mismatch
+        for given in program.inputs:
+            value = values[given.key] = given.fetch(state)
+            if not covers(given.kind, kind_of(value)):
+                raise Mismatch
+            self._put(given.word, given.kind, value)
+        for index, port in program.loop.variables.items():
+            value = values["state", index] = state[index]
+            kind = kind_of(value)
+            tag = self.words[port.word] = [covers(x, kind) for x in port.kinds].index(True)
+            self._put(port.word + 1, port.kinds[tag], value)
+        for assumed in program.ranges:
+            low, high = assumed.interval
+            if not all(low <= int(number) <= high for number in assumed.fetch(state)):
+                raise Mismatch
+        if any(share_memory(values[a], values[b]) for a, b in program.disjoint):
+            raise Mismatch
 
     def _put(self, word: int, kind: NativeType, value: Any) -> None:
         if isinstance(kind, ArrayLayout):
-            address = self.words[word] = value.ctypes.data
-            self._arrays.append((address, kind, value))
+            axes = zip(kind.strides, value.strides, strict=True)
+            strides = [stride // value.itemsize for fixed, stride in axes if fixed is None]
+            fields = [self._note(value), *(value.shape[a] for a in sorted(kind.varying)), *strides]
+            self.words[word : word + len(fields)] = fields
         elif kind not in NUMBERS:
             self.words[word] = len(self._things)
             self._things.append(value)
+        elif NUMBERS[kind].kind == "c":
+            self._floats[word : word + 2] = [float(value.real), float(value.imag)]
         elif NUMBERS[kind].kind == "f":
             self._floats[word] = float(value)
         else:
             self.words[word] = int(value)
 
-    def _get(self, port: BlockField, copies: dict[Any, NDArray[Any]] | None) -> Any:
+    def _get(self, port: BlockField) -> Any:
         kind, word = port.kinds[self.words[port.word]], port.word + 1
         if isinstance(kind, ArrayLayout):
-            return self._array(kind, self.words[word], copies)
+            return self._array(kind, word)
         if kind not in NUMBERS:
             return self._things[self.words[word]]
+        if NUMBERS[kind].kind == "c":
+            return kind(complex(*self._floats[word : word + 2]))
         return kind(self._floats[word] if NUMBERS[kind].kind == "f" else self.words[word])
 
-    def _array(
-        self, kind: ArrayLayout, address: int, copies: dict[Any, NDArray[Any]] | None
-    ) -> Any:
-        offset = address - self.words[Word.ARENA]
-        if not 0 <= offset < self.program.arena_size:
-            return self._given_array(kind, address)
-        strides = [stride * kind.dtype.itemsize for stride in kind.strides]
-        if copies is None:
-            return np.ndarray(kind.shape, kind.dtype, self._arena, self._padding + offset, strides)
-        buffers = self.program.buffers
-        buffer = buffers[bisect.bisect_right(buffers, offset, key=lambda b: b.offset) - 1]
-        if buffer not in copies:
-            start = self._padding + buffer.offset
-            whole = copies[buffer] = np.ndarray(
-                buffer.shape, buffer.dtype, self._arena, start
-            ).copy()
-            copies[buffer.offset, kind_of(whole)] = whole
-        if (offset, kind) not in copies:
-            start = offset - buffer.offset
-            copies[offset, kind] = np.ndarray(
-                kind.shape, kind.dtype, copies[buffer], start, strides
-            )
-        return copies[offset, kind]
+    def _note(self, array: NDArray[Any]) -> int:
+        address = _address(array)
+        key = _identity(address, array.dtype, array.shape, array.strides, array.flags.writeable)
+        self._arrays.setdefault(key, array)
+        return address
 
-    def _given_array(self, kind: ArrayLayout, address: int) -> Any:
-        for start, layout, array in self._arrays:
-            if start == address and layout == kind:
-                return array
-        strides = [stride * kind.dtype.itemsize for stride in kind.strides]
-        holders = [x for _, _, x in self._arrays if address in range(*byte_bounds(x))]
-        whole = owner(holders[0])
-        if type(whole) is np.ndarray and whole.flags.owndata and whole.flags.forc:
+    def _array(self, kind: ArrayLayout, word: int) -> Any:
+        address, *rest = self.words[word : word + 1 + 2 * len(kind.shape)]
+        fields, size = iter(rest), kind.dtype.itemsize
+        shape = tuple(next(fields) if a in kind.varying else n for a, n in enumerate(kind.shape))
+        strides = tuple((next(fields) if x is None else x) * size for x in kind.strides)
+        key = _identity(address, kind.dtype, shape, strides, kind.is_writable)
+        if key not in self._arrays:
+            self._arrays[key] = self._view(address, kind, shape, strides)
+        return self._arrays[key]
+
+    def _view(
+        self, address: int, kind: ArrayLayout, shape: tuple[int, ...], strides: tuple[int, ...]
+    ) -> NDArray[Any]:
+        holders = [x for x in self._arrays.values() if address in range(*byte_bounds(x))]
+        whole = owner(holders[0]) if all(shape) else None
+        if whole is None:
+            view = np.empty(shape, kind.dtype)
+        elif type(whole) is np.ndarray and whole.flags.owndata and whole.flags.forc:
             # Checkpoints tell the views of one array by their base.
-            view = np.ndarray(kind.shape, kind.dtype, whole, address - whole.ctypes.data, strides)
-            view.flags.writeable &= kind.is_writable
+            view = np.ndarray(shape, kind.dtype, whole, address - _address(whole), strides)
         else:
-            view = np.asarray(_View(holders, kind, address, strides))
-        self._arrays.append((address, kind, view))
+            view = np.asarray(_View(holders, kind, address, shape, strides))
+        view.flags.writeable &= kind.is_writable
         return view
+
+
+def _address(array: NDArray[Any]) -> int:
+    address: int = array.__array_interface__["data"][0]
+    return address
+
+
+def _identity(
+    address: int, dtype: Any, shape: Sequence[int], strides: Sequence[int], is_writable: bool
+) -> Hashable:
+    steps = (stride * (length > 1) for stride, length in zip(strides, shape, strict=True))
+    return address, dtype, shape, *steps, is_writable
+
+
+def _new_array(buffer: Buffer) -> NDArray[Any]:
+    order, axes = buffer.order, tuple(range(len(buffer.shape)))
+    if order in (axes, axes[::-1]):
+        return np.empty(buffer.shape, buffer.dtype, "C" if order == axes else "F")
+    return np.empty([buffer.shape[a] for a in order], buffer.dtype).transpose(np.argsort(order))
 
 
 class _View:
     """Describes a view to NumPy, and keeps alive the arrays that it may be a part of."""
 
     def __init__(
-        self, owners: list[Any], kind: ArrayLayout, address: int, strides: list[int]
+        self,
+        owners: list[Any],
+        kind: ArrayLayout,
+        address: int,
+        shape: tuple[int, ...],
+        strides: tuple[int, ...],
     ) -> None:
         self.owners = owners
         self.__array_interface__ = {
             "version": 3,
             "typestr": kind.dtype.str,
-            "shape": kind.shape,
-            "strides": tuple(strides),
+            "shape": shape,
+            "strides": strides,
             "data": (address, not kind.is_writable),
         }

@@ -1,160 +1,287 @@
-"""Writes a frame as one native function, for the kinds of values that it holds now."""
+"""Makes a native program of a loop or of a run of calls, for the kinds of value that it has now."""
 
+import math
 import operator
-from collections.abc import Hashable
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
-from dataflow.backends.native import iteration
-from dataflow.backends.native.bodies import MAX_WORK, NativeBodyWriter, fusion_of
-from dataflow.backends.native.code import (
-    Buffer,
-    Code,
+from dataflow.backends.native.bodies import BodyTranslator, fusion_of
+from dataflow.backends.native.ir import passes
+from dataflow.backends.native.ir.builder import BIT, INT
+from dataflow.backends.native.ir.emission import emit
+from dataflow.backends.native.ir.instructions import Instr, MutableCell, Opcode, walk
+from dataflow.backends.native.kinds import NativeType, NoNativeForm
+from dataflow.backends.native.translation import iteration
+from dataflow.backends.native.translation.code import (
+    AssumedRange,
     Input,
-    Phi,
+    Precedents,
     ReturnCode,
     Word,
-    load_word,
-    store_word,
 )
-from dataflow.backends.native.values import NativeType, NoNativeForm, held_as, kind_of
+from dataflow.backends.native.translation.memory import Buffer, NativeCode
+from dataflow.backends.native.translation.slots import Phi
+from dataflow.backends.native.translation.symbols import MemoryRoot, TaggedUnion, field_types
 from dataflow.graph.nodes import Compound, For, Node, Value
+from dataflow.ops.base import Constant
 from dataflow.scheduler.steps import FramePlan
 
-_WORK_PER_CALL = MAX_WORK // 4
-_MAX_LINES = 3000
+MAX_NANOSECONDS = 25_000_000
+"""An iteration that takes more would hold up a pause. Its inner loops then run on their own."""
+TOO_LONG = "one iteration is too long for a slice, or passes the budget"
+
+_MAX_INSTRUCTIONS = 40_000
+_MAX_ATTEMPTS = 40
+_PADDING = 192
+"""Between buffers, so that equal indexes of two do not compete for a place in the cache."""
 
 
 @dataclass(frozen=True)
 class BlockField:
-    """A slot's two words in the block: its tag, then its value."""
+    """A slot's words in the block: its tag, then the fields of that kind."""
 
     word: int
     kinds: list[NativeType]
 
 
+@dataclass(frozen=True)
+class LoopLayout:
+    """What the words of a loop's block mean."""
+
+    variables: dict[int, BlockField] = field(default_factory=dict)
+    """Those that the loop rebinds, by position."""
+    cursor: int | None = None
+    sides: slice = field(default_factory=lambda: slice(0))
+    tallies: dict[FramePlan, int] = field(default_factory=dict)
+    has_budget: bool = False
+
+
 @dataclass(frozen=True, eq=False)
 class NativeProgram:
-    """A function's source, and the meaning of the words in its block."""
+    """A function's source, what it assumes, and the meaning of the words in its block."""
 
     source: str
     words: int
     inputs: list[Input]
-    variables: dict[int, BlockField]
-    """Those that the loop rebinds, by position."""
-    probed: list[BlockField | int]
-    """What a sample reports besides the variables, or its position in the state."""
-    cursor: int | None
-    sides: slice
-    tallies: dict[FramePlan, int]
-    buffers: list[Buffer]
+    ranges: list[AssumedRange]
+    conditions: list[Callable[[Sequence[Any]], bool]]
+    disjoint: list[tuple[Hashable, Hashable]]
+    locks: list[Callable[[Sequence[Any]], Any]]
+    results: list[BlockField | int]
+    """Those of the calls, or what a loop's sample needs. A number is a position in the state."""
+    loop: LoopLayout
+    kept: list[Buffer]
+    """The buffers that Python may get. Each is an array of its own."""
+    scratch: dict[int, int]
+    """The others: an offset in the arena for each one's word."""
     arena_size: int
     reasons: list[str]
-    writes: bool
+    has_journal: bool
+    wants_helpers: bool
 
 
-def write_program(plan: FramePlan, state: list[Any]) -> NativeProgram:
-    """Raises `NoNativeForm` if every iteration would meet something that has no native form."""
-    slots: dict[Hashable, Phi] = {}
-    while True:
-        code = Code(state, slots)
-        program = _write(code, plan)
-        if len(code.lines) > _MAX_LINES:
-            raise NoNativeForm("it is too large to compile")
-        if not code.has_grown:
-            return program
+def translate_calls(
+    nodes: Sequence[Node],
+    inputs: Sequence[Value],
+    results: Sequence[Value],
+    values: Sequence[Any],
+    precedents: Precedents,
+) -> NativeProgram:
+    """Raises `NoNativeForm`, as a rule with the node at fault."""
+
+    def attempt(code: NativeCode) -> Callable[[], NativeProgram]:
+        translator = BodyTranslator(code)
+        for index, value in enumerate(inputs):
+            if not isinstance(value.node.op, Constant):
+                translator.values[value] = code.input(operator.itemgetter(index), ("input", index))
+        code.commit()
+        symbols = translator.block(nodes, results)
+        ports = [_export(code, ("result", i), x) for i, x in enumerate(symbols)]
+
+        def finish() -> NativeProgram:
+            passes.drop_needless_journals(code.ir.body)
+            code.commit()
+            code.leave(ReturnCode.FINISHED)
+            roots = [code.slots["result", index].roots for index in range(len(ports))]
+            return _assemble(code, [*ports], roots, LoopLayout())
+
+        return finish
+
+    return _settle(attempt, values, precedents, is_loop=False)
 
 
-def _write(code: Code, plan: FramePlan) -> NativeProgram:
-    fusion, op = fusion_of(plan)
-    writer, cursor = NativeBodyWriter(code), op.cursor if isinstance(op, For) else None
-    first_side, slots = writer.open(plan), writer.variables(fusion.node, op)
-    code.place = f"the loop at {fusion.node.source}"
-    variables, given = {}, list[Any]()
-    for index, value in enumerate(code.state):
-        if index in slots:
-            code.admit(slots[index], kind_of(value))
-            variables[index] = BlockField(code.word(2), slots[index].kinds)
-            given.append(None)
-        elif index == cursor:
-            given.append(iteration.remaining(code, lambda state: state[cursor][0]))
-        else:
-            given.append(code.input(operator.itemgetter(index)))
-    code.has_grown = False  # Nothing has been written with fewer kinds than these.
+def translate_loop(
+    plan: FramePlan, state: list[Any], taken: int, precedents: Precedents, *, has_budget: bool
+) -> NativeProgram:
+    """For a loop that has made `taken` iterations.
 
-    positions = {Value(node): index for index, node in enumerate(op.test.parameters)}
-    probed: list[BlockField | int] = []
-    with writer.loop(slots, given) as state:
-        code.line("logged = 0; work = 0")
-        going = writer.test(plan, state, "i")
-        if cursor is not None or not all(map(_leaves_no_trace, op.test.body)):
-            code.line(f"if not {going}: {code.leave(ReturnCode.ENDED)}")
-        with code.block(f"if (not {going}) | (i >= limit) | (total > last):"):
-            for index, value in enumerate(fusion.probed):
-                if value in positions:
-                    probed.append(positions[value])
-                    continue
-                slot, has_grown = code.slot(("probed", index)), code.has_grown
-                code.assign(slot, writer.find(value))
-                code.has_grown = has_grown  # Only the next lines read it.
-                probed.append(port := BlockField(code.word(2), slot.kinds))
-                _store(code, slot, port)
-            code.line(f"if not {going}: {code.leave(ReturnCode.FINISHED)}")
-            code.line(code.leave(ReturnCode.PAUSED))
-        writer.step(op, state, slots)
-        # The block always describes the start of an iteration, so any line may return.
-        code.line("i += 1; total += work")
-        for index, slot in slots.items():
-            _store(code, slot, variables[index])
-        for word, name in _running_words(writer).items():
-            code.line(store_word(int, word, name))
-
-    prologue = _prologue(code, writer, {slots[i].name: port for i, port in variables.items()})
-    return NativeProgram(
-        source="\n".join(["def run(block):", *(f"    {text}" for text in prologue), *code.lines]),
-        words=code.words,
-        inputs=code.inputs,
-        variables=variables,
-        probed=probed,
-        cursor=cursor,
-        sides=slice(first_side, first_side + len(fusion.counted_sides)),
-        tallies=writer.tallies,
-        buffers=code.buffers,
-        arena_size=code.arena_size,
-        reasons=code.reasons,
-        writes=code.writes,
+    Raises `NoNativeForm` if every iteration would meet something that has no native form.
+    """
+    return _settle(
+        lambda code: _LoopTranslator(code, plan, has_budget).translate(taken),
+        state,
+        precedents,
+        is_loop=True,
     )
+
+
+def _settle(
+    attempt: Callable[[NativeCode], Callable[[], NativeProgram]],
+    state: Sequence[Any],
+    precedents: Precedents,
+    *,
+    is_loop: bool,
+) -> NativeProgram:
+    """Translate until the slots hold no new kind."""
+    phis: dict[Hashable, Phi] = {}
+    for _ in range(_MAX_ATTEMPTS):
+        code = NativeCode(state, precedents, phis, is_loop=is_loop)
+        finish = attempt(code)
+        if sum(1 for _ in walk(code.ir.body)) > _MAX_INSTRUCTIONS:
+            raise NoNativeForm("it is too large to compile")
+        if not code.slots.is_stale:
+            return finish()
+    raise NoNativeForm("its variables keep changing their types or their shapes")
+
+
+def _port(code: NativeCode, phi: Phi) -> BlockField:
+    return BlockField(code.word(1 + max(len(field_types(x)) for x in phi.kinds)), phi.kinds)
+
+
+def _store(code: NativeCode, phi: Phi, port: BlockField) -> None:
+    value = code.slots.read(phi)
+    tag = value.tag if isinstance(value, TaggedUnion) else code.ir.constant(0)
+    code.store_word(port.word, tag)
+    for index, option in enumerate(value.options if isinstance(value, TaggedUnion) else [value]):
+        with code.ir.only_if(tag.equals(index)):
+            code.store_fields(port.word + 1, option, phi.kinds[index])
+
+
+def _export(code: NativeCode, key: Hashable, symbol: Any) -> BlockField:
+    """Put a value where Python can read it."""
+    code.slots.assign(phi := code.slots[key], symbol)
+    _store(code, phi, port := _port(code, phi))
+    return port
+
+
+def _assemble(
+    code: NativeCode,
+    results: list[BlockField | int],
+    escaping: Sequence[frozenset[MemoryRoot]],
+    loop: LoopLayout,
+) -> NativeProgram:
+    ir, roots = code.ir, frozenset[MemoryRoot]().union(*escaping)
+    opcodes = {instr.opcode for instr in walk(ir.body)}
+    if Opcode.JOURNAL in opcodes:
+        with ir.inside(ir.epilogue, is_apart=True):
+            code.undo()
+    passes.remove_unused([ir.prologue, ir.body, ir.epilogue])
+    scratch = [buffer for buffer in code.buffers if buffer.root not in roots]
+    sizes: dict[Hashable, int] = {x.root: x.size // 64 * 64 + _PADDING for x in scratch}
+    offsets = passes.place_buffers(ir.body, sizes)
+    return NativeProgram(
+        source=emit(ir),
+        words=code.words,
+        inputs=[*code.inputs.values()],
+        ranges=[*code.ranges.values()],
+        conditions=code.conditions,
+        disjoint=[*code.disjoint],
+        locks=code.locks,
+        results=results,
+        loop=loop,
+        kept=[buffer for buffer in code.buffers if buffer.root in roots],
+        scratch={x.word: offsets[x.root] for x in scratch if x.root in offsets},
+        arena_size=max((offset + sizes[root] for root, offset in offsets.items()), default=0),
+        reasons=code.reasons,
+        has_journal=Opcode.JOURNAL in opcodes,
+        wants_helpers=Opcode.PARALLEL in opcodes and not code.calls_blas,
+    )
+
+
+class _LoopTranslator:
+    """One attempt at a loop. Wherever it returns, its block describes the start of an iteration."""
+
+    def __init__(self, code: NativeCode, plan: FramePlan, has_budget: bool) -> None:
+        self._code, self._plan, self._has_budget = code, plan, has_budget
+        self._body = BodyTranslator(code, has_budget=has_budget)
+        self._fusion, self._op = fusion_of(plan)
+        self._cursor = self._op.cursor if isinstance(self._op, For) else None
+        self._slots = self._body.variables(self._fusion.node, self._op)
+        self._ports: dict[int, BlockField] = {}
+
+    def translate(self, taken: int) -> Callable[[], NativeProgram]:
+        code, ir, body = self._code, self._code.ir, self._body
+        first_side = body.open(self._plan)
+        code.place = f"the loop at {self._fusion.node.source}"
+        given = [self._enter(index, taken) for index in range(len(code.state))]
+        done, spent = ir.cell(code.load_word(Word.ITERATION)), MutableCell(INT)
+        with ir.loop(0, math.inf), body.carrying(self._slots, given) as state:
+            code.commit()
+            ir.set(spent, ir.constant(0))
+            position = ir.get(done)
+            position.low, position.high = 0, 2**62
+            iteration = ir.branch(ir.constant(1, BIT)).blocks[0]
+            with ir.inside(iteration):
+                probed = self._test(state, position)
+                body.step(self._op, state, self._slots)
+            ir.set(done, position + 1)
+            for word, cell in body.counters.items():
+                code.store_word(word, ir.get(cell))
+        with ir.inside(ir.epilogue, is_apart=True):
+            code.store_word(Word.ITERATION, ir.get(done))
+            for index, port in self._ports.items():
+                _store(code, self._slots[index], port)
+
+        def finish() -> NativeProgram:
+            least, most = passes.duration(iteration)
+            if least > MAX_NANOSECONDS:
+                raise NoNativeForm(TOO_LONG)
+            if most > MAX_NANOSECONDS:
+                passes.meter(ir, iteration, spent, MAX_NANOSECONDS, ReturnCode.TOO_LONG)
+            passes.drop_needless_journals(iteration)
+            sides = slice(first_side, first_side + len(self._fusion.counted_sides))
+            layout = LoopLayout(self._ports, self._cursor, sides, body.tallies, self._has_budget)
+            roots = [code.slots["probed", index].roots for index in range(len(probed))]
+            return _assemble(code, probed, [*roots, *code.slots.carried_roots], layout)
+
+        return finish
+
+    def _enter(self, index: int, taken: int) -> Any:
+        """The symbol of an invariant. A variable goes into its slot instead."""
+        code, key, fetch = self._code, ("state", index), operator.itemgetter(index)
+        if index == self._cursor:
+            return iteration.remaining(code, lambda state: state[index][0], taken)
+        if index not in self._slots:
+            return code.input(fetch, key)
+        phi, root = self._slots[index], MemoryRoot(key, is_buffer=False)
+        code.slots.admit(phi, code.kind_for(key, code.state[index]), frozenset([root]))
+        code.origins[key] = fetch
+        port = self._ports[index] = _port(code, phi)
+        for option, kind in enumerate(phi.kinds):
+            code.slots.put(
+                phi, code.load_word(port.word), option, code.load_fields(port.word + 1, kind)
+            )
+        return None
+
+    def _test(self, state: list[Any], position: Instr) -> list[BlockField | int]:
+        """Returns where the values are that a sample reports besides the variables."""
+        code, test = self._code, self._op.test
+        going = self._body.test(self._plan, state, position)
+        if self._cursor is not None or not all(map(_leaves_no_trace, test.body)):
+            code.ir.guard(~going, ReturnCode.ENDED)
+        is_due = position >= code.load_word(Word.LIMIT)
+        positions = {Value(node): index for index, node in enumerate(test.parameters)}
+        with code.ir.only_if(~going | is_due | (code.is_interrupted() & (position > 0))):
+            probed = [
+                positions[x] if x in positions else _export(code, ("probed", i), self._body.find(x))
+                for i, x in enumerate(self._fusion.probed)
+            ]
+            code.ir.guard(~going, ReturnCode.FINISHED)
+            code.leave(ReturnCode.PAUSED)
+        return probed
 
 
 def _leaves_no_trace(node: Node) -> bool:
     """Whether it neither writes nor adds to a count of firings."""
     return not isinstance(node.op, Compound) and not getattr(node.op, "written", ())
-
-
-def _running_words(writer: NativeBodyWriter) -> dict[int, str]:
-    counters = {word: f"c{word}" for word in writer.counters}
-    return {int(Word.ITERATION): "i", int(Word.WORK): "total", **counters}
-
-
-def _store(code: Code, slot: Phi, port: BlockField) -> None:
-    for index, kind in enumerate(slot.kinds):
-        text = store_word(kind, port.word + 1, slot.local(index))
-        if len(slot.kinds) > 1:
-            text = f"if {slot.name} == {index}: {text}; {store_word(int, port.word, slot.name)}"
-        code.line(text)
-
-
-def _prologue(code: Code, writer: NativeBodyWriter, ports: dict[str, BlockField]) -> list[str]:
-    fixed = {int(w): w.name.lower() for w in (Word.LIMIT, Word.BUDGET, Word.ARENA, Word.JOURNAL)}
-    names = fixed | _running_words(writer)
-    lines = [f"{name} = {load_word(int, word)}" for word, name in names.items()]
-    lines.append(f"logged = 0; last = total + {_WORK_PER_CALL}")
-    for slot in code.slots.values():
-        port = ports.get(slot.name)
-        lines.append(f"{slot.name} = {load_word(int, port.word) if port else 'int64(0)'}")
-        for index, kind in enumerate(slot.kinds):
-            zero = "False" if held_as(kind).kind == "b" else f"{held_as(kind).name}(0)"
-            lines.append(
-                f"{slot.local(index)} = {load_word(kind, port.word + 1) if port else zero}"
-            )
-    return lines + code.prologue

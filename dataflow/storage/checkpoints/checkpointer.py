@@ -12,6 +12,7 @@ from dataflow import events
 from dataflow.errors import CheckpointError, FormatError, TooNewError
 from dataflow.frontend.conversion.rules import ALL, Rules
 from dataflow.graph.nodes import Graph
+from dataflow.scheduler.codegen.regions import RegionRule
 from dataflow.scheduler.plan import Plan
 from dataflow.scheduler.state.keys import Keys
 from dataflow.scheduler.state.replay import ReplayingPropagator
@@ -80,7 +81,9 @@ class Checkpointer:
                     return Rules.only(self.folder.read(path)[0].get("rules", ()))
         return ALL
 
-    def prepare(self, make: GraphMaker, *, fuse: bool, optimize: bool) -> tuple[Plan, list[Any]]:
+    def prepare(
+        self, make: GraphMaker, *, fuse: bool, optimize: bool, regions: RegionRule | None
+    ) -> tuple[Plan, list[Any]]:
         """The plan and its arguments, for the newest checkpoint that is whole, or for a new run."""
         self._claim()
         with self.folder.trying("read"):
@@ -95,7 +98,7 @@ class Checkpointer:
                 self._pass_over(path, error)
                 continue
             rules = Rules.only(document.get("rules", ()))
-            program = Program(*make(rules), rules, document.get("form", "pruned"))
+            program = Program(*make(rules), rules, document.get("form", "pruned"), regions)
             options = {"fuse": fuse, "optimize": optimize, "allow_changes": self._allow_changes}
             earlier = _left_changed.get(self.folder.path, {})
             kind = _OLDER_FORMATS.get(document["version"], Resume)
@@ -109,7 +112,7 @@ class Checkpointer:
             self._resume, self._last_good = resume, path
             break
         else:
-            self._program = Program(*make(ALL), ALL)
+            self._program = Program(*make(ALL), ALL, regions=regions)
             self._plan = self._program.plan(fuse=fuse, optimize=optimize)
             self._threads = blas.pin(None if self._plan.is_sequential else 1)
         assert self._program is not None

@@ -8,6 +8,7 @@ from dataflow.frontend.conversion.rules import Rules
 from dataflow.graph.nodes import Graph
 from dataflow.passes.numbering import numbered
 from dataflow.passes.optimizer import optimize
+from dataflow.scheduler.codegen.regions import RegionRule
 from dataflow.scheduler.plan import Plan, prepare
 from dataflow.storage.checkpoints.external_state import ExternalState
 from dataflow.storage.checkpoints.identity import graph_digest
@@ -22,10 +23,15 @@ class Program:
     """
 
     def __init__(
-        self, source: Graph, arguments: list[Any], rules: Rules, form: str = "pruned"
+        self,
+        source: Graph,
+        arguments: list[Any],
+        rules: Rules,
+        form: str = "pruned",
+        regions: RegionRule | None = None,
     ) -> None:
         self.source, self.arguments = source.fitting(arguments), arguments
-        self.rules, self.form = rules, form
+        self.rules, self.form, self.regions = rules, form, regions
         self.earlier: Mapping[Any, Change] = {}
         """What a stopped run of the same call has changed. Set it before `external` is used."""
 
@@ -49,4 +55,6 @@ class Program:
 
     def plan(self, *, fuse: bool, optimize: bool) -> Plan:
         is_optimized = optimize and self.form == "pruned"
-        return prepare(self.graph, self.arguments, fuse=fuse, optimize=is_optimized)
+        return prepare(
+            self.graph, self.arguments, fuse=fuse, optimize=is_optimized, regions=self.regions
+        )

@@ -70,7 +70,9 @@ class Resume:
                 "unsavable",
             )
         if problem and (program.form != "pruned" or earlier):
-            self.program = program = Program(program.source, program.arguments, program.rules)
+            self.program = program = Program(
+                program.source, program.arguments, program.rules, regions=program.regions
+            )
             self.plan = program.plan(fuse=fuse, optimize=optimize)
             self.inputs = self.find_inputs(program)
         _ = program.external  # It must be seen before anything is put back.

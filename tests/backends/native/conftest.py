@@ -1,6 +1,8 @@
+import sys
+
 import pytest
 
-from dataflow.backends.native import backend, library
+from dataflow.backends.native import backend, compiler, library, regions
 
 
 @pytest.fixture(scope="session")
@@ -15,11 +17,32 @@ def private_cache(cache_home, monkeypatch):
 
 @pytest.fixture
 def eager(monkeypatch):
-    """Every loop counts as one that was hot in an earlier run, so it waits for its code."""
+    """All code is compiled at first sight, in this process, and kept however little it gains."""
 
-    def routine_for(source):
-        routine = library.routine_for(source)
-        routine.wanted_by = "an earlier run"
-        return routine
+    def compile_now(routine):
+        with library._lock:
+            routine.load(compiler.compile_source(routine.source))
 
-    monkeypatch.setattr(backend, "routine_for", routine_for)
+    def strictly(translate):
+        def checked(*args, **kwargs):
+            try:
+                return translate(*args, **kwargs)
+            except backend.NoNativeForm:
+                raise
+            except Exception as error:
+                faults.append(error)
+                raise
+
+        return checked
+
+    faults = []
+    monkeypatch.setattr(library, "HOT", 0)
+    monkeypatch.setattr(library.Routine, "request", compile_now)
+    monkeypatch.setattr(backend, "_TRIAL_STRETCHES", sys.maxsize)
+    monkeypatch.setattr(backend, "translate_loop", strictly(backend.translate_loop))
+    monkeypatch.setattr(regions, "translate_calls", strictly(regions.translate_calls))
+    monkeypatch.setattr(regions, "LARGE", 0)
+    monkeypatch.setattr(regions, "_TRIAL_CALLS", sys.maxsize)
+    yield
+    if faults:
+        raise faults[0]

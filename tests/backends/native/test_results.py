@@ -155,8 +155,8 @@ def repeat(step, start):
     ("fn", "args", "reason"),
     [
         (gather, (3,), "method.append at"),
-        (repeat(lambda x: x @ x, np.eye(100)), (), "BLAS is faster"),
-        (repeat(lambda x: x * x, 1j), (), "real number"),
+        (repeat(np.sort, np.ones(3)), (), "numpy.sort at"),
+        (repeat(lambda x: x @ x, np.eye(1200)), (), "too long"),
         (repeat(lambda x: x * x, np.ma.ones(3)), (), "plain array"),
         (repeat(df.op(abs), 1), (), "your own"),
     ],

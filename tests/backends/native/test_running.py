@@ -2,15 +2,15 @@
 
 import asyncio
 import importlib.util
+import os
 import subprocess
 import sys
-import threading
 
 import pytest
 from support import PATIENCE, events_of, first_event, named, read_log
 
 import dataflow as df
-from dataflow.backends.native import backend, library
+from dataflow.backends.native import backend, compiler, library
 
 
 @df.function
@@ -27,6 +27,24 @@ def orbit(modulus, steps):
 
 def count(n):
     return df.while_loop(lambda i: i < n, lambda i: i + 1, 0)
+
+
+def counting_by(step):
+    return lambda: df.while_loop(lambda i: i < 9, lambda i: i + step, 0)
+
+
+@pytest.fixture
+def compiled(tmp_path, monkeypatch):
+    """Runs a function again after the compiler's own process has ended. Gives both runs' events."""
+    monkeypatch.setattr(library, "HOT", 0)
+
+    def run_twice(fn, *args):
+        first = events_of(tmp_path, fn, *args, native=True)
+        for compilation in library._compiling:
+            compilation._process.wait(3 * PATIENCE)
+        return first + events_of(tmp_path, fn, *args, native=True)
+
+    return run_twice
 
 
 async def reach_inner_loop(run):
@@ -57,13 +75,14 @@ async def test_a_long_inner_loop_resumes_from_a_checkpoint(eager, tmp_path):
         assert await run == orbit(1024, steps % 1024)
 
 
-async def test_waiting_for_the_compiler_can_be_cancelled(eager, monkeypatch):
-    is_waiting = threading.Event()
-    monkeypatch.setattr(library.Routine, "request", lambda _: is_waiting.set())
-    async with df.Session(native=True) as session:
-        run = session.start(lambda: df.while_loop(lambda i: i < 9, lambda i: i + 5, 0))
-        assert await asyncio.to_thread(is_waiting.wait, PATIENCE)
-    assert run.done()
+def test_no_run_waits_for_the_compiler(tmp_path, monkeypatch):
+    requests = []
+    monkeypatch.setattr(library, "HOT", 0)
+    monkeypatch.setattr(library.Routine, "request", lambda routine: requests.append(routine))
+    for _ in range(3):
+        events = events_of(tmp_path, counting_by(5), native=True)
+        assert events[-1]["status"] == "done" and not named(events, "native.started")
+    assert len(set(requests)) == 1
 
 
 def test_no_digest_matches_across_a_change_of_back_end(eager, tmp_path, monkeypatch):
@@ -95,25 +114,22 @@ def test_a_budget_is_exact(eager, fn, args):
 
 
 def test_a_short_loop_is_not_compiled(tmp_path, monkeypatch):
-    monkeypatch.setattr(backend, "HOT", PATIENCE)
-    monkeypatch.setattr(backend, "HOT_IN_ALL", PATIENCE)
+    monkeypatch.setattr(library, "HOT", PATIENCE)
     monkeypatch.setattr(library.Routine, "request", lambda _: pytest.fail("It was compiled."))
     df.run(lambda: df.while_loop(lambda i: i > 0, lambda i: i - 7, 50), native=True)
 
 
-def test_a_hot_loop_is_native_from_the_start_of_its_second_run(tmp_path, monkeypatch):
-    monkeypatch.setattr(backend, "HOT", 0)
-    for n in (1000, 2000):
-        events = events_of(tmp_path, count, n, native=True)
+def test_compiled_code_serves_from_the_start_of_a_run_and_for_other_counts(compiled, tmp_path):
+    compiled(count, 1000)
+    events = events_of(tmp_path, count, 2000, native=True)
     assert named(events, "native.started")[0]["iteration"] == 0
     assert named(events, "frame.exited")[0]["iterations"] == 2000
 
 
-def test_code_is_found_on_disk_unless_it_is_damaged_or_not_private(eager, tmp_path, monkeypatch):
-    sources = []
-    routine_for = backend.routine_for
-    monkeypatch.setattr(backend, "routine_for", lambda s: sources.append(s) or routine_for(s))
-    df.run(count, 1000, native=True)
+def test_code_is_found_on_disk_unless_it_is_damaged_or_not_private(compiled, monkeypatch):
+    sources, routine_for = [], library.routine_for
+    monkeypatch.setattr(library, "routine_for", lambda s: sources.append(s) or routine_for(s))
+    compiled(counting_by(2))
     folder = library.cache_folder(create=False)
     assert library.Routine(sources[0]).is_from_disk
 
@@ -125,21 +141,23 @@ def test_code_is_found_on_disk_unless_it_is_damaged_or_not_private(eager, tmp_pa
     assert library.Routine(sources[0]).function is None
 
 
-def test_a_home_that_cannot_be_written_is_no_obstacle(eager, tmp_path, monkeypatch):
+def test_a_full_cache_drops_what_was_used_longest_ago(tmp_path, monkeypatch):
+    monkeypatch.setattr(compiler, "MAX_CACHE_BYTES", 30_000)
+    for name, used_at in {"a": 3, "b": 1, "c": 2, "d": 4}.items():
+        compiler.keep(tmp_path / name, bytes(10_000))
+        os.utime(tmp_path / name, (used_at, used_at))
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a", "c", "d"]
+
+
+def test_a_home_that_cannot_be_written_is_no_obstacle(compiled, tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "file"))
-    events = events_of(
-        tmp_path, lambda: df.while_loop(lambda i: i < 9, lambda i: i + 3, 0), native=True
-    )
-    assert named(events, "native.started")
+    assert named(compiled(counting_by(3)), "native.started")
 
 
-def test_a_compiler_that_cannot_start_leaves_the_default_path(eager, tmp_path, monkeypatch):
+def test_a_compiler_that_cannot_start_leaves_the_default_path(compiled, tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "executable", str(tmp_path / "missing"))
-    events = events_of(
-        tmp_path, lambda: df.while_loop(lambda i: i < 9, lambda i: i + 4, 0), native=True
-    )
-    assert "could not be started" in named(events, "native.declined")[0]["reason"]
+    assert "could not be started" in named(compiled(counting_by(4)), "native.declined")[0]["reason"]
 
 
 def test_a_missing_extra_says_how_to_install_it(monkeypatch):

@@ -1,0 +1,1 @@
+"""The typed intermediate representation of native code, its passes, and its emission."""

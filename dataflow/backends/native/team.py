@@ -1,0 +1,44 @@
+"""Has the pool's idle threads help with the parts of a native function's loops."""
+
+import contextlib
+import ctypes
+import functools
+from collections.abc import Iterator
+
+from dataflow.backends.native.ir.teamwork import MAX_PARTS, TEAM_WORDS, TeamPhase, TeamWord
+from dataflow.backends.native.library import Routine
+from dataflow.scheduler.threads import blas
+from dataflow.scheduler.threads.pool import Pool, usable_cores
+
+
+class Team:
+    """One thread's helpers. `ir.teamwork` says how they share a loop."""
+
+    def __init__(self, pool: Pool) -> None:
+        self._pool = pool
+        self._words = (ctypes.c_int64 * TEAM_WORDS)()
+        self.address = ctypes.addressof(self._words)
+        self._ranks: set[int] = set()
+        """Those of the helpers that are there, or on their way."""
+        self._cores = min(usable_cores(), MAX_PARTS)
+
+    @contextlib.contextmanager
+    def working(self, routine: Routine) -> Iterator[None]:
+        """Helpers stay for the length of a call, unless other work waits for their threads."""
+        pool = self._pool
+        size = min(pool.size, self._cores // max(1, blas.current_share()))
+        is_needed_elsewhere = pool.jobs > pool.size
+        self._words[TeamWord.PHASE] = TeamPhase.LEAVE if is_needed_elsewhere else TeamPhase.STAY
+        for rank in range(1, size):
+            if rank not in self._ranks and pool.jobs < pool.size:
+                self._ranks.add(rank)
+                pool.submit(functools.partial(self._help, routine, rank, size), yielded=True)
+        try:
+            yield
+        finally:
+            self._words[TeamWord.PHASE] = TeamPhase.LINGER
+
+    def _help(self, routine: Routine, rank: int, size: int) -> None:
+        assert routine.helper is not None
+        routine.helper(self._words, rank, size)
+        self._ranks.discard(rank)
