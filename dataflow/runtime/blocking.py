@@ -1,11 +1,12 @@
 """`run`: the blocking form, for scripts and notebooks."""
 
-from collections.abc import Callable, Mapping
-from concurrent import futures
+import asyncio
+import contextvars
+import sys
+import threading
+from collections.abc import Callable, Coroutine, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
-
-from anyio.from_thread import start_blocking_portal
 
 from dataflow.events import Event
 from dataflow.ops.stopping import check_stop
@@ -46,18 +47,8 @@ def run(
                     show(event)
             await run.wait()
 
-    # The event loop gets a thread of its own, as in a notebook this one already has a loop.
-    with (
-        _showing(request) if progress else nullcontext() as show,
-        start_blocking_portal() as portal,
-    ):
-        ended = portal.start_task_soon(main)
-        try:
-            _wait_for(ended)
-        except BaseException:
-            _stop(started, ended)
-            raise
-        ended.result()
+    with _showing(request) if progress else nullcontext() as show:
+        _LoopThread(main).run_until_done(started)
     return started[0].finished_result()
 
 
@@ -67,16 +58,47 @@ def _showing(request: Request) -> AbstractContextManager[Callable[[Event], None]
     return ProgressBar(request.name or request.function_name)
 
 
-def _wait_for(ended: futures.Future[None]) -> None:
-    """A run inside another run's op stops with that one."""
-    while not futures.wait([ended], _POLL).done:
-        check_stop()
+class _LoopThread:
+    """An event loop in a thread of its own, as in a notebook the caller's already has one."""
 
+    def __init__(self, main: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        self._main = main
+        self._error: BaseException | None = None
+        self._has_ended = threading.Event()
 
-def _stop(started: list[Execution], ended: futures.Future[None]) -> None:
-    for handle in started:
-        handle.cancel()
+    def run_until_done(self, started: list[Execution]) -> None:
+        """A run inside another run's op stops with that one."""
+        context = contextvars.copy_context()
+        thread = threading.Thread(target=context.run, args=[self._serve], name="dataflow-loop")
+        thread.daemon = True
+        thread.start()
         try:
-            futures.wait([ended])
+            while not self._has_ended.wait(_POLL):
+                check_stop()
+        except BaseException:
+            self._stop(started)
+            raise
+        finally:
+            thread.join()
+        if self._error is not None:
+            raise self._error
+
+    def _serve(self) -> None:
+        if sniffio := sys.modules.get("sniffio"):  # The caller's context may be a Trio task's.
+            sniffio.current_async_library_cvar.set("asyncio")
+        try:
+            asyncio.run(self._main())
+        except BaseException as error:
+            self._error = error
+        self._has_ended.set()
+
+    def _stop(self, started: list[Execution]) -> None:
+        try:
+            while not (started or self._has_ended.wait(_POLL)):
+                pass
+            for execution in started:
+                execution.cancel()
+            self._has_ended.wait()
         except KeyboardInterrupt:
-            handle.abandon()
+            for execution in started:
+                execution.abandon()

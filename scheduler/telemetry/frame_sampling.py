@@ -7,6 +7,8 @@ import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from dataflow import events
 from dataflow.analysis.descriptions import MAX_LISTED, variable_name
 from dataflow.analysis.frame_structure import is_invariant
@@ -36,6 +38,7 @@ from dataflow.values.arrays import is_dense, is_sparse
 from dataflow.values.digest import Opaque, digest, digest_cost, sharing_pattern
 
 _FIRST_STRIDE = 16
+_COUNTED = type(iter(range(0))), type(iter(np.empty(0)))
 
 # Digests may read this much at once, and then at a rate that keeps them near 2% of the time.
 _FREE_DIGEST_BYTES = 1 << 20
@@ -105,7 +108,10 @@ class LoopSampler(Sampler):
         comparisons = _comparisons(
             condition, report[operands:], iteration, self._iterator, is_last=not going
         )
-        shown = _variables(condition, report, self.invariants or {})
+        is_early = not self.run.detailed and self._sampled_at - self._started < NOTICED_AFTER
+        # Summaries of arrays would take longer than many such loops, and decide nothing yet.
+        is_bare = is_early and self._only_counts and self.run.deadline == math.inf
+        shown = {} if is_bare else _variables(condition, report, self.invariants or {})
         data = self._data(state, self._entered or ())
         self._requested = self._emit(
             events.LOOP_ITERATION,
@@ -155,8 +161,19 @@ class LoopSampler(Sampler):
         else:
             self.state.offer(variables, self._sampled_at - self._started)
 
+    @property
+    def _only_counts(self) -> bool:
+        """Whether it is sure to end, when its count says so and no sooner."""
+        loop, condition = self.plan.frame.loop, self.plan.condition
+        assert condition is not None
+        is_counted = loop is not None and loop.kind == "for" and len(condition.comparisons) == 1
+        return is_counted and type(self._iterator) in _COUNTED and not condition.effects
+
     def _next_sample(self, iteration: int) -> int:
-        if self._entry or not self._can_afford(self._sampled_at):
+        is_dear = not self._can_afford(self._sampled_at)
+        if is_dear and self._only_counts:
+            return sys.maxsize  # The clock asks for the next.
+        if self._entry or is_dear:
             # Iteration 1 is always seen: it proves a loop that changes nothing.
             return max(_FIRST_STRIDE if iteration and not self.run.detailed else 1, 4 * iteration)
         return iteration + 1 if iteration < DENSE else iteration + iteration // 3

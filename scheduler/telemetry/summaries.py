@@ -115,10 +115,12 @@ def _scalar(value: Any) -> Any:
 def _statistics(array: Any) -> dict[str, Any]:
     """Of a large array, these describe an even sample."""
     stride = array.size // MAX_ELEMENTS | 1
-    items = array.ravel() if stride == 1 else array.flat[::stride]
+    items = (
+        array.ravel()[::stride] if stride == 1 or array.flags.c_contiguous else array.flat[::stride]
+    )
     with np.errstate(all="ignore"):
         items = np.abs(items) if items.dtype.kind == "c" else items
-        items = items.astype(np.float64, copy=False)
+        items = np.ascontiguousarray(items, np.float64)
         low, high = float(np.minimum.reduce(items)), float(np.maximum.reduce(items))
         mean = float(np.add.reduce(items)) / len(items)
         least = low if low > 0 else float(np.abs(items[items != 0]).min(initial=np.inf))

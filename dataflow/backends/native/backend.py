@@ -34,6 +34,8 @@ from dataflow.scheduler.threads.pool import Pool
 _UNLIMITED = sys.maxsize
 _MAX_PROGRAMS = 6
 _MAX_MISSES = 8
+_PATIENCE = 10
+"""For so many times `HOT`, an inner loop waits for the one around it to take over."""
 _TRIAL_STRETCHES = 16
 _LEAST_SAVING = 100e-6
 """With fewer seconds on average, going in and out of native code costs more than it saves."""
@@ -71,6 +73,8 @@ class _Record:
     """How often no program fitted its state."""
     visit: tuple[int, float] = 0, 0.0
     """The identity of the entry that was last seen, and when."""
+    spare_since: float = 0.0
+    """When it was first seen in Python although a loop around it had code."""
     stretches: int = 0
     saving: float = 0.0
 
@@ -140,11 +144,7 @@ class NativeBackend:
         plan, record = instance.plan, self._records[instance.plan]
         if record.is_declined:
             return _UNLIMITED
-        # Until it is compiled, what is known of the loop's state can stay as it is.
-        waiting = self._waiting_around(plan)
-        if waiting is None and instance.iteration and record.routine:
-            waiting = None if record.routine.is_settled else record.routine
-        if waiting and not self._warm(instance, record, waiting):
+        if self._can_wait(instance, record):
             return _UNLIMITED
         try:
             machine = None if instance.at else self._machine(instance, record)
@@ -189,12 +189,23 @@ class NativeBackend:
         except Mismatch:
             raise NoNativeForm("another thread changes the values that it reads") from None
 
-    def _waiting_around(self, plan: FramePlan) -> Routine | None:
-        """The code of a loop around this one, if that is yet to be compiled. It comes first."""
-        records = list(self._records.items())
+    def _can_wait(self, instance: LoopActivation, record: _Record) -> bool:
+        """Whether there is nothing to translate or to run, as some code is yet to be compiled.
+
+        That of a loop around this one comes first, as it holds this one too.
+        """
+        plan, records = instance.plan, list(self._records.items())
         outer = (x for other, x in records if plan.name.startswith(f"{other.name}/"))
-        routines = (x.routine for x in outer if x.routine and not x.is_declined)
-        return next((routine for routine in routines if not routine.is_settled), None)
+        routines = [x.routine for x in outer if x.routine and not x.is_declined]
+        if routines and _Programs not in plan.derived:
+            if not self._warm(instance, record, routines[0]):
+                return True
+            record.spare_since = record.spare_since or time.perf_counter()
+            return time.perf_counter() - record.spare_since < _PATIENCE * library.HOT
+        routine = record.routine if instance.iteration else None
+        return bool(
+            routine and not routine.is_settled and not self._warm(instance, record, routine)
+        )
 
     def _warm(self, instance: LoopActivation, record: _Record, routine: Routine) -> bool:
         """Count the time since the last visit toward compiling. Returns whether that is over."""

@@ -88,7 +88,7 @@ class BodyTranslator:
         """Gives the variables and invariants at the start of an iteration."""
         table, outer = self.code.slots, self.code.slots.carried
         table.carried = [*outer, *slots.values()]
-        table.carried_roots += (slot.roots for slot in slots.values())
+        table.escaping.update(*(slot.roots for slot in slots.values()))
         try:
             yield [table.read(slots[i]) if i in slots else x for i, x in enumerate(given)]
         finally:
@@ -248,6 +248,7 @@ class BodyTranslator:
         slots, trips = self.variables(node, op), ir.cell(ir.constant(0))
         for index, slot in slots.items():
             code.slots.assign(slot, inputs[index])
+        code.note_loop()
         fewest, most = 0.0, math.inf
         if isinstance(op, For):
             count = inputs[op.cursor].count

@@ -49,8 +49,7 @@ def may_stay_unstored(value: Any, readings: int | None) -> bool:
     if readings is None:
         return False
     if isinstance(value, MaskedElements):
-        parts = value.mask, value.dense
-        return readings == 1 and not any(isinstance(x, Formula) and x.may_fail for x in parts)
+        return readings == 1
     if not isinstance(value, Formula):
         return True
     if value.may_fail:

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import mmap
+import sys
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 
 from dataflow.backends.native.kinds import NUMBERS, ArrayLayout, NativeType, covers, kind_of
 from dataflow.backends.native.library import Routine
-from dataflow.backends.native.program import BlockField, NativeProgram
+from dataflow.backends.native.program import BlockField, NativeProgram, ResultPlace
 from dataflow.backends.native.team import Team
 from dataflow.backends.native.translation.code import Word, share_memory
 from dataflow.backends.native.translation.memory import JOURNAL_BYTES, Buffer
@@ -20,6 +21,9 @@ from dataflow.ops.stopping import Flag
 from dataflow.values.arrays import owner
 
 _CACHE_LINE = 64
+_HUGE_PAGE = 2 << 20
+_UNSHARED = (lambda held: sys.getrefcount(held[0]))({0: np.empty(0)})
+"""The count of an array that only a dict holds."""
 
 
 class Mismatch(Exception):
@@ -32,6 +36,14 @@ class Workspace:
     def __init__(self) -> None:
         self._arena = np.empty(0, np.uint8)
         self._journal: NDArray[np.uint8] | None = None
+        self._latest: dict[Buffer, NDArray[Any]] = {}
+
+    def array(self, buffer: Buffer) -> NDArray[Any]:
+        """Last time's, unless Python has come to hold that or a view of it."""
+        is_free = buffer in self._latest and sys.getrefcount(self._latest[buffer]) == _UNSHARED
+        if not (is_free and self._latest[buffer].base is None):
+            self._latest[buffer] = _new_array(buffer)
+        return self._latest[buffer]
 
     def arena(self, size: int) -> int:
         if self._arena.size < size + _CACHE_LINE:
@@ -41,9 +53,10 @@ class Workspace:
     def journal(self) -> int:
         """Only the pages that are used take memory."""
         if self._journal is None:
-            self._journal = np.frombuffer(
-                mmap.mmap(-1, JOURNAL_BYTES, access=mmap.ACCESS_COPY), np.uint8
-            )
+            pages = mmap.mmap(-1, JOURNAL_BYTES, access=mmap.ACCESS_COPY)
+            with contextlib.suppress(AttributeError, OSError):  # Large pages only save time.
+                pages.madvise(mmap.MADV_HUGEPAGE, _HUGE_PAGE // 2)
+            self._journal = np.frombuffer(pages, np.uint8)
         return _address(self._journal)
 
 
@@ -74,7 +87,7 @@ class Machine:
         for word, offset in program.scratch.items():
             words[word] = arena + offset
         for buffer in program.kept:
-            words[buffer.word] = self._note(_new_array(buffer))
+            words[buffer.word] = self._note(workspace.array(buffer))
         self._locks = {id(lock): lock for lock in (get(self._state) for get in program.locks)}
 
     def run(self, routine: Routine, team: Team) -> int:
@@ -96,7 +109,13 @@ class Machine:
 
     def results(self, state: Sequence[Any] = ()) -> list[Any]:
         """If it runs again, it may overwrite their arrays."""
-        return [state[x] if isinstance(x, int) else self._get(x) for x in self.program.results]
+
+        def result(place: ResultPlace) -> Any:
+            if isinstance(place, tuple):
+                return tuple(map(result, place))
+            return state[place] if isinstance(place, int) else self._get(place)
+
+        return [*map(result, self.program.results)]
 
     def _take_inputs(self) -> None:
         program, state, values = self.program, self._state, {}

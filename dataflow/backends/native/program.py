@@ -45,6 +45,10 @@ class BlockField:
     kinds: list[NativeType]
 
 
+ResultPlace = BlockField | int | tuple["ResultPlace", ...]
+"""Where a result is. A number is a position in a loop's state."""
+
+
 @dataclass(frozen=True)
 class LoopLayout:
     """What the words of a loop's block mean."""
@@ -68,8 +72,8 @@ class NativeProgram:
     conditions: list[Callable[[Sequence[Any]], bool]]
     disjoint: list[tuple[Hashable, Hashable]]
     locks: list[Callable[[Sequence[Any]], Any]]
-    results: list[BlockField | int]
-    """Those of the calls, or what a loop's sample needs. A number is a position in the state."""
+    results: list[ResultPlace]
+    """Those of the calls, or what a loop's sample needs."""
     loop: LoopLayout
     kept: list[Buffer]
     """The buffers that Python may get. Each is an array of its own."""
@@ -103,8 +107,7 @@ def translate_calls(
             passes.drop_needless_journals(code.ir.body)
             code.commit()
             code.leave(ReturnCode.FINISHED)
-            roots = [code.slots["result", index].roots for index in range(len(ports))]
-            return _assemble(code, [*ports], roots, LoopLayout())
+            return _assemble(code, ports, LoopLayout())
 
         return finish
 
@@ -158,20 +161,22 @@ def _store(code: NativeCode, phi: Phi, port: BlockField) -> None:
             code.store_fields(port.word + 1, option, phi.kinds[index])
 
 
-def _export(code: NativeCode, key: Hashable, symbol: Any) -> BlockField:
+def _export(code: NativeCode, key: Hashable, symbol: Any) -> ResultPlace:
     """Put a value where Python can read it."""
+    if type(symbol) is tuple:
+        return tuple(_export(code, (key, index), item) for index, item in enumerate(symbol))
     code.slots.assign(phi := code.slots[key], symbol)
     _store(code, phi, port := _port(code, phi))
+    code.slots.escaping |= phi.roots
     return port
 
 
 def _assemble(
     code: NativeCode,
-    results: list[BlockField | int],
-    escaping: Sequence[frozenset[MemoryRoot]],
+    results: list[ResultPlace],
     loop: LoopLayout,
 ) -> NativeProgram:
-    ir, roots = code.ir, frozenset[MemoryRoot]().union(*escaping)
+    ir, roots = code.ir, code.slots.escaping
     opcodes = {instr.opcode for instr in walk(ir.body)}
     if Opcode.JOURNAL in opcodes:
         with ir.inside(ir.epilogue, is_apart=True):
@@ -242,8 +247,7 @@ class _LoopTranslator:
             passes.drop_needless_journals(iteration)
             sides = slice(first_side, first_side + len(self._fusion.counted_sides))
             layout = LoopLayout(self._ports, self._cursor, sides, body.tallies, self._has_budget)
-            roots = [code.slots["probed", index].roots for index in range(len(probed))]
-            return _assemble(code, probed, [*roots, *code.slots.carried_roots], layout)
+            return _assemble(code, probed, layout)
 
         return finish
 
@@ -264,7 +268,7 @@ class _LoopTranslator:
             )
         return None
 
-    def _test(self, state: list[Any], position: Instr) -> list[BlockField | int]:
+    def _test(self, state: list[Any], position: Instr) -> list[ResultPlace]:
         """Returns where the values are that a sample reports besides the variables."""
         code, test = self._code, self._op.test
         going = self._body.test(self._plan, state, position)

@@ -118,6 +118,12 @@ CREATION = [
     *("np.concatenate([v[:k], w, order])", "np.concatenate((a, b), axis=1)", "np.stack([v, v], 1)"),
     *("np.hstack([v, k])", "np.vstack([a, w])", "np.triu(a, 1)", "np.tril(cube)", "np.diag(w)"),
 ]
+BINS = [
+    *("np.linspace(-1, v[k], 7)", "np.histogram(cube)[0]", "np.histogram(a, 4)[1]"),
+    *("np.histogram(a, 3, weights=f)[0]", "np.histogram(np.linspace(0, 1, 71), 7, (0.1, 0.8))[0]"),
+    *("np.bincount(n[k] % 4, minlength=5)", "np.bincount(n[k] % 4, w, 4)"),
+    *("np.flatnonzero(np.arange(90) // 20 % 3 == k % 3)", "cube[cube > -k]"),
+]
 DRAWS = [
     *("rng.random()", "rng.random((2, k))", "rng.standard_normal(3)", "rng.normal(1, 2)"),
     *(
@@ -129,7 +135,7 @@ DRAWS = [
     *("rng.integers(10)", "rng.integers(-k, 2**40, size=5)", "rng.laplace()", "rng.logistic()"),
     *("rng.gumbel()", "rng.standard_exponential()"),
 ]
-EXPRESSIONS = VIEWS + ARITHMETIC + PICKS + REDUCTIONS + PRODUCTS + CREATION + DRAWS
+EXPRESSIONS = VIEWS + ARITHMETIC + PICKS + REDUCTIONS + PRODUCTS + CREATION + BINS + DRAWS
 
 WRITES = [
     *("a[1:] = a[:-1] * 0.5", "a[:-1] += a[1:]", "a[:] = a[::-1] + b", "a[:5] = a[:5].T - 1"),

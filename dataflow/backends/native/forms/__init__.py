@@ -1,6 +1,7 @@
 """The calls that have a native form, by operation. Any other raises `NoNativeForm`."""
 
 from dataflow.backends.native.forms import (
+    binning,
     creation,
     draws,
     elementwise,
@@ -12,7 +13,7 @@ from dataflow.backends.native.forms import (
 from dataflow.backends.native.translation.calls import NativeForm, is_draw
 from dataflow.ops.base import Kernel
 
-_COMPUTING = elementwise.FORMS | products.FORMS | reducing.FORMS
+_COMPUTING = binning.FORMS | elementwise.FORMS | products.FORMS | reducing.FORMS
 _ARRANGING = creation.FORMS | shapes.FORMS
 FORMS = _COMPUTING | _ARRANGING | draws.FORMS | python.FORMS
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from dataflow.backends.native.forms import shapes
 from dataflow.backends.native.kinds import BOOL, FLOAT64, INT64, DType, NoNativeForm
-from dataflow.backends.native.translation import arrays, indexing
+from dataflow.backends.native.translation import arrays
 from dataflow.backends.native.translation.arrays import AxisSource
 from dataflow.backends.native.translation.calls import OTHER_ARGUMENTS, CallSite, NativeForm
 from dataflow.backends.native.translation.casts import cast, chosen, number_of
@@ -207,7 +207,7 @@ def _diag(call: CallSite, v: Any) -> ArraySymbol:
 
 def _flat_nonzero(call: CallSite, a: Any) -> Stored:
     mask = arrays.converted(call.code, shapes.flattened(call, a), BOOL)
-    return indexing.positions_of(call.code, mask)
+    return arrays.copied(call.code, arrays.positions_of(call.code, mask))
 
 
 FORMS: dict[str, NativeForm] = {

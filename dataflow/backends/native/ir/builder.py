@@ -19,7 +19,7 @@ NOTHING, DOUBLE = MachineType.NOTHING, MachineType.DOUBLE
 
 _TESTS = Opcode.LT, Opcode.LE, Opcode.EQ
 _COMMUTATIVE = Opcode.ADD, Opcode.MUL, Opcode.AND, Opcode.OR, Opcode.XOR, Opcode.EQ
-_DERIVED = frozenset(map(Opcode, range(Opcode.ADD.value, Opcode.ACCUMULATE.value + 1)))
+_DERIVED = range(Opcode.ADD, Opcode.ACCUMULATE + 1)
 
 
 @dataclass
@@ -27,7 +27,8 @@ class _Scope:
     """A block that is being built, and what holds only inside it."""
 
     block: list[Instr]
-    numbered: dict[Hashable, Any] = field(default_factory=dict)
+    numbered: list[Hashable] = field(default_factory=list)
+    """The keys to forget at its end."""
     narrowed: list[tuple[Instr, int, int]] = field(default_factory=list)
     """The intervals to put back at its end."""
 
@@ -50,14 +51,15 @@ class IRBuilder:
         self.epilogue: list[Instr] = []
         self.block = Instr(self, Opcode.BLOCK, ADDRESS)
         self.deferral: Deferral | None = None
-        self._scopes = [_Scope(self.body)]
+        self._scope = _Scope(self.body)
+        self._numbered: dict[Hashable, Any] = {}
         self._constants: dict[Hashable, Instr] = {}
 
     # Values.
 
     def constant(self, value: float, type: MachineType = INT) -> Instr:
-        number = float(value) if type.is_float else int(value)
-        if (key := (type, repr(number))) not in self._constants:
+        number = float(value) if type is not INT and type.is_float else int(value)
+        if (key := number if type is INT else (type, repr(number))) not in self._constants:
             made = self._constants[key] = Instr(self, Opcode.CONSTANT, type, detail=number)
             if type in (INT, BIT):
                 made.low = made.high = int(number)
@@ -65,12 +67,14 @@ class IRBuilder:
 
     def settled(self, value: Instr) -> Instr:
         """A constant in place of a value that has turned out to be one."""
-        return value if value.known is None else self.constant(value.known, value.type)
+        is_open = value.low != value.high or value.opcode is Opcode.CONSTANT
+        return value if is_open else self.constant(value.low, value.type)
 
     def apply(self, opcode: Opcode, *operands: Instr | float) -> Instr:
         """An operator. Python's numbers take the type of the other operands."""
         sides = operands[opcode is Opcode.SELECT :]
-        type = next((side.type for side in sides if isinstance(side, Instr)), INT)
+        typed = sides[0] if isinstance(sides[0], Instr) else sides[-1]
+        type = typed.type if isinstance(typed, Instr) else INT
         values = [x if isinstance(x, Instr) else self.constant(x, type) for x in operands]
         return self.derive(opcode, BIT if opcode in _TESTS else type, *values)
 
@@ -114,17 +118,18 @@ class IRBuilder:
     # What is known in the present block.
 
     def recall(self, key: Hashable) -> Any:
-        return next((s.numbered[key] for s in reversed(self._scopes) if key in s.numbered), None)
+        return self._numbered.get(key)
 
     def remember(self, key: Hashable, value: Any) -> Any:
-        self._scopes[-1].numbered[key] = value
+        self._numbered[key] = value
+        self._scope.numbered.append(key)
         return value
 
     def assume(self, value: Instr, low: int, high: int) -> None:
         """Narrow an interval until this block ends. An empty one is of code that never runs."""
         low, high = max(low, value.low), min(high, value.high)
         if low <= high and (low, high) != (value.low, value.high):
-            self._scopes[-1].narrowed.append((value, value.low, value.high))
+            self._scope.narrowed.append((value, value.low, value.high))
             value.low, value.high = low, high
             for operand, interval in intervals.implied(value):
                 self.assume(operand, *interval)
@@ -155,7 +160,7 @@ class IRBuilder:
     def emit(self, opcode: Opcode, type: MachineType, *operands: Instr, **more: Any) -> Instr:
         instr = Instr(self, opcode, type, tuple(map(self.settled, operands)), **more)
         instr.low, instr.high = intervals.widest(type)
-        self._scopes[-1].block.append(instr)
+        self._scope.block.append(instr)
         return instr
 
     def cell(self, first: Instr) -> MutableCell:
@@ -200,12 +205,14 @@ class IRBuilder:
     @contextlib.contextmanager
     def inside(self, block: list[Instr], *, is_apart: bool = False) -> Iterator[None]:
         """Build into a block. One that `is_apart` can use no value of the blocks around it."""
-        outer, scope = self._scopes, _Scope(block)
-        self._scopes = [scope] if is_apart else [*outer, scope]
+        outer, numbered, scope = self._scope, self._numbered, _Scope(block)
+        self._scope, self._numbered = scope, {} if is_apart else numbered
         try:
             yield
         finally:
-            self._scopes = outer
+            for key in scope.numbered:
+                del self._numbered[key]
+            self._scope, self._numbered = outer, numbered
             for value, low, high in reversed(scope.narrowed):
                 value.low, value.high = low, high
 

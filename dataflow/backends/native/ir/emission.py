@@ -13,9 +13,9 @@ from dataflow.backends.native.ir.instructions import (
     MachineType,
     MutableCell,
     Opcode,
-    RangeKind,
 )
 from dataflow.backends.native.ir.passes import free_values
+from dataflow.backends.native.ir.vectorizing import INTRINSICS, loop_hints
 
 _BINARY = {  # For integers, and for floats.
     Opcode.ADD: ("add", "fadd"),
@@ -33,14 +33,9 @@ _BINARY = {  # For integers, and for floats.
     Opcode.EQ: ("icmp eq", "fcmp oeq"),
     Opcode.ACCUMULATE: ("add", "fadd reassoc"),
 }
-INTRINSICS = frozenset(
-    ["sqrt", "fabs", "floor", "ceil", "trunc", "rint", "copysign", "maximum", "minimum"]
-)
-"""The mathematical functions that are single instructions, or nearly."""
 _BITS = {"float": 32, "double": 64} | {f"i{bits}": bits for bits in (1, 8, 16, 32, 64)}
-_SHORT = 8
-"""A loop of so few trips is unrolled, and the one around it is vectorized."""
-_ATTRIBUTES = 'nounwind "prefer-vector-width"="512" "min-legal-vector-width"="512"'
+# Without "no-builtins", LLVM would turn calls of C's library into others with no vector forms.
+_ATTRIBUTES = 'nounwind "no-builtins" "prefer-vector-width"="512" "min-legal-vector-width"="512"'
 _PURE = "nounwind willreturn memory(none)"
 
 
@@ -65,14 +60,10 @@ class _Module:
         self.functions: list[str] = []
         self.declarations: dict[str, None] = {}
         self.vector_functions: dict[str, None] = {}
-        self.metadata = [
-            "!0 = distinct !{}",  # All loads and stores are of this one access group.
-            '!1 = !{!"llvm.loop.parallel_accesses", !0}',
-            '!2 = !{!"llvm.loop.unroll.disable"}',
-        ]
+        self.metadata = ["!0 = distinct !{}"]  # All loads and stores are of this one access group.
 
-    def loop_hints(self, *hints: str) -> str:
-        name = f"!{len(self.metadata)}"
+    def loop_metadata(self, loop: Instr) -> str:
+        name, hints = f"!{len(self.metadata)}", [f"!{{{hint}}}" for hint in loop_hints(loop)]
         self.metadata.append(f"{name} = distinct !{{{', '.join([name, *hints])}}}")
         return name
 
@@ -174,6 +165,10 @@ class _Function:
             return f"{name}{flag} {self._typed(operands[:1])}, {self._name(operands[1])}"
         listed = self._typed(operands)
         match opcode:
+            case Opcode.MIN | Opcode.MAX if type.is_float:
+                return (
+                    f"call nnan nsz {type} @llvm.{opcode.name.lower()}num.f{_BITS[type]}({listed})"
+                )
             case Opcode.MIN | Opcode.MAX:
                 return f"call i64 @llvm.s{opcode.name.lower()}.i64({listed})"
             case Opcode.NEG:
@@ -193,7 +188,7 @@ class _Function:
                 return f"call {type} @llvm.{instr.detail}.f{_BITS[type]}({listed})"
             case Opcode.MATH:
                 symbol, variants = self._module.library_function(instr.detail, type, len(operands))
-                return f"call {type} @{symbol}({listed}) nobuiltin{variants}"
+                return f"call {type} @{symbol}({listed}){variants}"
             case Opcode.LOAD:
                 return f"load {type}, {self._element(type, instr)}"
             case Opcode.POLL:
@@ -273,10 +268,7 @@ class _Function:
         self.write(instr.blocks[0])
         self._enter(latch)
         self.line(f"%{following} = add nsw i64 {index}, 1")
-        # Unrolling a longer loop would have LLVM vectorize the one around it, with gathers.
-        hints = ["!2"] * (instr.high - instr.low >= _SHORT)
-        hints += ["!1"] * (instr.detail is RangeKind.INDEPENDENT)
-        self.line(f"br label %{head}, !llvm.loop {self._module.loop_hints(*hints)}")
+        self.line(f"br label %{head}, !llvm.loop {self._module.loop_metadata(instr)}")
         self.label(end)
 
     def _write_parallel(self, instr: Instr) -> None:

@@ -2,7 +2,7 @@
 
 import enum
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 SMALLEST, LARGEST = -(2**63), 2**63 - 1
@@ -23,10 +23,10 @@ class MachineType(enum.StrEnum):
 
     @property
     def is_float(self) -> bool:
-        return self in (MachineType.SINGLE, MachineType.DOUBLE)
+        return self in ("float", "double")
 
 
-class Opcode(enum.Enum):
+class Opcode(enum.IntEnum):
     """What an instruction does. The comments give its operands, and then its detail."""
 
     CONSTANT = enum.auto()  # ; the number
@@ -43,7 +43,7 @@ class Opcode(enum.Enum):
     XOR = enum.auto()
     SHL = enum.auto()
     SHR = enum.auto()
-    MIN = enum.auto()  # Of integers.
+    MIN = enum.auto()  # Floats must not be NaN, and of two zeros it gives either.
     MAX = enum.auto()
     NEG = enum.auto()  # Of a float.
     LT = enum.auto()
@@ -108,7 +108,7 @@ class Instr:
     operands: tuple["Instr", ...] = ()
     detail: Any = None
     blocks: tuple[list["Instr"], ...] = ()
-    touches: frozenset[Hashable] = field(default_factory=frozenset)
+    touches: frozenset[Hashable] = frozenset()
     """The memory that it may read or write, by its roots."""
     low: int = SMALLEST
     high: int = LARGEST

@@ -3,7 +3,6 @@
 It is what removes bounds checks and overflow checks, and with them the need for a journal.
 """
 
-import itertools
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -76,9 +75,9 @@ def _of_binary(opcode: Opcode, a: Instr, b: Instr) -> Interval | None:
         most = max(abs(b.low), abs(b.high)) - 1
         return -most * (a.low < 0), most * (a.high > 0)
     if opcode in _MONOTONIC:
-        corners = itertools.product((a.low, a.high), (b.low, b.high))
-        results = [int(_MONOTONIC[opcode](*corner)) for corner in corners]
-        return min(results), max(results)
+        f = _MONOTONIC[opcode]
+        corners = f(a.low, b.low), f(a.low, b.high), f(a.high, b.low), f(a.high, b.high)
+        return int(min(corners)), int(max(corners))
     if a.known is not None and b.known is not None:
         return (_BITWISE[opcode](a.known, b.known),) * 2
     if opcode is Opcode.AND:

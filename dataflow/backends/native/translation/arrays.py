@@ -8,9 +8,9 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from dataflow.backends.native.ir.builder import INT
-from dataflow.backends.native.ir.emission import INTRINSICS
-from dataflow.backends.native.ir.instructions import Instr, MachineType, Opcode, walk
-from dataflow.backends.native.kinds import DType, NoNativeForm
+from dataflow.backends.native.ir.instructions import Instr, MachineType, Opcode, RangeKind, walk
+from dataflow.backends.native.ir.vectorizing import is_library_call
+from dataflow.backends.native.kinds import INT64, DType, NoNativeForm
 from dataflow.backends.native.translation import loop_nests
 from dataflow.backends.native.translation.casts import cast
 from dataflow.backends.native.translation.memory import UNITS, NativeCode, is_fresh
@@ -26,6 +26,7 @@ from dataflow.backends.native.translation.symbols import (
 
 _SLOW = 16
 """A function of C's library takes as long as so many instructions. A division takes half that."""
+_RUN = 16
 _MAX_FUSED = 400
 """A formula of more instructions is stored, which keeps each loop quick to compile."""
 
@@ -128,8 +129,7 @@ def rearranged(
 ) -> ArraySymbol:
     """A view, with a source for each axis of the array. It is broadcast along unused axes."""
     ir = code.ir
-    if isinstance(array, Formula) and array.may_fail:
-        array = stored(code, array)
+    array = checked(code, array)
     if isinstance(array, Stored):
         strides, offset = [ir.constant(0)] * len(shape), ir.constant(0)
         for source, stride in zip(sources, array.strides, strict=True):
@@ -269,7 +269,7 @@ def _try_out(
 
 
 def _instruction_cost(instr: Instr) -> int:
-    if instr.opcode is Opcode.MATH and instr.detail not in INTRINSICS:
+    if is_library_call(instr):
         return _SLOW
     is_division = instr.opcode in (Opcode.DIV, Opcode.REM) or instr.detail == "sqrt"
     return _SLOW // 2 if is_division else 1
@@ -324,6 +324,11 @@ def stored(code: NativeCode, value: Any) -> Stored:
     return array if isinstance(array, Stored) else copied(code, array)
 
 
+def checked(code: NativeCode, array: ArraySymbol) -> ArraySymbol:
+    """An array with no guard left in it, so that it does not matter which elements are used."""
+    return stored(code, array) if isinstance(array, Formula) and array.may_fail else array
+
+
 def settled(code: NativeCode, value: Any) -> Any:
     """Any value, with the arrays in it in memory."""
     if type(value) in (tuple, list):
@@ -331,19 +336,59 @@ def settled(code: NativeCode, value: Any) -> Any:
     return stored(code, value) if isinstance(value, Formula | MaskedElements) else value
 
 
-def _compressed(code: NativeCode, picked: MaskedElements) -> Stored:
-    """Each element is stored, and kept only if it is picked, which needs no branch."""
-    ir, mask, dense = code.ir, picked.mask, picked.dense
-    size, axes = ir.product(mask.shape), range(mask.ndim)
-    result, count = code.allocate(dense.dtype, (size + 1,)), ir.cell(ir.constant(0))
+def positions_of(code: NativeCode, mask: ArraySymbol) -> Stored:
+    """Where a mask is true, counted in C order. Until it changes, that is worked out once."""
+    ir, axes, flags = code.ir, range(mask.ndim), stored(code, mask)
+    found: Stored | None = ir.recall(key := (flags, code.version(flags)))
+    if found:
+        return found
+    zero, size = ir.constant(0), ir.product(mask.shape)
+    if mask.ndim != 1:
+        flags = replace(copied(code, flags, axes), shape=(size,), strides=(ir.constant(1),))
+    result, count = code.allocate(INT64, (size + 1,)), ir.cell(zero)
 
-    def visit(index: PerAxis) -> None:
-        put(code, result, (place := ir.get(count),), element(code, dense, index))
-        ir.set(count, place + ir.convert(element(code, mask, index).value, INT))
+    def flag(at: Instr) -> Instr:
+        return ir.convert(element(code, flags, (at,)).value, INT)
 
-    loop_nests.charge(code, size * (cost_of(code, dense) + cost_of(code, mask) + 6))
-    with code.guarding_after():
-        loop_nests.sweep(code, mask.shape, axes, visit, ordered=axes)
+    def one_by_one(start: Instr, stop: Instr) -> None:
+        """Each position is stored, and kept only if the mask is true, which needs no branch."""
+        with ir.count(start, stop) as at:
+            put(code, result, (place := ir.get(count),), Scalar(np.int64, at))
+            ir.set(count, place + flag(at))
+
+    loop_nests.charge(code, size * 6)
+    with ir.count(zero, size / _RUN) as block:  # Masks tend to be all true or all false for long.
+        start, picked = block * _RUN, ir.cell(zero)
+        with ir.count(zero, ir.constant(_RUN)) as at:
+            ir.set(picked, ir.get(picked) + flag(start + at))
+        with ir.side(branch := ir.branch(ir.get(picked).equals(_RUN)), True):
+            ir.set(count, (place := ir.get(count)) + _RUN)
+            with ir.count(zero, ir.constant(_RUN), RangeKind.INDEPENDENT) as at:
+                put(code, result, (place + at,), Scalar(np.int64, start + at))
+        with ir.side(branch, False), ir.only_if(ir.get(picked) > 0):
+            one_by_one(start, start + _RUN)
+    one_by_one(size / _RUN * _RUN, size)
     length = ir.get(count)
     length.low, length.high = 0, size.high
-    return replace(result, shape=(length,))
+    found = ir.remember(key, replace(result, shape=(length,)))
+    return found
+
+
+def unraveled(code: NativeCode, positions: Stored, at: Instr, shape: PerAxis) -> PerAxis:
+    """The index that one of a mask's positions stands for."""
+    position, index = element(code, positions, (at,)).value, []
+    code.ir.assume(position, 0, code.ir.product(shape).high)
+    for length in shape[:0:-1]:
+        index.append(code.ir.apply(Opcode.REM, position, length))
+        position /= length
+    return position, *reversed(index)
+
+
+def _compressed(code: NativeCode, picked: MaskedElements) -> Formula:
+    positions, dense = positions_of(code, picked.mask), picked.dense
+
+    def at(index: PerAxis) -> Scalar:
+        return element(code, dense, unraveled(code, positions, index[0], dense.shape))
+
+    cost, reads = cost_of(code, dense) + 4 * dense.ndim, reads_of(dense, is_aligned=False)
+    return generated(code, dense.dtype, positions.shape, at, cost=cost, reads=reads)

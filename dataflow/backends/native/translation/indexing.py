@@ -9,7 +9,7 @@ import numpy as np
 from dataflow.backends.native.ir.builder import INT
 from dataflow.backends.native.ir.instructions import Instr
 from dataflow.backends.native.kinds import BOOL, INT64, NoNativeForm
-from dataflow.backends.native.translation import arrays, loop_nests, reductions
+from dataflow.backends.native.translation import arrays, loop_nests
 from dataflow.backends.native.translation.arrays import AxisSource
 from dataflow.backends.native.translation.casts import cast, chosen
 from dataflow.backends.native.translation.memory import NativeCode
@@ -28,7 +28,7 @@ from dataflow.backends.native.translation.symbols import (
 
 def get_item(code: NativeCode, array: ArraySymbol, key: Any) -> Any:
     if _is_whole_mask(code, array, key):
-        return MaskedElements(key, array)
+        return MaskedElements(key, arrays.checked(code, array))
     view, picks, is_element = _view(code, array, key)
     if picks is None:
         return arrays.element(code, view, ()) if is_element else view
@@ -69,12 +69,6 @@ def overwrite(code: NativeCode, target: Any, value: Any) -> None:
     arrays.fill(code, target, source)
 
 
-def positions_of(code: NativeCode, mask: ArraySymbol) -> Stored:
-    """Where a vector is true."""
-    counting = arrays.generated(code, INT64, mask.shape, lambda at: Scalar(np.int64, at[0]))
-    return arrays.stored(code, MaskedElements(mask, counting))
-
-
 def _writable(array: Any) -> Stored:
     if not isinstance(array, Stored) or not array.is_writable:
         raise NoNativeForm("it writes into something other than a plain, writable array")
@@ -85,9 +79,7 @@ def _assigned(code: NativeCode, value: Any, target: Stored, shape: PerAxis) -> A
     """A value as it goes into the target: of its type, broadcast, and with no guard left."""
     if isinstance(value, Scalar):
         value = cast(code, value, target.dtype)
-    source = arrays.converted(code, arrays.lifted(code, value), target.dtype)
-    if isinstance(source, Formula) and source.may_fail:
-        source = arrays.stored(code, source)
+    source = arrays.checked(code, arrays.converted(code, arrays.lifted(code, value), target.dtype))
     spare = max(0, source.ndim - len(shape))
     if any(length.known != 1 for length in source.shape[:spare]):
         raise NoNativeForm("its shapes do not match")
@@ -121,21 +113,14 @@ def _set_masked(code: NativeCode, target: Stored, mask: ArraySymbol, value: Any)
             code, [mask, new, target], target.dtype, lambda m, x, y: chosen(m.value, x, y)
         )
         return overwrite(code, target, merged)
-    ir, axes, flags = code.ir, range(target.ndim), arrays.copied(code, mask)
-    count = arrays.element(code, reductions.count(code, flags, axes), ()).value
-    if (given := arrays.as_array(code, value)).ndim > 1:
+    positions = arrays.positions_of(code, mask)
+
+    def locate(index: PerAxis) -> PerAxis:
+        return arrays.unraveled(code, positions, index[0], target.shape)
+
+    if arrays.lifted(code, value).ndim > 1:
         raise NoNativeForm("its shapes do not match")
-    source = _assigned(code, arrays.copied(code, given), target, (count,))
-    taken = ir.cell(ir.constant(0))
-
-    def visit(index: PerAxis) -> None:
-        with ir.only_if(arrays.element(code, flags, index).value):
-            arrays.put(code, target, index, arrays.element(code, source, (ir.get(taken),)))
-            ir.set(taken, ir.get(taken) + 1)
-
-    code.save(target)
-    loop_nests.charge(code, ir.product(target.shape) * 8)
-    return loop_nests.sweep(code, target.shape, axes, visit, ordered=axes)
+    return _scatter(code, target, _Picks([positions], positions.shape, locate), value)
 
 
 # Slices and index arrays.
@@ -219,7 +204,7 @@ def _view(
 def _positions(code: NativeCode, part: ArraySymbol, length: Instr, at_once: bool) -> ArraySymbol:
     if part.dtype == BOOL and part.ndim == 1:
         arrays.match(code, part.shape[0], length)
-        return positions_of(code, part)
+        return arrays.positions_of(code, part)
     if part.dtype.kind not in "iu":
         raise NoNativeForm("an index is neither a vector of booleans nor an array of integers")
     code.guard(length.equals(0) & code.ir.product(part.shape).differs(0), "its axis is empty")

@@ -21,7 +21,7 @@ _FOOTER_WORDS = 4
 UNITS = {1: MachineType.BYTE, 2: MachineType.SHORT, 4: MachineType.HALF_INT, 8: INT}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Buffer:
     """Memory for the result of one op. Its address is in a word of the block."""
 
@@ -52,6 +52,7 @@ class NativeCode(Code):
         self.is_loop = is_loop
         self.slots = SlotTable(self.ir, phis)
         self.buffers: list[Buffer] = []
+        self._writes: list[frozenset[MemoryRoot] | None] = []
         self._logged = MutableCell(INT)
         self._forgetting: list[Instr] = []
 
@@ -79,6 +80,15 @@ class NativeCode(Code):
         inner = {axis: order[place + 1 :] for place, axis in enumerate(order)}
         return tuple(self.ir.product(shape[a] for a in inner[axis]) for axis in range(len(shape)))
 
+    def note_loop(self) -> None:
+        """A loop begins, whose later trips may come after any write."""
+        self._writes.append(None)
+
+    def version(self, array: Stored) -> int:
+        """A number that goes up wherever an array may change."""
+        is_own = is_fresh(array)
+        return sum(x is None or not (is_own and x.isdisjoint(array.roots)) for x in self._writes)
+
     def commit(self) -> None:
         """No guard undoes the writes that came before this."""
         self.ir.set(self._logged, self.ir.constant(0))
@@ -86,9 +96,11 @@ class NativeCode(Code):
 
     def save(self, target: Stored) -> None:
         """Put an array's elements into the journal, unless they are new since the last commit."""
-        if is_fresh(target):
+        self._writes.append(target.roots)
+        ir, view = self.ir, (target.address, target.dtype, target.shape, target.strides)
+        if is_fresh(target) or ir.recall(view):
             return
-        ir = self.ir
+        ir.remember(view, True)
         fields = [ir.convert(target.address, INT), *target.shape, *target.strides]
         fields = [value for value in fields if value.known is None]
         latest = [MutableCell(INT) for _ in fields]

@@ -70,7 +70,7 @@ def count(code: NativeCode, mask: ArraySymbol, axes: Collection[int]) -> ArraySy
 def position_of_extreme(
     code: NativeCode, name: str, array: ArraySymbol, axes: Sequence[int]
 ) -> ArraySymbol:
-    """`argmax` or `argmin`, in two passes that can be vectorized. The first NaN wins."""
+    """`argmax` or `argmin`, in two passes that can be vectorized."""
     ir, array = code.ir, arrays.stored(code, array)
     best = with_kept_axes(code, _extreme(code, name, array, axes, minds_zeros=False), axes)
     strides = code.dense_strides(tuple(array.shape[axis] for axis in axes), range(len(axes)))
@@ -80,8 +80,7 @@ def position_of_extreme(
         return Scalar(np.int64, sum(terms, ir.constant(0)))
 
     def if_best(x: Scalar, extreme: Scalar, at: Scalar) -> Scalar:
-        is_best = x.value.equals(extreme.value) | x.value.differs(x.value)
-        return Scalar(np.int64, is_best.select(at.value, LARGEST))
+        return Scalar(np.int64, x.value.equals(extreme.value).select(at.value, LARGEST))
 
     positions = arrays.generated(code, INT64, array.shape, position, array.order)
     found = arrays.mapped(code, [array, best, positions], INT64, if_best)
@@ -146,24 +145,30 @@ def _extreme(
         raise NoNativeForm("it orders complex numbers")
     code.guard(ir.product(array.shape[axis] for axis in axes).equals(0), "its array is empty")
 
+    opcode, winner = (Opcode.MAX, math.inf) if name == "maximum" else (Opcode.MIN, -math.inf)
+
     def combine(total: Scalar, term: Scalar) -> Scalar:
-        if dtype.kind == "f":
-            return Scalar(dtype.type, ir.math(name, total.value, term.value))
-        return scalars.compute(code, name, [total, term], dtype)
+        if dtype.kind != "f":
+            return scalars.compute(code, name, [total, term], dtype)
+        loser = "minnum" if name == "maximum" else "maxnum"  # These take a number over a NaN.
+        ordered = ir.math(loser, term.value, ir.constant(winner, term.value.type))
+        return Scalar(dtype.type, ir.apply(opcode, total.value, ordered))
 
     extremes = _fold(code, array, axes, Monoid(identity_of(code, name, dtype), combine))
-    if dtype.kind != "f" or not minds_zeros:
+    if dtype.kind != "f":
         return _once(code, extremes)
 
     def checked(outer: PerAxis) -> Scalar:
-        """Which zero NumPy gives, of an array that has both, depends on its order."""
+        """A NaN has passed for an infinity. Which of two zeros NumPy gives depends on its order."""
         extreme = arrays.element(code, extremes, outer)
 
         def visit(inner: PerAxis) -> None:
             term = arrays.element(code, array, _merged(outer, inner, axes)).value
-            code.guard(zeros.are_opposite(ir, extreme.value, term), "it compares 0.0 with -0.0")
+            is_tie = zeros.are_opposite(ir, extreme.value, term) & minds_zeros
+            code.guard(is_tie | term.differs(term), "it has a NaN, or compares 0.0 with -0.0")
 
-        with ir.only_if(extreme.value.equals(0)), code.guarding_after():
+        is_doubtful = (extreme.value.equals(0) & minds_zeros) | extreme.value.equals(winner)
+        with ir.only_if(is_doubtful), code.guarding_after():
             loop_nests.sweep(code, array.shape, _among(array.order, axes), visit, ordered=axes)
         return extreme
 

@@ -42,8 +42,8 @@ class SlotTable:
         """A slot has grown since it was read, so there must be another attempt."""
         self.carried: list[Phi] = []
         """The variables of the loops around the present node."""
-        self.carried_roots: list[frozenset[MemoryRoot]] = []
-        """Those of all loops' variables."""
+        self.escaping: set[MemoryRoot] = set()
+        """The roots of the results, and of all loops' variables."""
         for phi in phis.values():
             phi.is_read = False
 
