@@ -286,17 +286,18 @@ class Executor:
 
     def _run_slow_firing(self, firing: Firing) -> Any:
         """A kernel that is known to be heavy claims a core, unless its frame already has one."""
-        is_heavy = (self._plan.profile.seconds[firing.step.position] or 0) > self._tuning.heavy_task
+        seconds = self._plan.profile.seconds[firing.step.position] or 0
+        is_heavy = seconds > self._tuning.heavy_task
         claims = is_heavy and not self._tiering.is_computing(firing.iteration.frame)
         self._share_work()
         if claims:
-            self._count_heavy_task(1)
+            self._count_heavy_task(seconds, 1)
         self._settle_in()
         try:
             return self._run_firing(firing)
         finally:
             if claims:
-                self._count_heavy_task(-1)
+                self._count_heavy_task(seconds, -1)
 
     def _settle_in(self) -> None:
         """Ready this thread for heavy work."""
@@ -304,10 +305,9 @@ class Executor:
         if self._ticks:
             arena.make_room()
 
-    def _count_heavy_task(self, change: int) -> None:
+    def _count_heavy_task(self, seconds: float, change: int) -> None:
         with self._lock:
-            self._tiering.heavy_tasks += change
-            self._tiering.claim_cores()
+            self._tiering.count_heavy_task(seconds, change)
 
     def _share_work(self) -> None:
         if (self._ready or self._loops.can_start() or self._outcomes) and self._pool.size > 1:

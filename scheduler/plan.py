@@ -84,7 +84,9 @@ class Plan:
         frames: dict[Frame, FramePlan] = {}
         for frame, condition in reversed(conditions.items()):
             children = [frames[child] for child in frame.children.values()]
-            frames[frame] = _plan_frame(frame, condition, children, fuse and lowered)
+            frames[frame] = _plan_frame(
+                frame, condition, children, fuse and lowered, graph.report is not None
+            )
         found = find_regions(nodes, use_counts(nodes, []), regions) if fuse and regions else []
         taken = {node for region in found for node in region.nodes}
         steps = _make_steps(nodes, find_chains(nodes, taken) if fuse else [], found, frames)
@@ -214,6 +216,7 @@ def _plan_frame(
     condition: Condition | None,
     children: list[FramePlan],
     fused_from: Lowered | Literal[False],
+    is_optimized: bool,
 ) -> FramePlan:
     is_async = any(child.is_async for child in children) or any(
         isinstance(node.op, Call) and node.op.kernel.is_async for node in frame.nodes
@@ -223,14 +226,18 @@ def _plan_frame(
     )
     fusion = None
     if fused_from and condition and not is_async:
-        fusion = _fusion(frame, condition, children, fused_from)
+        fusion = _fusion(frame, condition, children, fused_from, is_optimized)
     return FramePlan(
         frame, condition, is_async=is_async, runs_unknown_code=is_unknown, fusion=fusion
     )
 
 
 def _fusion(
-    frame: Frame, condition: Condition, children: list[FramePlan], lowered: Lowered
+    frame: Frame,
+    condition: Condition,
+    children: list[FramePlan],
+    lowered: Lowered,
+    is_optimized: bool,
 ) -> Fusion | None:
     origin = lowered.origin
     inner = {child.fusion.node: child for child in children if child.fusion}
@@ -266,4 +273,5 @@ def _fusion(
         ),
         counted_sides=counted_sides,
         firings=firings,
+        is_optimized=is_optimized,
     )

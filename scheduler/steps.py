@@ -10,6 +10,7 @@ from dataflow.analysis.descriptions import changeable_invariants, describe
 from dataflow.analysis.frame_structure import Frame
 from dataflow.analysis.hidden_state import HiddenState, hidden_state
 from dataflow.analysis.loop_exits import Condition
+from dataflow.analysis.redundancy import Redundancy, find_redundancy
 from dataflow.graph.nodes import For, Node, Value, While
 from dataflow.scheduler.codegen.regions import FusedRegion
 from dataflow.scheduler.telemetry.proof_subjects import ProofSubjects
@@ -131,6 +132,11 @@ class Fusion:
     """The Cond nodes that hold others, and the side of each whose runs are counted."""
     firings: list[Counter[Node]]
     """How often each control node fires for an entry, a test, a trip, and each counted side."""
+    is_optimized: bool
+
+    @functools.cached_property
+    def redundancy(self) -> Redundancy:
+        return find_redundancy(self.node) if self.is_optimized else Redundancy()
 
     @functools.cached_property
     def is_over_range(self) -> bool:

@@ -26,8 +26,8 @@ class TieringPolicy:
         self._pool, self._tuning = pool, pool.tuning
         self._computing: dict[FrameState, int] = {}
         """The started synchronous frames, and how many started children each has."""
-        self.heavy_tasks = 0
-        """Slow kernels in flight outside those frames."""
+        self._heavy_tasks = self._long_tasks = 0
+        """Slow kernels in flight outside those frames, and those of them that are very slow."""
         self.has_news = False
         self._demand = 0
         self._is_released = False
@@ -118,10 +118,16 @@ class TieringPolicy:
     def is_computing(self, frame: FrameState) -> bool:
         return frame in self._computing
 
+    def count_heavy_task(self, seconds: float, change: int) -> None:
+        self._heavy_tasks += change
+        self._long_tasks += change * (seconds > self._tuning.long_task)
+        self.claim_cores()
+
     def claim_cores(self) -> None:
         """Tell the BLAS owner how many threads this run could keep busy."""
         self.has_news = False
-        demand = self.heavy_tasks
+        # A call keeps the BLAS threads that it starts with, long after its neighbours have ended.
+        demand = 1 if self._long_tasks else self._heavy_tasks
         for frame, children in self._computing.items():
             if demand >= self._pool.size:
                 break

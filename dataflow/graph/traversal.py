@@ -3,11 +3,16 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from typing import Any
 
 from dataflow.errors import GraphError
 from dataflow.graph.nodes import Compound, Graph, Node, Value
+from dataflow.ops.base import Slot, Verbatim
 from dataflow.ops.control import Merge
 from dataflow.ops.stopping import check_stop
+from dataflow.values import nests
+from dataflow.values.arrays import is_number
+from dataflow.values.digest import fingerprint
 
 
 def _producers(node: Node) -> Iterator[Node]:
@@ -101,3 +106,19 @@ def copy_graph(graph: Graph) -> Graph:
         if isinstance(node.op, Merge):  # It is hand-wired, and its back edge comes later.
             node.inputs = tuple(copies.get(value, value) for value in node.inputs)
     return Graph(parameters, body, [copies[value] for value in graph.results], graph.signature)
+
+
+def literal_key(literal: Any) -> Any:
+    """Equal only for literals that act alike: 1, 1.0 and True differ, as do 0.0 and -0.0."""
+    kind = type(literal)
+    if kind is Slot:
+        return literal.index
+    if kind is Verbatim:
+        return literal_key(literal.value)
+    if kind in (int, bool, str) or (kind is float and literal and literal == literal):
+        return kind, literal
+    if kind is slice:
+        return kind, literal_key((literal.start, literal.stop, literal.step))
+    if nests.is_nest(literal):
+        return kind, *((literal_key(key), literal_key(literal[key])) for key in nests.keys(literal))
+    return kind, fingerprint(literal) if is_number(literal) else id(literal)

@@ -1,51 +1,33 @@
 """Rules that compute a value once: common subexpressions, and loop invariants."""
 
-from typing import Any
-
 from dataflow.analysis.waits import CONNECTIVES
 from dataflow.graph.nodes import Compound, Cond, Graph, Node, Value, While
-from dataflow.graph.traversal import reachable
-from dataflow.ops.base import Call, Constant, Parameter, Slot, Verbatim
+from dataflow.graph.traversal import literal_key, reachable
+from dataflow.ops.base import Call, Constant, Parameter
 from dataflow.ops.definitions import Category
 from dataflow.passes.editor import Editor, Replacement, only
 from dataflow.passes.numbering import HOISTED
-from dataflow.values import nests
 from dataflow.values.arrays import is_number
-from dataflow.values.digest import fingerprint
 
 
 def merge_common_subexpressions(node: Node, editor: Editor) -> Replacement:
     """Two equal pure calls become one, unless the caller could get the same array for both."""
     op = node.op
     if isinstance(op, Constant) and is_number(op.value):
-        first = editor.seen.setdefault(_key(op.value), node)
+        first = editor.seen.setdefault(literal_key(op.value), node)
         return None if first is node else Value(first)
     if not isinstance(op, Call) or op.is_required or node.operation in ("empty", "empty_like"):
         return None
-    options = _key((dict(op.kwargs), op.errstate)) if op.kwargs or op.errstate else None
-    first = editor.seen.setdefault((op.kernel, node.inputs, options, *map(_key, op.args)), node)
+    options = literal_key((dict(op.kwargs), op.errstate)) if op.kwargs or op.errstate else None
+    first = editor.seen.setdefault(
+        (op.kernel, node.inputs, options, *map(literal_key, op.args)), node
+    )
     if first is node or not (editor.is_free(node) and editor.is_free(first)):
         return None
     if editor.escapes(node) and editor.escapes(first):
         return None
     editor.merge(node, into=first)
     return Value(first)
-
-
-def _key(literal: Any) -> Any:
-    """Equal only for literals that act alike: 1, 1.0 and True differ, as do 0.0 and -0.0."""
-    kind = type(literal)
-    if kind is Slot:
-        return literal.index
-    if kind is Verbatim:
-        return _key(literal.value)
-    if kind in (int, bool, str) or (kind is float and literal and literal == literal):
-        return kind, literal
-    if kind is slice:
-        return kind, _key((literal.start, literal.stop, literal.step))
-    if nests.is_nest(literal):
-        return kind, *((_key(key), _key(literal[key])) for key in nests.keys(literal))
-    return kind, fingerprint(literal) if is_number(literal) else id(literal)
 
 
 @only("While")

@@ -6,13 +6,14 @@ A loop that holds others can be resumed at one of them, the *site* whose number 
 
 from collections.abc import Iterable, Sequence
 
+from dataflow.analysis.redundancy import Redundancy
 from dataflow.graph.nodes import Cond, Graph, Node, Value, While
 from dataflow.graph.traversal import use_counts
 from dataflow.ops.base import Call, Token
 from dataflow.ops.library import intrinsics, syntax
 from dataflow.scheduler.codegen.calls import Writer
 from dataflow.scheduler.codegen.chains import outside_inputs
-from dataflow.scheduler.codegen.regions import FusedRegion, RegionRule, find_regions
+from dataflow.scheduler.codegen.regions import FusedRegion, Fusibility, RegionRule, find_regions
 
 
 class BodyWriter(Writer):
@@ -28,6 +29,8 @@ class BodyWriter(Writer):
         self.counters: dict[tuple[Node, int], str] = {}
         """The locals that count the runs of a Cond node's side."""
         self._guard_end = -1
+        self.memo, self.redundancy = "", Redundancy()
+        """Those of the loop that is being written."""
 
     @property
     def may_be_skipped(self) -> bool:
@@ -43,6 +46,22 @@ class BodyWriter(Writer):
         self.line(f"    {text}")
         self._guard_end = len(self.lines)
 
+    def remembering(self, node: Node, text: str) -> str:
+        found = self.redundancy
+        if not (node in found.kept or node in found.repeats or node in found.repeats.values()):
+            return text
+        twins = [node, *(other for other, first in found.repeats.items() if first is node)]
+        is_operand = not found.operands.isdisjoint(twins)
+        key, keep = (
+            self.name_of(found.repeats.get(node, node)),
+            "keep_operand" if is_operand else "keep",
+        )
+        if node in found.kept:
+            return f"({self.memo}[{key}] if {key} in {self.memo} else {keep}({self.memo}, {key}, {text}))"
+        if node in found.repeats:
+            return f"(earlier.pop({key}) if {key} in earlier else {text})"
+        return f"{keep}(earlier, {key}, {text})"
+
     def inner_loop(self, node: Node, op: While) -> None:
         raise NotImplementedError
 
@@ -50,7 +69,7 @@ class BodyWriter(Writer):
         """Put a body's parameters in these places. Returns the nodes that are left to write."""
         nodes = [node for node in graph.body if not _is_implied(node)]
         self.registers.uses.update(uses := use_counts(nodes, roots))
-        for region in find_regions(nodes, uses, self._region_rule) if self._region_rule else ():
+        for region in find_regions(nodes, uses, self._fusibility) if self._region_rule else ():
             self._regions.update(dict.fromkeys(region.nodes, region))
         for parameter, name in zip(graph.parameters, names, strict=True):
             self.registers.place(Value(parameter), name)
@@ -91,6 +110,13 @@ class BodyWriter(Writer):
             free = (n for n in options if n and n[0] == "r" and not registers.holders[n])
             targets.append(next((n for n in free if n not in targets), None) or registers.new())
         return targets
+
+    def _fusibility(self, node: Node) -> Fusibility:
+        assert self._region_rule is not None
+        found = self.redundancy
+        is_spared = node in found.kept or node in found.parts or node in found.repeats
+        is_spared = is_spared or node in found.repeats.values()
+        return Fusibility.NOTHING if is_spared else self._region_rule(node)
 
     def _region(self, region: FusedRegion) -> None:
         self.flush()

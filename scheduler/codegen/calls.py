@@ -113,8 +113,13 @@ class Writer:
         elif self.expressions.is_assignment(op):
             self.assign(node, expression, [], self.expressions.spell(op, operands))
         else:
-            expression.text = self.located(node, self.expressions.spell(op, operands))
+            text = self.located(node, self.expressions.spell(op, operands))
+            expression.text = self.remembering(node, text)
             self._add(expression)
+
+    def remembering(self, node: Node, text: str) -> str:
+        """A call's expression, which in a loop may use or keep an earlier result."""
+        return text
 
     def unpack(self, node: Node, items: list[Value]) -> None:
         """Write `a, b = ...` in place of the call that unpacks and those that take its items."""

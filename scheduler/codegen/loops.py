@@ -22,11 +22,14 @@ from dataflow.ops.base import Constant
 from dataflow.scheduler.codegen.bodies import BodyWriter
 from dataflow.scheduler.codegen.compiled import CompiledLoop, Register
 from dataflow.scheduler.codegen.regions import RegionRule
+from dataflow.scheduler.loops import memos
 from dataflow.scheduler.loops.buffers import Buffers
 from dataflow.scheduler.steps import FramePlan, Fusion
 
 _GLOBALS = {
     "Buffers": Buffers,
+    "keep": memos.keep,
+    "keep_operand": memos.keep_operand,
     "chain": itertools.chain,
     "islice": itertools.islice,
     "forever": range(sys.maxsize),
@@ -120,6 +123,13 @@ class LoopWriter(BodyWriter):
         self.registers.wish(op.step.results, state[: len(op.variables)])
         self.kept.update(state[: len(op.variables)] if op.loop.is_plain else ())
         self.light.difference_update(state)
+        self.memo, self.redundancy = f"{counter}_memo", fusion.redundancy
+        if fusion.redundancy.kept:
+            self.line(
+                "j_memo = {}" if counter == "j" else "i_memo = instance.memo if instance else {}"
+            )
+        if fusion.redundancy.repeats:
+            self._prologue.append("earlier = {}")
         return _Loop(plan, fusion, op, state, counter, sides)
 
     def _while(self, loop: _Loop, iterations: str, paused: str) -> str:
@@ -244,9 +254,11 @@ class LoopWriter(BodyWriter):
             self.line("else:")
             self.depth += 1
             self.move(targets, inputs[:count])
+            outer = self.memo, self.redundancy
             self._inline(
                 plan, self._begin(name, plan.fusion, targets + inputs[count:], "j"), paused
             )
+            self.memo, self.redundancy = outer
             self.depth -= 1
         for value, target in zip(node.outputs, targets, strict=True):
             registers.place(value, target)

@@ -9,6 +9,7 @@ from dataflow.graph.nodes import Node
 from dataflow.ops.stopping import Flag
 from dataflow.scheduler.codegen.cache import CodeCache
 from dataflow.scheduler.codegen.regions import FusedRegion, Fusibility
+from dataflow.scheduler.loops import memos
 from dataflow.scheduler.steps import FramePlan
 from dataflow.scheduler.telemetry.frame_sampling import LoopSampler, open_frame
 from dataflow.scheduler.telemetry.sampling import RunSampler
@@ -65,6 +66,9 @@ class LoopActivation:
         self.saved: list[Any] = []
         self.code = task.running_code
         """What `at` and `saved` refer to."""
+        self.memo: memos.Memo = {}
+        """The results that are the same in every iteration. They can be computed again."""
+        self._memo_since = iteration
         self.child: LoopActivation | None = None
         self.sampler: LoopSampler | None = None
         self.probing = False
@@ -79,6 +83,8 @@ class LoopActivation:
         while True:
             if sampler.invariants is None and not self.at:
                 sampler.note_invariants(self.saved)
+            if self.iteration - self._memo_since >= memos.LIFETIME:
+                self.memo, self._memo_since = {}, self.iteration
             until = accelerator.advance(self) if accelerator else limit
             if isinstance(until, tuple):
                 return until

@@ -165,7 +165,8 @@ class NativeBackend:
     def _machine(self, instance: LoopActivation, record: _Record) -> Machine | None:
         if not is_quiet(np.geterr()):
             raise NoNativeForm("np.errstate asks for floating-point errors")
-        plan, state, has_budget = instance.plan, instance.saved, self._sampler.budget < _UNLIMITED
+        state = [*instance.saved, instance.memo]
+        plan, has_budget = instance.plan, self._sampler.budget < _UNLIMITED
         programs: _Programs = plan.derived.setdefault(_Programs, _Programs())
         for program in list(programs.latest):
             try:
@@ -294,7 +295,7 @@ def _run_stretch(
         least = done + 1
 
     last, calls = report() if outcome == ReturnCode.FINISHED else None, done * fusion.calls
-    instance.saved[:] = machine.state()
+    instance.saved[:] = machine.state()[:-1]
     instance.advance(first + done, tuple(words[layout.sides]))
     if iterator is not None:
         iterators.skip(iterator, done)

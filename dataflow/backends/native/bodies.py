@@ -10,7 +10,7 @@ from dataflow.backends.native import forms, fusion
 from dataflow.backends.native.forms.python import truth
 from dataflow.backends.native.ir.builder import BIT, INT
 from dataflow.backends.native.ir.instructions import Instr, MutableCell
-from dataflow.backends.native.kinds import NoNativeForm
+from dataflow.backends.native.kinds import Fetch, NoNativeForm
 from dataflow.backends.native.translation import arrays
 from dataflow.backends.native.translation.calls import CallSite
 from dataflow.backends.native.translation.code import ReturnCode, Word
@@ -40,7 +40,10 @@ class BodyTranslator:
         """What counts firings, by the word that it is stored in."""
         self.tallies: dict[FramePlan, int] = {}
         """For each inner loop, the first of its words: a flag, then entries, trips and sides."""
+        self.precomputed: dict[Node, Fetch | None] = {}
+        """The calls that Python makes beforehand. `None` marks one that only others of them use."""
         self._has_budget = has_budget
+        self._repeats: dict[Node, Node] = {}
         self._sides: dict[tuple[Node, int], int] = {}
         self._inner: dict[Node, FramePlan] = {}
         self._cursors: dict[Value, Instr] = {}
@@ -52,6 +55,7 @@ class BodyTranslator:
         first = self._counters(len(fused.counted_sides))
         self._sides.update(zip(fused.counted_sides.items(), itertools.count(first)))
         self._inner.update(fused.inner)
+        self._repeats.update(fused.redundancy.repeats)
         return first
 
     def find(self, value: Value) -> Any:
@@ -99,9 +103,9 @@ class BodyTranslator:
         return self.block(graph.body, roots)
 
     def block(self, nodes: Sequence[Node], roots: Sequence[Value]) -> list[Any]:
-        readings = fusion.count_readings(nodes, roots)
+        readings = fusion.count_readings(nodes, [*roots, *map(Value, self._repeats.values())])
         for node in nodes:
-            if not isinstance(node.op, Constant | Token):
+            if self.precomputed.get(node, True) and not isinstance(node.op, Constant | Token):
                 self._node(node, readings.get(node))
         return [*map(self.find, roots)]
 
@@ -121,8 +125,11 @@ class BodyTranslator:
         place = code.place = f"{op.kind} at {node.source}"
         code.site = node
         try:
-            inputs = [*map(self.find, node.inputs)]
-            if isinstance(op, While):
+            fetch = self.precomputed.get(node)
+            inputs = [] if fetch else [*map(self.find, node.inputs)]
+            if fetch:
+                outputs = [code.input(fetch)]
+            elif isinstance(op, While):
                 outputs = self._inner_loop(node, inputs)
             elif isinstance(op, Cond):
                 outputs = self._branch(node, op, inputs)
@@ -140,6 +147,8 @@ class BodyTranslator:
 
     def _call(self, node: Node, op: Call, inputs: list[Any]) -> Any:
         code = self.code
+        if node in self._repeats:
+            return self.values[Value(self._repeats[node])]
         if syntax.is_note(op.kernel):
             return code.constant(None)
         if op.kernel is syntax.CONTINUES:

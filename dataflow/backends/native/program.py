@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from dataflow.backends.native import invariants
 from dataflow.backends.native.bodies import BodyTranslator, fusion_of
 from dataflow.backends.native.ir import passes
 from dataflow.backends.native.ir.builder import BIT, INT
@@ -117,7 +118,7 @@ def translate_calls(
 def translate_loop(
     plan: FramePlan, state: list[Any], taken: int, precedents: Precedents, *, has_budget: bool
 ) -> NativeProgram:
-    """For a loop that has made `taken` iterations.
+    """For a loop that has made `taken` iterations. Its `state` ends with its memo.
 
     Raises `NoNativeForm` if every iteration would meet something that has no native form.
     """
@@ -219,7 +220,8 @@ class _LoopTranslator:
         code, ir, body = self._code, self._code.ir, self._body
         first_side = body.open(self._plan)
         code.place = f"the loop at {self._fusion.node.source}"
-        given = [self._enter(index, taken) for index in range(len(code.state))]
+        body.precomputed = invariants.fetches(self._fusion)
+        given = [self._enter(index, taken) for index in range(len(self._op.test.parameters))]
         done, spent = ir.cell(code.load_word(Word.ITERATION)), MutableCell(INT)
         with ir.loop(0, math.inf), body.carrying(self._slots, given) as state:
             code.commit()
