@@ -20,7 +20,7 @@ from dataflow.scheduler.async_ops import AsyncOps, AsyncOutcome
 from dataflow.scheduler.diagnostics import frame_and_op_at, record_progress, stall_error
 from dataflow.scheduler.failures import Failures
 from dataflow.scheduler.loops.slice_queue import SliceQueue
-from dataflow.scheduler.loops.slices import Accelerator, SlicedLoop
+from dataflow.scheduler.loops.slices import Accelerator, RegionRunner, SlicedLoop
 from dataflow.scheduler.observer.frames import stack_of
 from dataflow.scheduler.observer.observer import Awaiting, GraphPosition, Observer
 from dataflow.scheduler.plan import Plan
@@ -55,6 +55,7 @@ class Executor:
         pool: Pool,
         sampler: RunSampler,
         listeners: Listeners,
+        regions: RegionRunner,
         checkpoint_sink: CheckpointSink | None = None,
         accelerator: Accelerator | None = None,
         abandon_after: float | None = None,
@@ -93,7 +94,7 @@ class Executor:
         self._checkpointing = checkpoint_sink and Checkpointing(
             checkpoint_sink, pool.tuning, self._loops
         )
-        self._accelerator = accelerator
+        self._regions, self._accelerator = regions, accelerator
         self.safepoint = self._checkpointing.safepoint if self._checkpointing else None
         self._awaited: dict[Firing, None] = {}
         self._ticks = 0
@@ -142,7 +143,9 @@ class Executor:
         assert frame.sampler is not None
         self._tiering.generating(frame)
         flags, code = (self._stop, self._tuning.pause_flag()), self._plan.code
-        loop = SlicedLoop(frame.sampler, frame.next_number, state, *flags, code, self._accelerator)
+        loop = SlicedLoop(
+            frame.sampler, frame.next_number, state, *flags, code, self._regions, self._accelerator
+        )
         self._loops.append((frame, loop))
         return loop
 
@@ -264,10 +267,8 @@ class Executor:
         try:
             if step.function:
                 value = step.function(*firing.inputs)
-            elif step.region and self._accelerator:
-                (value,) = self._accelerator.run_region(
-                    step.region, None, firing.inputs, self._stop
-                )
+            elif step.region:
+                (value,) = self._regions.run_region(step.region, None, firing.inputs, self._stop)
             else:
                 (value,) = self._plan.code.chain(step)(firing.inputs, self._stop)
         except Exception as error:
@@ -289,15 +290,15 @@ class Executor:
         seconds = self._plan.profile.seconds[firing.step.position] or 0
         is_heavy = seconds > self._tuning.heavy_task
         claims = is_heavy and not self._tiering.is_computing(firing.iteration.frame)
-        self._share_work()
         if claims:
-            self._count_heavy_task(seconds, 1)
+            self._count_heavy_task(firing, seconds, 1)
+        self._share_work()
         self._settle_in()
         try:
             return self._run_firing(firing)
         finally:
             if claims:
-                self._count_heavy_task(seconds, -1)
+                self._count_heavy_task(firing, seconds, -1)
 
     def _settle_in(self) -> None:
         """Ready this thread for heavy work."""
@@ -305,13 +306,21 @@ class Executor:
         if self._ticks:
             arena.make_room()
 
-    def _count_heavy_task(self, seconds: float, change: int) -> None:
+    def _count_heavy_task(self, firing: Firing, seconds: float, change: int) -> None:
         with self._lock:
-            self._tiering.count_heavy_task(seconds, change)
+            self._tiering.count_heavy_task(firing.step, seconds, change)
 
     def _share_work(self) -> None:
-        if (self._ready or self._loops.can_start() or self._outcomes) and self._pool.size > 1:
+        if self._pool.size > 1 and (
+            self._has_work_to_share() or self._loops.can_start() or self._outcomes
+        ):
             self._timeslicer.recruit(yielded=True)
+
+    def _has_work_to_share(self) -> bool:
+        """Beside a product that has all the cores, a library's other calls could only slow it."""
+        if not self._tiering.is_saturated:
+            return bool(self._ready)
+        return not all(firing.step.only_computes for _, firing in list(self._ready))
 
     def _run_slice(self, frame: FrameState, loop: SlicedLoop) -> None:
         if self.failures.first and self.failures.is_later(frame):

@@ -12,6 +12,7 @@ from dataflow.analysis.hidden_state import HiddenState, hidden_state
 from dataflow.analysis.loop_exits import Condition
 from dataflow.analysis.redundancy import Redundancy, find_redundancy
 from dataflow.graph.nodes import For, Node, Value, While
+from dataflow.ops.base import Call
 from dataflow.scheduler.codegen.regions import FusedRegion
 from dataflow.scheduler.telemetry.proof_subjects import ProofSubjects
 
@@ -46,13 +47,23 @@ class Step:
     """What a task calls, unless it is a chain."""
     chain: Sequence[Node] = ()
     region: FusedRegion | None = None
-    """If the chain is one, the run's accelerator computes it."""
+    """If the chain is one, the run's `RegionRunner` computes it."""
     child: "FramePlan | None" = None
     """For an Enter, the frame that it enters."""
 
     @property
     def nodes(self) -> Sequence[Node]:
         return self.chain or [self.node]
+
+    @property
+    def multiplies(self) -> bool:
+        return any(node.operation in ("matmul", "dot") for node in self.nodes)
+
+    @property
+    def only_computes(self) -> bool:
+        """Whether it is made of a library's pure calls, none of which waits for anything."""
+        ops = (node.op for node in self.nodes)
+        return all(isinstance(op, Call) and not (op.kernel.custom or op.is_effect) for op in ops)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

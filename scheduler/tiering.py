@@ -5,6 +5,7 @@ from typing import Any
 
 from dataflow.scheduler.loops.slices import SlicedLoop
 from dataflow.scheduler.profile import Profile
+from dataflow.scheduler.steps import Step
 from dataflow.scheduler.telemetry.frame_sampling import open_frame
 from dataflow.scheduler.telemetry.sampling import RunSampler
 from dataflow.scheduler.threads import blas
@@ -26,8 +27,8 @@ class TieringPolicy:
         self._pool, self._tuning = pool, pool.tuning
         self._computing: dict[FrameState, int] = {}
         """The started synchronous frames, and how many started children each has."""
-        self._heavy_tasks = self._long_tasks = 0
-        """Slow kernels in flight outside those frames, and those of them that are very slow."""
+        self._heavy_tasks = self._long_products = 0
+        """Slow kernels in flight outside those frames, and the long matrix products among them."""
         self.has_news = False
         self._demand = 0
         self._is_released = False
@@ -118,16 +119,21 @@ class TieringPolicy:
     def is_computing(self, frame: FrameState) -> bool:
         return frame in self._computing
 
-    def count_heavy_task(self, seconds: float, change: int) -> None:
+    @property
+    def is_saturated(self) -> bool:
+        """Whether a product is in flight that BLAS spreads over the cores."""
+        return bool(self._long_products) and blas.is_threaded()
+
+    def count_heavy_task(self, step: Step, seconds: float, change: int) -> None:
         self._heavy_tasks += change
-        self._long_tasks += change * (seconds > self._tuning.long_task)
+        self._long_products += change * (seconds > self._tuning.long_product and step.multiplies)
         self.claim_cores()
 
     def claim_cores(self) -> None:
         """Tell the BLAS owner how many threads this run could keep busy."""
         self.has_news = False
         # A call keeps the BLAS threads that it starts with, long after its neighbours have ended.
-        demand = 1 if self._long_tasks else self._heavy_tasks
+        demand = 1 if self._long_products else self._heavy_tasks
         for frame, children in self._computing.items():
             if demand >= self._pool.size:
                 break

@@ -21,8 +21,8 @@ class Tuning:
     """From this on, a task is worth waking another thread for."""
     heavy_task: float = 1e-3
     """From this on, it is worth changing the number of BLAS threads for."""
-    long_task: float = 20e-3
-    """From this on, BLAS uses all cores well, so the run's other tasks take none from it."""
+    long_product: float = 20e-3
+    """From this on, a matrix product uses all cores well, and other calls wait for it."""
     short_call: float = 8e-6
     """Passing the GIL to another thread and back takes longer than such a call."""
 

@@ -96,8 +96,8 @@ class _Finder:
             for index, operand in enumerate(node.inputs):
                 self._users[operand].append((node, index))
             if isinstance(op, Constant):
-                key = self._same[value] = "constant", literal_key(op.value)
-                self._fixed.add(key)
+                self._same[value] = "constant", literal_key(op.value)
+                self._fixed.add(self._same[value])
             elif isinstance(op, Cond):
                 for inner in op.graphs:
                     keys = map(self._key, node.inputs[1:])

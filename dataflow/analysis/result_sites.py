@@ -123,9 +123,8 @@ class CallSites:
         return {site for site in self.all if site.part is ValueCategory.GENERATOR}
 
     def _has_slice(self) -> bool:
-        key = self._call.args[1]
-        key = key.value if type(key) is Verbatim else key
-        return any(type(leaf) is slice or leaf is ... for leaf in nests.leaves(key))
+        given = (x.value if type(x) is Verbatim else x for x in nests.leaves(self._call.args[1]))
+        return any(type(leaf) is slice or leaf is ... for leaf in nests.leaves([*given]))
 
     def _array(self) -> Sites:
         call = self._call

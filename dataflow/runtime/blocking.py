@@ -11,7 +11,8 @@ from typing import Any
 from dataflow.events import Event
 from dataflow.ops.stopping import check_stop
 from dataflow.runtime.execution import Execution, FolderPath, Request, Target
-from dataflow.runtime.session import Session, start_execution
+from dataflow.runtime.session import Session, pool_of, start_execution
+from dataflow.scheduler.threads.pool import Pool
 
 _POLL = 0.05
 
@@ -37,9 +38,17 @@ def run(
     session = Session(**options)
     request = Request(fn_or_graph, args, kwargs or {}, timeout, checkpoint, allow_changes, name)
     started: list[Execution] = []
+    deferred: list[Pool] = []
+
+    def attend() -> None:
+        while deferred and started:
+            deferred.pop().defer_clock(False)
 
     async def main() -> None:
         async with session:
+            if timeout is None and checkpoint is None and not progress:
+                deferred.append(pool := pool_of(session))
+                pool.defer_clock(True)
             run = start_execution(session, request, keep_events=progress, is_glanced_at=True)
             started.append(run)
             if show:
@@ -48,7 +57,7 @@ def run(
             await run.wait()
 
     with _showing(request) if progress else nullcontext() as show:
-        _LoopThread(main).run_until_done(started)
+        _LoopThread(main, attend).run_until_done(started)
     return started[0].finished_result()
 
 
@@ -61,8 +70,11 @@ def _showing(request: Request) -> AbstractContextManager[Callable[[Event], None]
 class _LoopThread:
     """An event loop in a thread of its own, as in a notebook the caller's already has one."""
 
-    def __init__(self, main: Callable[[], Coroutine[Any, Any, None]]) -> None:
-        self._main = main
+    def __init__(
+        self, main: Callable[[], Coroutine[Any, Any, None]], attend: Callable[[], None]
+    ) -> None:
+        """The caller's thread calls `attend` now and then while it waits."""
+        self._main, self._attend = main, attend
         self._error: BaseException | None = None
         self._has_ended = threading.Event()
 
@@ -74,6 +86,7 @@ class _LoopThread:
         thread.start()
         try:
             while not self._has_ended.wait(_POLL):
+                self._attend()
                 check_stop()
         except BaseException:
             self._stop(started)
@@ -96,6 +109,7 @@ class _LoopThread:
         try:
             while not (started or self._has_ended.wait(_POLL)):
                 pass
+            self._attend()
             for execution in started:
                 execution.cancel()
             self._has_ended.wait()

@@ -22,7 +22,7 @@ from dataflow.graph.signature import checked_keywords
 from dataflow.runtime.supervisor import Supervisor
 from dataflow.scheduler.codegen.regions import RegionRule
 from dataflow.scheduler.executor import Executor
-from dataflow.scheduler.loops.slices import Accelerator
+from dataflow.scheduler.loops.slices import Accelerator, RegionRunner
 from dataflow.scheduler.plan import Plan, prepare
 from dataflow.scheduler.remote_backend import RelayedError, RemoteBackend
 from dataflow.scheduler.telemetry.emission import Emitter, Log, Sink
@@ -50,6 +50,8 @@ class Services:
     watch: Watch
     log: Log
     listeners: Listeners
+    blocks: RegionRunner
+    """Computes the regions of a run that has no accelerator."""
     remote: "Callable[[RemoteContext], RemoteBackend] | None" = None
     """Makes what takes a run's work to a cluster."""
     accelerator: Callable[[RunSampler, Pool], Accelerator] | None = None
@@ -162,13 +164,15 @@ class Execution:
             lent = self._info, supervisor.emitter, self._sampler, checkpoint, request.allow_changes
             self._remote = services.remote(RemoteContext(services, *lent, self._has_timed_out))
         accelerator = services.accelerator and services.accelerator(self._sampler, services.pool)
-        regions = accelerator.region_rule if accelerator else None
+        regions = accelerator or services.blocks
+        rule = regions.region_rule if services.optimize or accelerator else None
         self._executor: Executor = Executor(
-            lambda: self._prepare(request, regions),
+            lambda: self._prepare(request, rule),
             self._finish,
             services.pool,
             self._sampler,
             services.listeners,
+            regions,
             self._checkpointer,
             accelerator,
             services.abandon_after,

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import anyio
 
+from dataflow.backends.blocks import BlockRunner
 from dataflow.backends.cluster.connection import Connection, in_pool
 from dataflow.runtime.execution import (
     Execution,
@@ -99,6 +100,7 @@ class Session:
             self._watch,
             log,
             self._listeners,
+            BlockRunner(pool),
             remote,
             self._accelerator,
             self._abandon_after,
@@ -193,6 +195,12 @@ class Session:
             return start_execution(self, request)
 
         return stream(start, items, limit)
+
+
+def pool_of(session: Session) -> Pool:
+    """That of an open session."""
+    assert session._services is not None
+    return session._services.pool
 
 
 def start_execution(

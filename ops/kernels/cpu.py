@@ -47,6 +47,10 @@ def _sqrt(x: Any) -> Any:
     return np.float64(math.sqrt(x)) if type(x) is np.float64 and x >= 0 else np.sqrt(x)
 
 
+def _flip(m: Any) -> Any:
+    return m[::-1] if type(m) is np.ndarray and m.ndim == 1 else np.flip(m)
+
+
 def is_plain_roll(a: Any, shift: Any, axis: Any = None) -> bool:
     return (
         type(a) is np.ndarray
@@ -96,6 +100,7 @@ _SQRT = dataclasses.replace(ufunc_kernel(np.sqrt, "__call__"), function=_sqrt)
 CHEAPER: dict[str, tuple[Kernel, frozenset[str]]] = dict(
     [
         _entry(np.linalg.norm, _norm, "x"),
+        _entry(np.flip, _flip, "m"),
         _entry(np.roll, roll, "a", "shift", "axis"),
         (_SQRT.name, (_SQRT, frozenset(["", "0"]))),
         *(

@@ -51,13 +51,10 @@ class BodyWriter(Writer):
         if not (node in found.kept or node in found.repeats or node in found.repeats.values()):
             return text
         twins = [node, *(other for other, first in found.repeats.items() if first is node)]
-        is_operand = not found.operands.isdisjoint(twins)
-        key, keep = (
-            self.name_of(found.repeats.get(node, node)),
-            "keep_operand" if is_operand else "keep",
-        )
+        keep = "keep" if found.operands.isdisjoint(twins) else "keep_operand"
+        key, memo = self.name_of(found.repeats.get(node, node)), self.memo
         if node in found.kept:
-            return f"({self.memo}[{key}] if {key} in {self.memo} else {keep}({self.memo}, {key}, {text}))"
+            return f"({memo}[{key}] if {key} in {memo} else {keep}({memo}, {key}, {text}))"
         if node in found.repeats:
             return f"(earlier.pop({key}) if {key} in earlier else {text})"
         return f"{keep}(earlier, {key}, {text})"
@@ -124,7 +121,7 @@ class BodyWriter(Writer):
         reads = [
             value for node in region.nodes for value in node.inputs if value.node not in members
         ]
-        call = f"task.accelerator.run_region({self.name_of(region)}, plan, [{inputs}], stop)"
+        call = f"task.regions.run_region({self.name_of(region)}, plan, [{inputs}], stop)"
         self.bind(region.nodes[-1], reads, call)
 
     def _branch(self, node: Node, op: Cond) -> None:

@@ -16,7 +16,7 @@ from dataflow.scheduler.steps import FramePlan, Fusion, Step
 
 
 class CodeCache:
-    """The generated code of one plan. With a rule, loops hand regions to an accelerator."""
+    """The generated code of one plan. With a rule, loops hand regions to a back end."""
 
     def __init__(self, regions: RegionRule | None = None) -> None:
         self._regions = regions
@@ -39,11 +39,20 @@ class CodeCache:
         return self._loops[plan]
 
 
-def _choosing(plan: FramePlan, fusion: Fusion, plain: Callable[..., Any]) -> Callable[..., Any]:
-    """A loop that computes a large array anew in each iteration runs as code that recycles them."""
+def is_recyclable(plan: FramePlan) -> bool:
+    return plan.fusion is not None and bool(_recycled(plan.fusion))
+
+
+def _recycled(fusion: Fusion) -> list[int]:
+    """The variables of an innermost loop that each iteration computes anew."""
     calls = ((index, value.node.op) for index, value in enumerate(fusion.op.step.results))
     computed = [i for i, call in calls if isinstance(call, Call) and _is_arithmetic(call)]
-    if fusion.inner or not computed:
+    return [] if fusion.inner else computed
+
+
+def _choosing(plan: FramePlan, fusion: Fusion, plain: Callable[..., Any]) -> Callable[..., Any]:
+    """A loop that computes a large array anew in each iteration runs as code that recycles them."""
+    if not (computed := _recycled(fusion)):
         return plain
     recycling = functools.cache(
         lambda: LoopWriter(plan, fusion, {}, recycles=True).write().function

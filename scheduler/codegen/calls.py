@@ -14,7 +14,7 @@ from dataflow.graph.nodes import Graph, Node, Value
 from dataflow.graph.traversal import use_counts
 from dataflow.ops.base import Call, Constant, Token
 from dataflow.ops.compiling import compile_module
-from dataflow.ops.definitions import Category
+from dataflow.ops.definitions import Category, Cost
 from dataflow.ops.stopping import Stopped
 from dataflow.scheduler.codegen.compiled import LINE_TABLE, LineTable
 from dataflow.scheduler.codegen.expressions import ExpressionEmitter
@@ -279,7 +279,8 @@ class Writer:
             is_due = self.unchecked >= _MAX_UNCHECKED
             kernel = call.kernel
             is_brief = kernel.operator and (kernel.ufunc or kernel.category is Category.INDEXING)
-            weight = 1 if is_brief else _MAX_UNCHECKED
+            is_brief = is_brief or (kernel.is_augmented and kernel.cost is Cost.MEMORY)
+            weight = 0 if _is_slicing(call) else 1 if is_brief else _MAX_UNCHECKED
             self.unchecked = weight if is_due else self.unchecked + weight
         heavy = [operand for operand in inside if not operand.is_light]
         for operand in heavy[1:]:
@@ -288,6 +289,12 @@ class Writer:
         if heavy and is_due:
             heavy[-1].text = f"({heavy[-1].text}, stop and halt())[0]"
         return heavy[0].follows_check if heavy else is_due
+
+
+def _is_slicing(call: Call) -> bool:
+    key = call.args[1] if call.kernel.operation == "getitem" else None
+    parts = key if type(key) is tuple else [key]
+    return any(type(getattr(part, "value", part)) is slice for part in parts)
 
 
 def _halt() -> NoReturn:

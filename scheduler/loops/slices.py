@@ -15,19 +15,26 @@ from dataflow.scheduler.telemetry.frame_sampling import LoopSampler, open_frame
 from dataflow.scheduler.telemetry.sampling import RunSampler
 
 
-class Accelerator(Protocol):
-    """Another back end, which may run some of a generated loop's iterations, and regions."""
+class RegionRunner(Protocol):
+    """A back end for regions."""
 
     def region_rule(self, node: Node, /) -> Fusibility:
         """Plans are kept by this function, so it must be the same object in every run."""
+
+    def takes_regions(self, loop: "LoopActivation") -> bool:
+        """Whether a loop of slow calls, between two iterations, should hand it its regions."""
 
     def run_region(
         self, region: FusedRegion, loop: FramePlan | None, inputs: list[Any], stop: Flag
     ) -> Sequence[Any]:
         """Gives the last node's value, in a sequence, to a generated `loop` or to a task.
 
-        It empties the list.
+        It may empty the list.
         """
+
+
+class Accelerator(RegionRunner, Protocol):
+    """A back end that may also run some of a generated loop's iterations."""
 
     def begin(self, plans: Iterable[FramePlan]) -> None:
         """Learn of the run's frames."""
@@ -102,8 +109,8 @@ class LoopActivation:
     def _run_code(self, until: int) -> "tuple[Any, ...] | LoopActivation":
         task, outer = self.task, self.task.running_code
         if not self.at:
-            is_left = task.accelerator and task.accelerator.has_declined(self.plan)
-            self.code = (is_left and task.code_with_regions) or task.code
+            is_taken = task.code_with_regions and task.regions.takes_regions(self)
+            self.code = (is_taken and task.code_with_regions) or task.code
         function: Callable[..., tuple[Any, ...] | LoopActivation] = self.code.loop(
             self.plan
         ).function
@@ -162,13 +169,14 @@ class SlicedLoop:
         stop: Flag,
         pause: Flag,
         code: CodeCache,
-        accelerator: Accelerator | None = None,
+        regions: RegionRunner,
+        accelerator: Accelerator | None,
     ) -> None:
-        self.accelerator = accelerator
+        self.regions, self.accelerator = regions, accelerator
         self.stop, self.pause, self.code = stop, pause, code
         self.running_code = code
         self.code_with_regions: CodeCache | None = None
-        """For the loops that the accelerator declines, once their calls prove slow."""
+        """It is offered once the calls prove slow."""
         self.run: RunSampler = sampler.run
         self.quiet_limit = self.run.budget
         self.fewest_to_inline = 0 if self.quiet_limit == sys.maxsize else sys.maxsize

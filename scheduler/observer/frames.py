@@ -18,6 +18,7 @@ _OUT_OF_BOUNDS = (
     *(
         "dataflow.scheduler.",
         "dataflow.backends.native.",
+        "dataflow.backends.blocks.",
         "anyio.from_thread.",
         "bdb.",
         "coverage.",

@@ -130,6 +130,6 @@ def _statistics(array: Any) -> dict[str, Any]:
         "max": encode_number(high),
         "mean": encode_number(mean),
         "least": encode_number(least),
-        "checksum": zlib.crc32(items),
+        "checksum": zlib.crc32(items.data),
         "nonfinite": 0 if finite else stride * int(np.count_nonzero(~np.isfinite(items))),
     }

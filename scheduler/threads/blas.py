@@ -90,6 +90,12 @@ def current_share() -> int:
     return -_setting.pinned if _setting.pinned else _setting.share
 
 
+def is_threaded() -> bool:
+    with _lock:
+        _find_libraries()
+        return any((lib.num_threads or 1) > 1 for lib in _libraries if lib.user_api == "blas")
+
+
 def pin(threads: int | None) -> int:
     """Hold the thread count still until `unpin`: at this one, or else where it is.
 

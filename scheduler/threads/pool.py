@@ -38,7 +38,7 @@ class Pool:
         self._closed = threading.Event()
         self._hurry = threading.Event()
         self._favor_fresh = True
-        self._is_steady = False
+        self._is_steady = self._is_clock_deferred = False
 
     @property
     def is_inherited(self) -> bool:
@@ -81,11 +81,21 @@ class Pool:
     def add_ticker(self, ticker: Ticker) -> None:
         with self._lock:
             self._tickers[ticker] = None
-            self._clock = self._clock or _start(self._keep_time, "dataflow-clock")
+            self._start_clock()
             if not self._has_tickers.is_set():
                 self._has_tickers.set()
         if self._is_steady:
             self.hurry()
+
+    def defer_clock(self, is_deferred: bool) -> None:
+        """Have no ticks for now. Starting their thread costs a short run more than it gains."""
+        with self._lock:
+            self._is_clock_deferred = is_deferred
+            self._start_clock()
+
+    def _start_clock(self) -> None:
+        if self._tickers and not (self._clock or self._is_clock_deferred or self._closed.is_set()):
+            self._clock = _start(self._keep_time, "dataflow-clock")
 
     def hurry(self) -> None:
         """Have the next tick come at once."""

@@ -16,6 +16,7 @@ import distributed
 import numpy as np
 
 from dataflow import events
+from dataflow.backends.blocks import BlockRunner
 from dataflow.backends.cluster.captures import Unshippable
 from dataflow.backends.cluster.hosting import Hosted
 from dataflow.backends.cluster.payloads import Delivery
@@ -110,7 +111,13 @@ async def _host(
     """This event loop is the task's own, so the channel may block it."""
     pool = Pool(settings.threads)
     services = Services(
-        pool, settings.fuse, settings.optimize, settings.watch, Log(None), Listeners(())
+        pool,
+        settings.fuse,
+        settings.optimize,
+        settings.watch,
+        Log(None),
+        Listeners(()),
+        BlockRunner(pool),
     )
     allow_changes = settings.allow_changes and checkpoint is not None
     request = Request(delivery.graph, delivery.values, {}, None, checkpoint, allow_changes)

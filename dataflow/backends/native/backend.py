@@ -117,6 +117,9 @@ class NativeBackend:
 
     # Regions.
 
+    def takes_regions(self, loop: LoopActivation) -> bool:
+        return self.has_declined(loop.plan)
+
     def run_region(
         self, region: FusedRegion, loop: FramePlan | None, inputs: list[Any], stop: Flag
     ) -> Sequence[Any]:

@@ -2,8 +2,10 @@
 
 import itertools
 import math
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from statistics import median
 from time import perf_counter
 from typing import Any, Protocol
 
@@ -30,7 +32,7 @@ LARGE = 1 << 20
 """With so many elements among their operands, calls are known to be slow before they have run."""
 
 _MAX_VERSIONS = 6
-_TRIAL_CALLS = 3
+_TRIAL_CALLS = 5
 _SIZE_MARGIN = 4
 
 
@@ -53,14 +55,19 @@ class SegmentVersion:
     routine: Routine
     python_pace: float = math.inf
     """The fewest seconds for each element of the operands."""
-    paces: list[float] = field(default_factory=list)
-    """The same for its first native calls. One that handed its work back took for ever."""
+    paces: deque[float] = field(default_factory=lambda: deque(maxlen=_TRIAL_CALLS))
+    """The same for each of its latest native calls."""
     hand_backs: int = 0
     """How many more calls have handed their work back than not, lately."""
 
     @property
+    def needs_comparing(self) -> bool:
+        """Code from the disk has had no call in Python to be measured against."""
+        return len(self.paces) == _TRIAL_CALLS and self.python_pace == math.inf
+
+    @property
     def is_dropped(self) -> bool:
-        is_slower = len(self.paces) == _TRIAL_CALLS and min(self.paces) > self.python_pace
+        is_slower = len(self.paces) == _TRIAL_CALLS and median([*self.paces]) > self.python_pace
         return is_slower or self.hand_backs >= _TRIAL_CALLS or bool(self.routine.failure)
 
 
@@ -122,7 +129,9 @@ class Segment:
         if (found := self._find(values)) is None:
             return None, None
         version, machine = found
-        is_native = version.routine.is_ready() and not version.is_dropped
+        is_native = version.routine.is_ready() and not (
+            version.is_dropped or version.needs_comparing
+        )
         host.note(self, version, is_native=is_native)
         if version.is_dropped:
             self._least_size, self._is_warming = size * _SIZE_MARGIN, False
@@ -136,8 +145,7 @@ class Segment:
             version.hand_backs += 1
             return version, None
         results, version.hand_backs = machine.results(), max(0, version.hand_backs - 1)
-        if len(version.paces) < _TRIAL_CALLS:
-            version.paces.append((perf_counter() - started) / size)
+        version.paces.append((perf_counter() - started) / size)
         return version, results
 
     def _find(self, values: list[Any]) -> tuple[SegmentVersion, Machine] | None:

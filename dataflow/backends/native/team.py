@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 from dataflow.backends.native.ir.teamwork import MAX_PARTS, TEAM_WORDS, TeamPhase, TeamWord
 from dataflow.backends.native.library import Routine
-from dataflow.scheduler.threads import blas
-from dataflow.scheduler.threads.pool import Pool, usable_cores
+from dataflow.scheduler.threads.pool import Pool
+from dataflow.scheduler.threads.sharing import team_size
 
 
 class Team:
@@ -20,13 +20,12 @@ class Team:
         self.address = ctypes.addressof(self._words)
         self._ranks: set[int] = set()
         """Those of the helpers that are there, or on their way."""
-        self._cores = min(usable_cores(), MAX_PARTS)
 
     @contextlib.contextmanager
     def working(self, routine: Routine) -> Iterator[None]:
         """Helpers stay for the length of a call, unless other work waits for their threads."""
         pool = self._pool
-        size = min(pool.size, self._cores // max(1, blas.current_share()))
+        size = min(team_size(pool), MAX_PARTS)
         is_needed_elsewhere = pool.jobs > pool.size
         self._words[TeamWord.PHASE] = TeamPhase.LEAVE if is_needed_elsewhere else TeamPhase.STAY
         for rank in range(1, size):

@@ -54,14 +54,27 @@ def _matmul(call: CallSite, left: Any, right: Any, /) -> Any:
     rows = left if left.ndim > 1 else arrays.with_axes(code, left, [None, 0])
     columns = right if right.ndim > 1 else arrays.with_axes(code, right, [0, None])
     arrays.match(code, rows.shape[-1], columns.shape[-2])
-    result = _product(code, rows, columns, sample.dtype)
+    if rows.ndim > 2 == columns.ndim and isinstance(rows, Stored) and shapes.is_dense(call, rows):
+        # One product of all the rows is quicker than one for each matrix of the stack.
+        tall = shapes.reshaped(call, rows, (code.ir.product(rows.shape[:-1]), rows.shape[-1]))
+        result = _product(code, tall, columns, sample.dtype, is_rearranged=True)
+        result = shapes.reshaped(call, result, (*rows.shape[:-1], columns.shape[-1]))
+    else:
+        result = _product(code, rows, columns, sample.dtype)
     last = result.ndim - 1
     dropped = [last - 1] * (left.ndim == 1) + [last] * (right.ndim == 1)
     kept = [axis for axis in range(result.ndim) if axis not in dropped]
     return call.like(sample, arrays.with_axes(code, result, kept))
 
 
-def _product(code: NativeCode, left: ArraySymbol, right: ArraySymbol, dtype: DType) -> ArraySymbol:
+def _product(
+    code: NativeCode,
+    left: ArraySymbol,
+    right: ArraySymbol,
+    dtype: DType,
+    *,
+    is_rearranged: bool = False,
+) -> ArraySymbol:
     """Of stacks of matrices. A formula times a vector is fused, and never stored."""
     (rows, inner), columns = left.shape[-2:], right.shape[-1]
     stack = arrays.common_shape(code, [left.shape[:-2], right.shape[:-2]])
@@ -73,6 +86,8 @@ def _product(code: NativeCode, left: ArraySymbol, right: ArraySymbol, dtype: DTy
         inputs = [arrays.stored(code, arrays.converted(code, x, dtype)) for x in (left, right)]
         result = code.allocate(dtype, shape)
         cost = (products / 4 if len(matrices) == 2 else products * 2) + 200
+        if not is_rearranged:
+            ufunc_loops.leave_to_numpy(code, cost)
         ufunc_loops.run(code, np.matmul, inputs, result, cost, [2, 2, 2], [rows, inner, columns])
         return result
     n, m = left.ndim, right.ndim
@@ -186,6 +201,7 @@ def _by_lapack(call: CallSite, name: str, *operands: Any) -> ArraySymbol:
     lengths = [size, *result.shape[-1:] * (name == "solve")]
     cost = size * size * (size + result.shape[-1]) + 2000
     ufunc = getattr(_umath_linalg, name)
+    ufunc_loops.leave_to_numpy(code, cost)
     ufunc_loops.run(code, ufunc, inputs, result, cost, [*cores, cores[-1]], lengths)
 
     def check(index: PerAxis) -> None:

@@ -159,10 +159,10 @@ def _reshape(call: CallSite, a: Any, /, *lengths: Any, shape: Any = None) -> Arr
         code.guard((rest := code.ir.product(given)).equals(0), "a length cannot be worked out")
         wanted = [size / rest if x.known == -1 else x for x in wanted]
     arrays.match(code, code.ir.product(wanted), size)
-    return _reshaped(call, array, tuple(wanted))
+    return reshaped(call, array, tuple(wanted))
 
 
-def _reshaped(call: CallSite, array: ArraySymbol, shape: PerAxis) -> ArraySymbol:
+def reshaped(call: CallSite, array: ArraySymbol, shape: PerAxis) -> ArraySymbol:
     """A view if NumPy would give one, and a copy if not."""
     code = call.code
     old, new = ([a for a, n in enumerate(x) if n.known != 1] for x in (array.shape, shape))
@@ -175,7 +175,7 @@ def _reshaped(call: CallSite, array: ArraySymbol, shape: PerAxis) -> ArraySymbol
             return replace(array, shape=shape, strides=tuple(map(code.ir.constant, strides)))
     elif isinstance(array, Stored):
         return replace(array, shape=shape, strides=code.dense_strides(shape, range(len(shape))))
-    return _reshaped(call, arrays.copied(code, array, range(array.ndim)), shape)
+    return reshaped(call, arrays.copied(code, array, range(array.ndim)), shape)
 
 
 def is_dense(call: CallSite, array: Stored) -> bool:
@@ -207,7 +207,7 @@ def _ravel(call: CallSite, a: Any) -> ArraySymbol:
         if any(x.known is None for x in (*array.shape, *array.strides)):
             raise NoNativeForm("whether it makes a view depends on lengths that vary")
         return _flatten(call, array)
-    return _reshaped(call, array, (call.code.ir.product(array.shape),))
+    return reshaped(call, array, (call.code.ir.product(array.shape),))
 
 
 def _flatten(call: CallSite, a: Any, /) -> ArraySymbol:

@@ -27,6 +27,8 @@ from dataflow.backends.native.translation.symbols import (
 _SLOW = 16
 """A function of C's library takes as long as so many instructions. A division takes half that."""
 _RUN = 16
+_CACHE_LINE = 64
+_NEAR_BYTES = 32 << 10
 _MAX_FUSED = 400
 """A formula of more instructions is stored, which keeps each loop quick to compile."""
 
@@ -68,7 +70,12 @@ def _places(code: NativeCode, array: Stored, index: PerAxis) -> tuple[MachineTyp
 
 
 def cost_of(code: NativeCode, array: ArraySymbol) -> Instr:
-    return array.cost if isinstance(array, Formula) else code.ir.constant(1)
+    """An element that is alone in its cache line takes several times as long to reach."""
+    if isinstance(array, Formula):
+        return array.cost
+    closest = min(filter(None, array.steps), default=0) * array.dtype.itemsize
+    is_far = closest >= _CACHE_LINE and array.most_elements * _CACHE_LINE > _NEAR_BYTES
+    return code.ir.constant(_SLOW if is_far else 1)
 
 
 def reads_of(array: ArraySymbol, *, is_aligned: bool = True) -> tuple[tuple[Stored, bool], ...]:
@@ -304,7 +311,7 @@ def fill(code: NativeCode, target: Stored, source: ArraySymbol) -> None:
         code,
         target.shape,
         target.order,
-        cost_of(code, source) + 2,
+        cost_of(code, source) + cost_of(code, target) + 1,
         lambda window, _: loop_nests.sweep(
             code, target.shape, target.order, visit, window, cuts=cuts
         ),
@@ -370,8 +377,8 @@ def positions_of(code: NativeCode, mask: ArraySymbol) -> Stored:
     one_by_one(size / _RUN * _RUN, size)
     length = ir.get(count)
     length.low, length.high = 0, size.high
-    found = ir.remember(key, replace(result, shape=(length,)))
-    return found
+    ir.remember(key, positions := replace(result, shape=(length,)))
+    return positions
 
 
 def unraveled(code: NativeCode, positions: Stored, at: Instr, shape: PerAxis) -> PerAxis:

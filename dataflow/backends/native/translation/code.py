@@ -110,7 +110,7 @@ class Precedents:
         for other in seen:
             present = present.joined(other)
         lengths = enumerate(present.shape)
-        shape = (1 << n.bit_length() if axis in present.varying else n for axis, n in lengths)
+        shape = (1 << (n - 1).bit_length() if axis in present.varying else n for axis, n in lengths)
         return replace(present, shape=tuple(shape))
 
 

@@ -101,9 +101,13 @@ def run(
 
     if cost.high < _THREADED:
         loop_nests.in_parts(code, outer, order, cost, write)
-    elif code.is_loop:
+    else:
         code.calls_blas = True
         loop_nests.charge(code, ir.product([*outer, cost]))
         write(None, None)
-    else:
+
+
+def leave_to_numpy(code: NativeCode, cost: Instr) -> None:
+    """Outside a loop, a large call gains nothing, and would keep helpers from the ops beside it."""
+    if cost.high >= _THREADED and not code.is_loop:
         raise NoNativeForm("the default path makes the same call")
