@@ -54,7 +54,7 @@ def reached_arguments(arguments: Mapping[int, Any], roots: Iterable[Any]) -> set
     an array of objects.
     """
     arrays = {key: [*arrays_in(value)] for key, value in arguments.items()}
-    found = _objects_within(roots) if any(arrays.values()) else {}
+    found = objects_within(roots) if any(arrays.values()) else {}
     if found is None:
         return {key for key in arrays if arrays[key]}
     memory = Spans(filter(is_dense, found.values()))
@@ -87,11 +87,11 @@ def reaches_generator(generators: Iterable[Any], roots: Iterable[Any]) -> bool:
     states = {id(storage_of(generator)) for generator in generators}
     if not states:
         return False
-    found = _objects_within([*roots, np.random.rand])
+    found = objects_within([*roots, np.random.rand])
     return found is None or not states.isdisjoint(found)
 
 
-def _objects_within(roots: Iterable[Any]) -> dict[int, Any] | None:
+def objects_within(roots: Iterable[Any]) -> dict[int, Any] | None:
     """By `id`, all that code can get at from the roots. `None` if that is too much."""
     found: dict[int, Any] = {}
     level, count = list(roots), 0

@@ -272,7 +272,12 @@ class Execution:
         @functools.cache
         def make_graph(in_force: rules.Rules) -> tuple[Graph, list[Any]]:
             with rules.using(in_force):
-                graph, values = graph_for(request.target, request.args, request.kwargs)
+                graph, values = graph_for(
+                    request.target,
+                    request.args,
+                    request.kwargs,
+                    is_private=not (checkpointer or self._remote),
+                )
             copy_arguments = self._services.copy_arguments
             if in_force.specialized or not copy_arguments:
                 graph = specialize(graph, values, copy_arguments=copy_arguments)

@@ -44,14 +44,36 @@ def stack(items: list[Any]) -> Any:
     return np.stack(items) if is_dense(first) else np.array(items)
 
 
+def link_stacked(link: Any, stacked: Any) -> tuple[Any, ...]:
+    """Add many iterations' results at once to what `LINK` has gathered."""
+    return link, stacked, True
+
+
 def _stack_linked(link: Any, outline: Any) -> Any:
     if link is None:
         return nests.map_leaves(lambda _: np.empty(0), outline)
     items = []
     while link is not None:
-        link, item = link
-        items.append(item)
-    return stack(items[::-1])
+        items.append(link)
+        link = link[0]
+    pieces = []
+    for size, run in itertools.groupby(reversed(items), len):
+        found = [entry[1] for entry in run]
+        pieces += [stack(found)] if size == 2 else found
+    return _joined(pieces)
+
+
+def _joined(pieces: list[Any]) -> Any:
+    first = pieces[0]
+    if len(pieces) == 1 or first is None:
+        return first
+    if nests.is_nest(first):
+        return nests.rebuild(
+            first, [_joined([x[key] for x in pieces]) for key in nests.keys(first)]
+        )
+    if len({piece.shape[1:] for piece in pieces}) > 1:
+        return stack([row for piece in pieces for row in piece])  # It raises, in its own words.
+    return np.concatenate(pieces)
 
 
 def _unpack(values: Any, count: int) -> tuple[Any, ...]:

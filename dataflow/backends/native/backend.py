@@ -24,6 +24,7 @@ from dataflow.backends.native.translation.calls import is_quiet
 from dataflow.backends.native.translation.code import Precedents, ReturnCode, Word
 from dataflow.graph.nodes import Value
 from dataflow.ops.base import Call
+from dataflow.ops.library.intrinsics import link_stacked
 from dataflow.ops.stopping import Flag
 from dataflow.scheduler.codegen.regions import FusedRegion
 from dataflow.scheduler.loops.slices import LoopActivation
@@ -98,8 +99,6 @@ class NativeBackend:
             ops = (node.op for node in plan.frame.nodes)
             if plan.fusion is None:
                 self._decline(plan, "it is not fused: it awaits, is wired by hand, or fuse is off")
-            elif plan.frame.loop and plan.frame.loop.kind in ("map", "scan"):
-                self._decline(plan, "it gathers its results in Python objects")
             elif any(isinstance(op, Call) and op.kernel.custom for op in ops):
                 self._decline(plan, "it calls an op of your own, which is Python code")
 
@@ -273,6 +272,7 @@ def _run_stretch(
     assert sampler is not None
     iterator = None if layout.cursor is None else instance.saved[layout.cursor][0]
     most = _UNLIMITED if iterator is None else iterators.most_to_take(iterator)
+    most = min([most, *(rows.capacity for rows in layout.gathered.values())])
     if not most:
         return ReturnCode.TOO_LONG, 0
     first, least = instance.iteration, 0
@@ -299,6 +299,8 @@ def _run_stretch(
 
     last, calls = report() if outcome == ReturnCode.FINISHED else None, done * fusion.calls
     instance.saved[:] = machine.state()[:-1]
+    for index, rows in layout.gathered.items() if done else ():
+        instance.saved[index] = link_stacked(instance.saved[index], machine.rows(rows, done))
     instance.advance(first + done, tuple(words[layout.sides]))
     if iterator is not None:
         iterators.skip(iterator, done)

@@ -42,6 +42,8 @@ class BodyTranslator:
         """For each inner loop, the first of its words: a flag, then entries, trips and sides."""
         self.precomputed: dict[Node, Fetch | None] = {}
         """The calls that Python makes beforehand. `None` marks one that only others of them use."""
+        self.links: dict[Node, Callable[[Call, list[Any]], None]] = {}
+        """What gathers the outermost loop's results."""
         self._has_budget = has_budget
         self._repeats: dict[Node, Node] = {}
         self._sides: dict[tuple[Node, int], int] = {}
@@ -71,7 +73,7 @@ class BodyTranslator:
         return {
             index: self.code.slots[node, index]
             for index, (new, old) in pairs
-            if new.node is not old and not op.carries_order(index)
+            if new.node is not old and not op.carries_order(index) and new.node not in self.links
         }
 
     def test(self, plan: FramePlan, state: list[Any], position: Instr) -> Instr:
@@ -149,6 +151,9 @@ class BodyTranslator:
         code = self.code
         if node in self._repeats:
             return self.values[Value(self._repeats[node])]
+        if node in self.links:
+            self.links[node](op, inputs)
+            return inputs[0]
         if syntax.is_note(op.kernel):
             return code.constant(None)
         if op.kernel is syntax.CONTINUES:

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
+from dataflow.backends.native.gathering import GatheredRows
 from dataflow.backends.native.kinds import NUMBERS, ArrayLayout, NativeType, covers, kind_of
 from dataflow.backends.native.library import Routine
 from dataflow.backends.native.program import BlockField, NativeProgram, ResultPlace
@@ -18,6 +19,7 @@ from dataflow.backends.native.team import Team
 from dataflow.backends.native.translation.code import Word, share_memory
 from dataflow.backends.native.translation.memory import JOURNAL_BYTES, Buffer
 from dataflow.ops.stopping import Flag
+from dataflow.values import nests
 from dataflow.values.arrays import owner
 
 _CACHE_LINE = 64
@@ -86,8 +88,9 @@ class Machine:
         arena = workspace.arena(program.arena_size) if program.scratch else 0
         for word, offset in program.scratch.items():
             words[word] = arena + offset
-        for buffer in program.kept:
-            words[buffer.word] = self._note(workspace.array(buffer))
+        self._kept = {buffer: workspace.array(buffer) for buffer in program.kept}
+        for buffer, array in self._kept.items():
+            words[buffer.word] = self._note(array)
         self._locks = {id(lock): lock for lock in (get(self._state) for get in program.locks)}
 
     def run(self, routine: Routine, team: Team) -> int:
@@ -106,6 +109,10 @@ class Machine:
         """A loop's variables and invariants. Arrays that were one, or views of one, stay so."""
         ports = self.program.loop.variables
         return [self._get(ports[i]) if i in ports else x for i, x in enumerate(self._state)]
+
+    def rows(self, gathered: GatheredRows, count: int) -> Any:
+        """The results of its first iterations, stacked."""
+        return nests.map_leaves(lambda x: x and self._kept[x][:count].copy(), gathered.buffers)
 
     def results(self, state: Sequence[Any] = ()) -> list[Any]:
         """If it runs again, it may overwrite their arrays."""

@@ -1,13 +1,15 @@
 """Makes a native program of a loop or of a run of calls, for the kinds of value that it has now."""
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from dataflow.backends.native import invariants
+from dataflow.backends.native import gathering, invariants
 from dataflow.backends.native.bodies import BodyTranslator, fusion_of
+from dataflow.backends.native.gathering import GatheredRows
 from dataflow.backends.native.ir import passes
 from dataflow.backends.native.ir.builder import BIT, INT
 from dataflow.backends.native.ir.emission import emit
@@ -25,13 +27,14 @@ from dataflow.backends.native.translation.memory import Buffer, NativeCode
 from dataflow.backends.native.translation.slots import Phi
 from dataflow.backends.native.translation.symbols import MemoryRoot, TaggedUnion, field_types
 from dataflow.graph.nodes import Compound, For, Node, Value
-from dataflow.ops.base import Constant
+from dataflow.ops.base import Call, Constant
 from dataflow.scheduler.steps import FramePlan
 
 MAX_NANOSECONDS = 25_000_000
 """An iteration that takes more would hold up a pause. Its inner loops then run on their own."""
 TOO_LONG = "one iteration is too long for a slice, or passes the budget"
 
+_QUICK_NANOSECONDS = 100_000
 _MAX_INSTRUCTIONS = 40_000
 _MAX_ATTEMPTS = 40
 _PADDING = 192
@@ -60,6 +63,8 @@ class LoopLayout:
     sides: slice = field(default_factory=lambda: slice(0))
     tallies: dict[FramePlan, int] = field(default_factory=dict)
     has_budget: bool = False
+    gathered: dict[int, GatheredRows] = field(default_factory=dict)
+    """For the variables that gather a scan's or a map's results, by position."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -213,6 +218,10 @@ class _LoopTranslator:
         self._body = BodyTranslator(code, has_budget=has_budget)
         self._fusion, self._op = fusion_of(plan)
         self._cursor = self._op.cursor if isinstance(self._op, For) else None
+        self._gathered: dict[int, GatheredRows] = {}
+        for node, index in gathering.links_of(self._op).items():
+            self._body.links[node] = functools.partial(self._gather, index)
+        self._position: Instr
         self._slots = self._body.variables(self._fusion.node, self._op)
         self._ports: dict[int, BlockField] = {}
 
@@ -226,7 +235,7 @@ class _LoopTranslator:
         with ir.loop(0, math.inf), body.carrying(self._slots, given) as state:
             code.commit()
             ir.set(spent, ir.constant(0))
-            position = ir.get(done)
+            position = self._position = ir.get(done)
             position.low, position.high = 0, 2**62
             iteration = ir.branch(ir.constant(1, BIT)).blocks[0]
             with ir.inside(iteration):
@@ -242,13 +251,17 @@ class _LoopTranslator:
 
         def finish() -> NativeProgram:
             least, most = passes.duration(iteration)
+            if self._plan.is_map and most > _QUICK_NANOSECONDS:
+                raise NoNativeForm("its iterations may be slow enough to run on several threads")
             if least > MAX_NANOSECONDS:
                 raise NoNativeForm(TOO_LONG)
             if most > MAX_NANOSECONDS:
                 passes.meter(ir, iteration, spent, MAX_NANOSECONDS, ReturnCode.TOO_LONG)
             passes.drop_needless_journals(iteration)
             sides = slice(first_side, first_side + len(self._fusion.counted_sides))
-            layout = LoopLayout(self._ports, self._cursor, sides, body.tallies, self._has_budget)
+            layout = LoopLayout(
+                self._ports, self._cursor, sides, body.tallies, self._has_budget, self._gathered
+            )
             return _assemble(code, probed, layout)
 
         return finish
@@ -269,6 +282,9 @@ class _LoopTranslator:
                 phi, code.load_word(port.word), option, code.load_fields(port.word + 1, kind)
             )
         return None
+
+    def _gather(self, index: int, link: Call, inputs: list[Any]) -> None:
+        self._gathered[index] = gathering.gather(self._code, link, inputs, self._position)
 
     def _test(self, state: list[Any], position: Instr) -> list[ResultPlace]:
         """Returns where the values are that a sample reports besides the variables."""

@@ -58,6 +58,8 @@ class CellVariable:
     cell: Dynamic | CellType
     is_filled: Callable[[], bool] = lambda: False
     """Whether it certainly holds a value at this point of the program."""
+    argument: Dynamic | None = None
+    """For a stand-in's cell: the parameter by which each run gives the real one."""
 
 
 @dataclass(frozen=True)
@@ -277,8 +279,10 @@ class Activation:
             return self.emit(syntax.FILLED_CELL_VALUE, cell)
         if isinstance(cell, Dynamic):
             return self.emit(syntax.CELL_VALUE, cell, failure)
-        origin = Origin(name, lambda _: cell)
-        found = self._read(Verbatim(cell), origin, "cell_contents", name)
+        if box.argument and box.argument.origin:
+            found = self._read(box.argument, box.argument.origin, "cell_contents", name)
+        else:
+            found = self._read(Verbatim(cell), Origin(name, lambda _: cell), "cell_contents", name)
         return found or self.emit(syntax.UNKNOWN_CELL_VALUE, Verbatim(cell), failure)
 
     def _load_global(self, name: str) -> SymbolicValue:
@@ -292,7 +296,7 @@ class Activation:
         return found or self.emit(syntax.UNKNOWN_GLOBAL, Verbatim(self.callee.globals), name)
 
     def _read(
-        self, holder: Verbatim, origin: Origin, attribute: str, name: str
+        self, holder: Verbatim | Dynamic, origin: Origin, attribute: str, name: str
     ) -> SymbolicValue | None:
         """A name that this very function assigns may come to hold anything."""
         if name in self.names.rebound:

@@ -20,6 +20,7 @@ from dataflow.frontend.conversion.activation import Activation, Callee, Conversi
 from dataflow.frontend.conversion.combinators import to_traced
 from dataflow.frontend.conversion.environment import GuardedEnvironment
 from dataflow.frontend.conversion.sources import compiling
+from dataflow.frontend.conversion.stand_ins import with_cells
 from dataflow.frontend.conversion.symbolic_values import (
     Builder,
     Dynamic,
@@ -63,16 +64,28 @@ class Root(NamedTuple):
     source: Source
 
 
-def convert(root: Root, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Graph:
-    """The graph's parameters are the arguments, and then the keywords' values."""
-    function, values = root.function, [*args, *kwargs.values()]
+def convert(
+    root: Root,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    stand_ins: Mapping[int, FunctionType],
+) -> Graph:
+    """The graph's parameters are the arguments, and then the keywords' values.
+
+    The cells of the arguments that have `stand_ins` come last.
+    """
+    function, given = root.function, [*args, *kwargs.values()]
+    values = with_cells(given, stand_ins)
     source = callsite.definition(function)
     labels = [*callsite.parameter_names(function, len(args), "args"), *kwargs]
+    labels += [".cell"] * (len(values) - len(given))
     scope, conversion = Scope(Trace(Constants())), _start(function, source, None, values)
     results: list[Value] = []
 
     def declare(index: int) -> SymbolicValue:
         ref = Dynamic(scope.add_parameter(labels[index], source), scope)
+        if index in stand_ins:
+            return conversion.environment.stand_in(stand_ins[index], index, labels[index])
         return conversion.environment.argument(ref, index, labels[index])
 
     def template(item: SymbolicValue) -> Any:
@@ -82,7 +95,11 @@ def convert(root: Root, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Graph
         return Slot(len(results) - 1)
 
     with scope.activate(), compiling:
-        items = [*map(declare, range(len(values)))]
+        items = [*map(declare, range(len(given)))]
+        cells = (cell for x in stand_ins.values() for cell in x.__closure__ or ())
+        for index, cell in enumerate(cells, start=len(given)):
+            ref = Dynamic(scope.add_parameter(labels[index], source), scope)
+            conversion.environment.cell(ref, index, cell)
         keywords = dict(zip(kwargs, items[len(args) :], strict=True))
         result = template(_enter(root, items[: len(args)], keywords, conversion))
     signature = Signature(name_of(function), source, (), labels, result, in_order=True)

@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from dataflow.frontend.conversion.stand_ins import IsLike
 from dataflow.frontend.conversion.symbolic_values import (
     Builder,
     Dynamic,
@@ -82,6 +83,8 @@ class GuardedEnvironment:
     def __init__(self, builder: Builder, values: Sequence[Any]) -> None:
         self._builder = builder
         self._values = values
+        self.cells: dict[int, Dynamic] = {}
+        """By the `id` of a stand-in's cell, the parameter that has the real one."""
         self._namespaces: dict[int, Namespace] = {}
         self._guards: dict[Any, Guard] = {}
 
@@ -113,6 +116,15 @@ class GuardedEnvironment:
             return Static(value)
         self._guards[index] = Guard(text, HasAbstractType(index, abstract_type_of(value)))
         return replace(ref, origin=Origin(text, operator.itemgetter(index), (index,)))
+
+    def stand_in(self, function: FunctionType, index: int, name: str) -> Static:
+        """Fix a function in place of an argument that is made anew for each call."""
+        self._guards[index] = Guard(f"the argument {name}", IsLike(index, function))
+        return Static(function)
+
+    def cell(self, ref: Dynamic, index: int, stand_in: CellType) -> None:
+        origin = Origin("a closure", operator.itemgetter(index), (index,))
+        self.cells[id(stand_in)] = replace(ref, origin=origin)
 
     def has_attributes(self, origin: Origin) -> bool:
         """Whether a value's attributes are worth knowing: those of plain data are plain ops."""

@@ -8,7 +8,7 @@ from types import FunctionType, MethodType
 from typing import Any, cast
 
 from dataflow.forks import fork_safe_lock
-from dataflow.frontend.conversion import rules
+from dataflow.frontend.conversion import rules, stand_ins
 from dataflow.frontend.conversion.convert import Root, convert, convert_into_trace
 from dataflow.frontend.conversion.inlining import ORIGINAL, decorated
 from dataflow.frontend.conversion.sources import read_source
@@ -82,9 +82,16 @@ def trace(fn: Callable[..., Any], *args: Any) -> Graph:
 
 
 def graph_for(
-    target: Callable[..., Any] | Graph, args: Sequence[Any], kwargs: Mapping[str, Any]
+    target: Callable[..., Any] | Graph,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    *,
+    is_private: bool = False,
 ) -> tuple[Graph, list[Any]]:
-    """The graph for one run, and its parameters' values. A cached graph keeps its plans."""
+    """The graph for one run, and its parameters' values. A cached graph keeps its plans.
+
+    If it `is_private`, no file and no other process will get it, so it may have stand-ins.
+    """
     if isinstance(target, Graph):
         values = target.bind(args, kwargs)
         origin = target.signature.origin if target.signature else None
@@ -95,6 +102,8 @@ def graph_for(
     if graphs is None:
         return _traced(target, args, kwargs) or graph_for(function(target), args, kwargs)
     keywords |= kwargs
+    if is_private and (found := graphs.find_with_stand_ins([*first, *args], keywords)):
+        return found
     return graphs.find([*first, *args], keywords), [*first, *args, *keywords.values()]
 
 
@@ -148,16 +157,39 @@ class _Graphs:
     def __init__(self, root: Root, wrapper: Any) -> None:
         self.original, self.wrapper, self._root = root.function, wrapper, root
         self._entries: list[tuple[tuple[Any, ...], Graph]] = []
+        self._seen = stand_ins.Sightings()
         self._lock = fork_safe_lock()
 
     def find(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Graph:
         layout, values = (rules.current(), len(args), *keywords), [*args, *keywords.values()]
-        fitting = (
-            graph
-            for key, graph in self._entries
-            if key == layout and graph.signature and not graph.signature.broken_guard(values)
+        graph = self._fitting(layout, values) or convert(self._root, args, keywords, {})
+        return self._keep(layout, graph)
+
+    def find_with_stand_ins(
+        self, args: Sequence[Any], keywords: Mapping[str, Any]
+    ) -> tuple[Graph, list[Any]] | None:
+        """One graph for all the functions that one `lambda` or `def` keeps making as arguments."""
+        given = [*args, *keywords.values()]
+        if not (fresh := self._seen.fresh(given)):
+            return None
+        codes = [(index, id(given[index].__code__)) for index in fresh]
+        layout = rules.current(), len(args), *keywords, *codes
+        values = stand_ins.with_cells(given, fresh)
+        if (graph := self._fitting(layout, values)) is None:
+            made = {index: stand_ins.stand_in(given[index]) for index in fresh}
+            graph = convert(self._root, args, keywords, made)
+            if stand_ins.are_used(graph, made.values()):
+                self._seen.refuse(made.values())
+                return None
+        return self._keep(layout, graph), values
+
+    def _fitting(self, layout: tuple[Any, ...], values: list[Any]) -> Graph | None:
+        graphs = (graph for key, graph in self._entries if key == layout)
+        return next(
+            (x for x in graphs if x.signature and not x.signature.broken_guard(values)), None
         )
-        graph = next(fitting, None) or convert(self._root, args, keywords)
+
+    def _keep(self, layout: tuple[Any, ...], graph: Graph) -> Graph:
         with self._lock:
             others = [entry for entry in self._entries if entry[1] is not graph]
             self._entries = [(layout, graph), *others[: MAX_GRAPHS - 1]]

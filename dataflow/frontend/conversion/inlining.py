@@ -172,7 +172,10 @@ def _callee(
         name if name.isidentifier() else "loop",
         code,
         function.__globals__,
-        dict(zip(code.co_freevars, map(CellVariable, function.__closure__ or ()), strict=True)),
+        {
+            name: CellVariable(cell, argument=environment.cells.get(id(cell)))
+            for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True)
+        },
         lambda key: environment.constant(defaults[key], key) if key in defaults else None,
         frozenset(defaults),
         function.__qualname__,

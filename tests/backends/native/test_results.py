@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from support import assert_identical, copied, count_to, events_of, named, read_log
 
 import dataflow as df
+from dataflow.backends.native import gathering
 from dataflow.values import nests
 
 pytestmark = pytest.mark.usefixtures("eager")
@@ -187,3 +188,36 @@ def test_a_random_program_is_close_to_its_direct_call(check, program, kept):
         return programs.Interpreter([], None).do_while(values, values, 40, program)[:kept]
 
     check(function, np.array([0.1, 0.7, -0.4]), np.array([1.5, -0.2, 0.9]))
+
+
+def smoothed(xs):
+    def step(carry, x):
+        carry = 0.5 * carry + x[0]
+        return carry, (carry, {"row": x * carry, "nothing": None})
+
+    carry, (levels, parts) = df.scan(step, 0.0, xs)
+    return carry, levels, parts["row"], df.map(lambda x: x @ x, xs)
+
+
+@pytest.mark.parametrize("rows", [2, 1 << 17])
+def test_scan_and_map_gather_their_results(check, monkeypatch, tmp_path, rows):
+    monkeypatch.setattr(gathering, "_MAX_ROWS", rows)
+    xs = np.random.default_rng(0).random((301, 3))
+    check(smoothed, xs)
+    assert not named(read_log(tmp_path / "native.jsonl"), "native.declined")
+
+
+@pytest.mark.filterwarnings("ignore:divide")
+def test_a_scan_goes_on_after_an_iteration_that_is_handed_back(check):
+    check(lambda xs: df.scan(lambda c, x: (c + 1, 6 // x), 0, xs), np.array([1, 2, 0, 3, 4]))
+
+
+@df.function
+def preconditioned(a, x):
+    for _ in range(50):
+        x = x - np.sort(np.linalg.eigvalsh(a))[-1] ** -1 * (a @ x)
+    return x
+
+
+def test_an_invariant_needs_no_native_form(check):
+    check(preconditioned, np.eye(3) + 1, np.arange(3.0))
