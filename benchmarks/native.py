@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import time
 
 import numpy as np
 from measure import race, row
@@ -11,6 +12,7 @@ import dataflow as df
 
 TARGETS = {"scalar": 0.03, "small": 0.08, "stencil": 0.3, "frames": 0.5}
 ROUNDS = 7
+COMPILE_SECONDS = 3
 
 
 def as_frames(loops):
@@ -27,12 +29,19 @@ def logistic(x, steps):
     return x
 
 
+async def warm_up(run) -> None:
+    """No run waits for the compiler, so the first ones do without it."""
+    until = time.perf_counter() + COMPILE_SECONDS
+    while time.perf_counter() < until:
+        await run()
+
+
 async def main() -> None:
     async with df.Session(native=True) as session:
         for name, target in TARGETS.items():
             loops = WORKLOADS[name](np)
             run = functools.partial(session.run, as_frames(loops), *(loop[2] for loop in loops))
-            await run()  # This run starts the compiler, and the race's first round waits for it.
+            await warm_up(run)
             plain, native = await race(functools.partial(run_plain, loops), run, rounds=ROUNDS)
             row(name, native / plain, "x", target, f"{native * 1e3:.1f} ms")
 
@@ -42,6 +51,7 @@ async def main() -> None:
         async def in_turn():
             return await one(), await one()
 
+        await warm_up(one)
         serial, both = await race(in_turn, lambda: asyncio.gather(one(), one()), rounds=ROUNDS)
         row("two scalar loops, against serial", both / serial, "x", 0.6)
 

@@ -1,11 +1,12 @@
 """Decides which of a run's loops go native, and drives them and its regions."""
 
+import functools
 import importlib.util
 import sys
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,6 +18,7 @@ from dataflow.backends.native.bodies import fusion_of
 from dataflow.backends.native.kinds import NoNativeForm
 from dataflow.backends.native.library import Routine
 from dataflow.backends.native.machine import Machine, Mismatch, Workspace
+from dataflow.backends.native.outlines import NodeOutline, StateEnd
 from dataflow.backends.native.program import TOO_LONG, NativeProgram, translate_loop
 from dataflow.backends.native.regions import Segment, SegmentVersion, fusibility
 from dataflow.backends.native.team import Team
@@ -56,10 +58,23 @@ def check_installed() -> None:
 
 @dataclass
 class _Programs:
-    """What all runs have made of one frame."""
+    """What all runs have made of the frames that have one outline."""
 
     latest: list[NativeProgram] = field(default_factory=list)
     precedents: Precedents = field(default_factory=Precedents)
+
+
+@functools.lru_cache(maxsize=256)
+def _programs_for(outline_key: Hashable) -> _Programs:
+    return _Programs()
+
+
+def _programs_of(plan: FramePlan) -> tuple[NodeOutline, _Programs]:
+    if _Programs not in plan.derived:
+        outline = NodeOutline.of_loop(plan)
+        plan.derived[_Programs] = outline, _programs_for(outline.key)
+    found: tuple[NodeOutline, _Programs] = plan.derived[_Programs]
+    return found
 
 
 @dataclass
@@ -167,9 +182,9 @@ class NativeBackend:
     def _machine(self, instance: LoopActivation, record: _Record) -> Machine | None:
         if not is_quiet(np.geterr()):
             raise NoNativeForm("np.errstate asks for floating-point errors")
-        state = [*instance.saved, instance.memo]
         plan, has_budget = instance.plan, self._sampler.budget < _UNLIMITED
-        programs: _Programs = plan.derived.setdefault(_Programs, _Programs())
+        outline, programs = _programs_of(plan)
+        state = [*instance.saved, StateEnd(outline, instance.memo)]
         for program in list(programs.latest):
             try:
                 if program.loop.has_budget == has_budget:
@@ -200,7 +215,7 @@ class NativeBackend:
         plan, records = instance.plan, list(self._records.items())
         outer = (x for other, x in records if plan.name.startswith(f"{other.name}/"))
         routines = [x.routine for x in outer if x.routine and not x.is_declined]
-        if routines and _Programs not in plan.derived:
+        if routines and not _programs_of(plan)[1].latest:
             if not self._warm(instance, record, routines[0]):
                 return True
             record.spare_since = record.spare_since or time.perf_counter()
@@ -275,9 +290,10 @@ def _run_stretch(
     most = min([most, *(rows.capacity for rows in layout.gathered.values())])
     if not most:
         return ReturnCode.TOO_LONG, 0
-    first, least = instance.iteration, 0
+    first, least, loops = instance.iteration, 0, _programs_of(instance.plan)[0].loops
+    tallies = {loops[number]: flag for number, flag in layout.tallies.items()}
     words[Word.BUDGET] = task.run.budget
-    for inner, flag in layout.tallies.items():
+    for inner, flag in tallies.items():
         words[flag] = inner not in task.run.odd_exits
 
     def report() -> tuple[Any, ...]:
@@ -304,7 +320,7 @@ def _run_stretch(
     instance.advance(first + done, tuple(words[layout.sides]))
     if iterator is not None:
         iterators.skip(iterator, done)
-    for inner, flag in layout.tallies.items():
+    for inner, flag in tallies.items():
         tally = task.tallies[inner]
         entries, trips, *sides = words[flag + 1 : flag + 3 + len(tally.sides)]
         tally.left -= entries

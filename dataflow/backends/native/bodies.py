@@ -38,8 +38,8 @@ class BodyTranslator:
         self.values: dict[Value, Any] = {}
         self.counters: dict[int, MutableCell] = {}
         """What counts firings, by the word that it is stored in."""
-        self.tallies: dict[FramePlan, int] = {}
-        """For each inner loop, the first of its words: a flag, then entries, trips and sides."""
+        self.tallies: dict[int, int] = {}
+        """By an inner loop's number, its first word: a flag, then entries, trips and sides."""
         self.precomputed: dict[Node, Fetch | None] = {}
         """The calls that Python makes beforehand. `None` marks one that only others of them use."""
         self.links: dict[Node, Callable[[Call, list[Any]], None]] = {}
@@ -125,7 +125,7 @@ class BodyTranslator:
     def _node(self, node: Node, readings: int | None) -> None:
         op, code = node.op, self.code
         place = code.place = f"{op.kind} at {node.source}"
-        code.site = node
+        code.site = code.outline.numbers[node]
         try:
             fetch = self.precomputed.get(node)
             inputs = [] if fetch else [*map(self.find, node.inputs)]
@@ -256,7 +256,7 @@ class BodyTranslator:
     def _inner_loop(self, node: Node, inputs: list[Any]) -> list[Any]:
         code, ir, plan = self.code, self.code.ir, self._inner[node]
         fused, op = fusion_of(plan)
-        flag = self.tallies[plan] = code.word()
+        flag = self.tallies[code.outline.loops.index(plan)] = code.word()
         entries = self._counters(2)
         self.open(plan)
         slots, trips = self.variables(node, op), ir.cell(ir.constant(0))

@@ -61,7 +61,7 @@ class LoopLayout:
     """Those that the loop rebinds, by position."""
     cursor: int | None = None
     sides: slice = field(default_factory=lambda: slice(0))
-    tallies: dict[FramePlan, int] = field(default_factory=dict)
+    tallies: dict[int, int] = field(default_factory=dict)
     has_budget: bool = False
     gathered: dict[int, GatheredRows] = field(default_factory=dict)
     """For the variables that gather a scan's or a map's results, by position."""
@@ -123,7 +123,7 @@ def translate_calls(
 def translate_loop(
     plan: FramePlan, state: list[Any], taken: int, precedents: Precedents, *, has_budget: bool
 ) -> NativeProgram:
-    """For a loop that has made `taken` iterations. Its `state` ends with its memo.
+    """For a loop that has made `taken` iterations.
 
     Raises `NoNativeForm` if every iteration would meet something that has no native form.
     """
@@ -229,7 +229,7 @@ class _LoopTranslator:
         code, ir, body = self._code, self._code.ir, self._body
         first_side = body.open(self._plan)
         code.place = f"the loop at {self._fusion.node.source}"
-        body.precomputed = invariants.fetches(self._fusion)
+        body.precomputed = invariants.fetches(self._fusion, code.outline)
         given = [self._enter(index, taken) for index in range(len(self._op.test.parameters))]
         done, spent = ir.cell(code.load_word(Word.ITERATION)), MutableCell(INT)
         with ir.loop(0, math.inf), body.carrying(self._slots, given) as state:

@@ -15,6 +15,7 @@ from dataflow.backends.native import forms, library
 from dataflow.backends.native.kinds import NoNativeForm
 from dataflow.backends.native.library import Routine
 from dataflow.backends.native.machine import Machine, Mismatch, Workspace
+from dataflow.backends.native.outlines import NodeOutline, StateEnd
 from dataflow.backends.native.program import NativeProgram, translate_calls
 from dataflow.backends.native.team import Team
 from dataflow.backends.native.translation.calls import is_quiet
@@ -91,7 +92,7 @@ class Segment:
         self._loop, self._python = loop, compile_calls(nodes, results, loop)
         self._pieces: list[Segment] = []
         self._versions: list[SegmentVersion] = []
-        self._precedents = Precedents()
+        self._precedents, self._end = Precedents(), StateEnd(NodeOutline(nodes), {})
         self._heat = 0.0
         is_promising = Fusibility.SPEED_UP in map(fusibility, nodes)
         self._least_size: float = LARGE if is_promising else math.inf
@@ -126,7 +127,7 @@ class Segment:
         self, host: SegmentHost, values: list[Any], size: int, stop: Flag
     ) -> tuple[SegmentVersion | None, list[Any] | None]:
         started = perf_counter()
-        if (found := self._find(values)) is None:
+        if (found := self._find([*values, self._end])) is None:
             return None, None
         version, machine = found
         is_native = version.routine.is_ready() and not (

@@ -26,6 +26,8 @@ def parameters_of(definition: Definition) -> list[str]:
 
 def _children(node: ast.AST) -> Iterable[ast.AST]:
     """Those that run in the node's own scope, or in that of a comprehension."""
+    if type(node) in (ast.Name, ast.Constant):
+        return ()
     children = list(ast.iter_child_nodes(node))
     if isinstance(node, Definition | ast.ClassDef):
         inner = {*map(id, node.body if isinstance(node.body, list) else [node.body])}

@@ -51,7 +51,7 @@ def find_definition(function: FunctionType) -> Definition | None:
 
 @functools.lru_cache(maxsize=1024)
 def _definition(code: CodeType, text: str) -> Definition | None:
-    for node, class_name in _definitions_by_line(text).get(code.co_firstlineno, ()):
+    for node, class_name in _definitions_at(text, code.co_firstlineno):
         if getattr(node, "name", "<lambda>") != code.co_name:
             continue
         node = clone(node)
@@ -68,20 +68,24 @@ def _definition(code: CodeType, text: str) -> Definition | None:
 
 
 @functools.lru_cache(maxsize=16)
-def _definitions_by_line(text: str) -> dict[int, list[tuple[Definition, str]]]:
-    """Each with the name of the class around it."""
+def _tree(text: str) -> ast.AST:
     try:
-        pending: list[tuple[ast.AST, str]] = [(parse(text), "")]
+        return parse(text)
     except (SyntaxError, ValueError):
-        return {}
-    found: dict[int, list[tuple[Definition, str]]] = {}
+        return parse("")
+
+
+def _definitions_at(text: str, line: int) -> Iterator[tuple[Definition, str]]:
+    """Those that start on a line, each with the name of the class around it."""
+    pending = [(_tree(text), "")]
     for node, class_name in pending:
-        if isinstance(node, Definition):
-            first = min(part.lineno for part in [node, *getattr(node, "decorator_list", ())])
-            found.setdefault(first, []).append((node, class_name))
-        inner = node.name.lstrip("_") if isinstance(node, ast.ClassDef) else class_name
-        pending += ((child, inner) for child in ast.iter_child_nodes(node))
-    return found
+        parts = node, *getattr(node, "decorator_list", ())
+        first = min(getattr(part, "lineno", 0) for part in parts)
+        if isinstance(node, Definition) and first == line:
+            yield node, class_name
+        if first <= line <= (getattr(node, "end_lineno", None) or line):
+            inner = node.name.lstrip("_") if isinstance(node, ast.ClassDef) else class_name
+            pending += ((child, inner) for child in ast.iter_child_nodes(node))
 
 
 def code_digest(function: FunctionType) -> str:
@@ -140,7 +144,9 @@ def clone(tree: Tree) -> Tree:
         if type(value) is list:
             return [*map(copied, value)]
         if isinstance(value, ast.AST):
-            copies.append(value := copy.copy(value))
+            original, value = value, type(value).__new__(type(value))
+            vars(value).update(vars(original))
+            copies.append(value)
         return value
 
     for node in copies:

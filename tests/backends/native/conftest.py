@@ -13,6 +13,7 @@ def cache_home(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def private_cache(cache_home, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(cache_home))
+    backend._programs_for.cache_clear()
 
 
 @pytest.fixture

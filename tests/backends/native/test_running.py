@@ -1,11 +1,15 @@
 """Native loops can be stopped, watched and saved, and their code is found again."""
 
 import asyncio
+import functools
+import gc
 import importlib.util
 import os
 import subprocess
 import sys
+import weakref
 
+import numpy as np
 import pytest
 from support import PATIENCE, events_of, first_event, named, read_log
 
@@ -170,3 +174,64 @@ def test_other_sessions_do_not_import_it():
     code = "import sys, dataflow as df; df.run(lambda: 1); "
     code += "sys.exit('dataflow.backends.native' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_function_that_is_traced_anew_is_translated_once_and_keeps_no_data(eager, monkeypatch):
+    translations, translate, references = [], backend.translate_loop, []
+    monkeypatch.setattr(
+        backend, "translate_loop", lambda *x, **y: translations.append(1) or translate(*x, **y)
+    )
+
+    def power(factors):
+        return df.run(
+            lambda: df.while_loop(lambda x: x[0] < 100, lambda x: x * factors, np.ones(2)),
+            native=True,
+        )
+
+    for factor in (2.0, 3.0, 5.0):
+        references.append(weakref.ref(factors := np.full(2, factor)))
+        assert power(factors)[0] == {2: 128, 3: 243, 5: 125}[factor]
+    del factors
+    gc.collect()
+    assert len(translations) == 1 and not any(reference() is not None for reference in references)
+
+
+def test_loops_that_differ_in_one_literal_get_code_of_their_own(eager):
+    def raised(exponent):
+        return df.while_loop(lambda x: x < 100, lambda x: x**exponent, np.float64(2))
+
+    for exponent in (2, 3, 1.5, 2.0):
+        assert df.run(lambda: raised(exponent), native=True) == pytest.approx(raised(exponent))  # noqa: B023
+
+
+@df.function
+def ramp(table, count):
+    for i in range(count):
+        table[i:] += i
+    return table
+
+
+def test_code_that_was_made_for_some_sizes_serves_no_others_and_soon_serves_all(eager, tmp_path):
+    for size in range(70, 100):
+        events = events_of(tmp_path, ramp, np.zeros(size), size // 2, native=True)
+        assert named(events, "native.started") and not named(events, "native.declined")
+        result = df.run(ramp, np.zeros(size), size // 2, native=True)
+        assert result.tolist() == ramp(np.zeros(size), size // 2).tolist()
+
+
+@df.function
+def shift(target, source):
+    for _ in range(3):
+        target[:] = source * 2
+    return target
+
+
+def test_code_for_separate_arrays_does_not_serve_overlapping_ones(eager):
+    def outcome(run, gap):
+        memory = np.arange(400.0)
+        run(memory[gap:][:100], memory[:100])
+        return memory.tolist()
+
+    native = functools.partial(df.run, shift, native=True, copy_arguments=False)
+    for gap in (200, 1, 200, 0):
+        assert outcome(native, gap) == outcome(shift, gap)

@@ -81,7 +81,8 @@ def _len(call: CallSite, value: Any, /) -> Scalar:
 
 def _dtype(call: CallSite, a: Any, /) -> Any:
     is_numpy_number = isinstance(a, Scalar) and issubclass(a.type, np.generic)
-    return call.code.constant((a if is_numpy_number else call.array(a)).dtype)
+    dtype = (a if is_numpy_number else call.array(a)).dtype
+    return call.code.input(lambda _: dtype)
 
 
 # Views.

@@ -54,8 +54,7 @@ class CallSite:
         if not is_quiet(op.errstate):
             raise NoNativeForm("np.errstate asks for floating-point errors")
         if self._reads_outside(inputs):
-            call, fetches = op.on_inputs(), [value.fetch for value in inputs]
-            return self.code.input(lambda state: call(*(fetch(state) for fetch in fetches)))
+            return self.code.input(self.code.outline.call(self.node, [x.fetch for x in inputs]))
         if form is None:
             raise NoNativeForm("it has no native form")
         args = [self._argument(arg, inputs) for arg in op.args]

@@ -25,6 +25,7 @@ from dataflow.backends.native.kinds import (
     NoNativeForm,
     kind_of,
 )
+from dataflow.backends.native.outlines import NodeOutline
 from dataflow.backends.native.translation.symbols import (
     MemoryRoot,
     OpaqueRef,
@@ -115,10 +116,11 @@ class Precedents:
 
 
 class Code:
-    """The function that is being translated, for the values in `state`."""
+    """The function that is being translated, for the values in `state`, which has a `StateEnd`."""
 
     def __init__(self, state: Sequence[Any], precedents: Precedents) -> None:
         self.state, self.precedents = state, precedents
+        self.outline: NodeOutline = state[-1].outline
         self.ir = IRBuilder()
         self.words = len(Word)
         self.inputs: dict[Hashable, Input] = {}
@@ -133,8 +135,8 @@ class Code:
         self.reasons = [outcome.name for outcome in ReturnCode]
         self.calls_blas = False
         """It makes calls that keep all cores busy on their own."""
-        self.site: Hashable = None
-        """The node that is being translated."""
+        self.site: int | None = None
+        """The number of the node that is being translated."""
         self.place = ""
         """The same, in words for the user."""
         self._keys: Counter[Hashable] = Counter()
@@ -244,7 +246,7 @@ class Code:
             return Scalar(bool, self.ir.constant(value, BIT), literal=value)
         if type(value) is int and abs(value) <= _MAX_LITERAL:
             return Scalar(int, self.ir.constant(value), literal=value)
-        symbol = self.input(lambda _: value)
+        symbol = self.input(self.outline.literal(value))
         return replace(symbol, literal=value) if type(value) in NUMBERS else symbol
 
     # Assumptions.
