@@ -36,13 +36,12 @@ class LogFile:
     def _open(self) -> None:
         try:
             raw: Any = sys.stdin.buffer if self.is_stream else open(self._path, "rb")  # noqa: SIM115
-            self._raw, start = raw, raw.peek(2)
+            self._raw, is_gzip = raw, raw.peek(2).startswith(b"\x1f\x8b")
             self.modified = math.inf if self.is_stream else os.fstat(raw.fileno()).st_mtime
         except OSError as error:
             raise LogError(f"Cannot read {self.name}: {error.strerror}. Check the path.") from error
-        binary = gzip.GzipFile(fileobj=raw) if start.startswith(b"\x1f\x8b") else raw
-        self._file = io.TextIOWrapper(binary, encoding=_encoding(start), errors="replace")
-        self._was_empty = not start
+        binary = gzip.GzipFile(fileobj=raw) if is_gzip else raw
+        self._file = io.TextIOWrapper(binary, encoding="utf-8-sig", errors="replace")
 
     def close(self) -> None:
         self._file.detach()
@@ -79,26 +78,18 @@ class LogFile:
 
     def _read_to_end(self, keep_partial: bool) -> Iterator[str]:
         try:
-            if self._was_empty and (start := self._raw.peek(2)):
-                self._file.reconfigure(encoding=_encoding(start), errors="replace")
-                self._was_empty = False
-            while not self._was_empty and (line := self._file.readline(MAX_LINE)):
+            while line := self._file.readline(MAX_LINE):
                 if not line.endswith("\n"):
                     self._partial = (self._partial + line)[:MAX_LINE]
                     continue
                 if self._partial:
                     line, self._partial = self._partial + line, ""
                 yield line
-        except (OSError, EOFError, UnicodeError, zlib.error) as error:
+        except (OSError, EOFError, zlib.error) as error:
             self.damage = f"{self.name} is cut or damaged ({error}). What came before was read."
         if self._partial and not keep_partial:
             line, self._partial = self._partial, ""
             yield line
-
-
-def _encoding(start: bytes) -> str:
-    """Windows PowerShell redirects output as UTF-16."""
-    return "utf-16" if start.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
 
 
 @contextlib.contextmanager

@@ -169,7 +169,7 @@ class _MetricSurvey(Survey):
     def _nothing_found(self) -> str:
         columns, wanted = Columns(self._logs), self._metric.fields
         said = [f"No line gives {' and '.join(wanted)} {self._whereabouts()}", *self._unusable()]
-        if not columns.names:
+        if not columns.names or "\0" in "".join(columns.names):  # As UTF-16 reads in UTF-8.
             said.append("Lines must be JSON objects or name=value pairs, in UTF-8.")
         elif missing := [name for name in wanted if name not in columns.names]:
             said.append(f"There is no field {missing[0]}, only {listed([*columns.names])}.")

@@ -176,14 +176,20 @@ def test_each_way_of_writing_nan_is_a_suspicion(write, text):
     assert summary(log, *OPTIONS) == [("loss", 100, None, "nan_or_infinity")]
 
 
-@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-8"])
-def test_a_byte_order_mark_gives_the_encoding_even_if_it_comes_late(write, encoding):
+def test_a_byte_order_mark_is_dropped_even_if_it_comes_late(write):
     path = write([])
     with opened([str(path)]) as [log]:
         assert not [*log.lines(more_to_come=True)]
-        path.write_bytes("\ufeffstep=7 loss=1\r\n".encode(encoding))
+        path.write_bytes("\ufeffstep=7 loss=1\r\n".encode())
         assert [*log.lines(more_to_come=True)] == ["step=7 loss=1\n"]
     assert summary(path, *OPTIONS) == [("loss", 7, None, None)]
+
+
+def test_a_log_in_utf_16_is_refused_with_the_cause(write):
+    path = write([])
+    path.write_text("step=7 loss=1\n", encoding="utf-16")
+    result = dataflow("monitor", path, *OPTIONS)
+    assert result.exit_code == 2 and "UTF-8" in result.stderr
 
 
 def test_the_longest_silent_loop_makes_room(write, monkeypatch):
