@@ -13,26 +13,28 @@ from typing import Any
 import numpy as np
 
 from dataflow import events
-from dataflow.backends.native import iterators, library
+from dataflow.backends.native import library
 from dataflow.backends.native.bodies import fusion_of
+from dataflow.backends.native.iteration_sharing import Pace
 from dataflow.backends.native.kinds import NoNativeForm
 from dataflow.backends.native.library import Routine
 from dataflow.backends.native.machine import Machine, Mismatch, Workspace
 from dataflow.backends.native.outlines import NodeOutline, StateEnd
 from dataflow.backends.native.program import TOO_LONG, NativeProgram, translate_loop
 from dataflow.backends.native.regions import Segment, SegmentVersion, fusibility
+from dataflow.backends.native.stretches import run_stretch
 from dataflow.backends.native.team import Team
 from dataflow.backends.native.translation.calls import is_quiet
-from dataflow.backends.native.translation.code import Precedents, ReturnCode, Word
+from dataflow.backends.native.translation.code import Precedents, ReturnCode
 from dataflow.graph.nodes import Value
 from dataflow.ops.base import Call
-from dataflow.ops.library.intrinsics import link_stacked
 from dataflow.ops.stopping import Flag
 from dataflow.scheduler.codegen.regions import FusedRegion
 from dataflow.scheduler.loops.slices import LoopActivation
 from dataflow.scheduler.steps import FramePlan
 from dataflow.scheduler.telemetry.sampling import RunSampler
 from dataflow.scheduler.threads.pool import Pool
+from dataflow.scheduler.threads.sharing import team_size
 
 _UNLIMITED = sys.maxsize
 _MAX_PROGRAMS = 6
@@ -44,6 +46,10 @@ _LEAST_SAVING = 100e-6
 """With fewer seconds on average, going in and out of native code costs more than it saves."""
 _SECONDS_PER_CALL = 50e-9
 """About the least that a call takes in Python."""
+_LONG_ENTRY = 2e-3
+"""An inner loop of so many seconds can afford to be entered from Python, and then to be shared."""
+_COMPILING_SECONDS = 1.0
+"""It then needs code of its own, so the loop around it gives way only after so many seconds."""
 
 _Progress = int | tuple[Any, ...]
 
@@ -62,6 +68,9 @@ class _Programs:
 
     latest: list[NativeProgram] = field(default_factory=list)
     precedents: Precedents = field(default_factory=Precedents)
+    pace: Pace = field(default_factory=Pace)
+    unshared_seconds: float = 0.0
+    """For how long it has run, on one thread, inner loops that might have used several."""
 
 
 @functools.lru_cache(maxsize=256)
@@ -247,13 +256,21 @@ class NativeBackend:
             self._emit(events.NATIVE_STARTED, plan, iteration=first, from_disk=routine.is_from_disk)
         instance.is_accelerated, started = True, time.perf_counter()
         machine.start(self._workspaces[threading.get_ident()], instance.task.pause)
-        outcome, calls = _run_stretch(instance, routine, machine, self.team())
+        outline, programs = _programs_of(plan)
+        outcome, calls, entries = run_stretch(
+            instance, routine, machine, self.team(), outline.loops, programs.pace
+        )
+        seconds = time.perf_counter() - started
+        if entries and seconds > entries * _LONG_ENTRY and not machine.program.loop.slabs:
+            programs.unshared_seconds += seconds * (team_size(self._pool) > 1)
+            if programs.unshared_seconds > _COMPILING_SECONDS:
+                self._decline(plan, "its inner loops are long enough to share among threads")
         if outcome == ReturnCode.PAUSED:
             return instance.iteration
         if outcome == ReturnCode.TOO_LONG:
             return self._decline(plan, TOO_LONG)
         record.stretches += 1
-        record.saving += calls * _SECONDS_PER_CALL + (time.perf_counter() - started) / 2
+        record.saving += calls * _SECONDS_PER_CALL + seconds / 2
         if _TRIAL_STRETCHES <= record.stretches > record.saving / _LEAST_SAVING:
             is_short = outcome in (ReturnCode.ENDED, ReturnCode.FINISHED)
             reasons = machine.program.reasons
@@ -273,60 +290,3 @@ class NativeBackend:
 
     def _emit(self, name: str, plan: FramePlan, **fields: object) -> None:
         self._sampler.emitter.emit(name, "info", frame=plan.name, **fields)
-
-
-def _run_stretch(
-    instance: LoopActivation, routine: Routine, machine: Machine, team: Team
-) -> tuple[int, int]:
-    """Run and sample until the loop is paused, or comes to an iteration for the default path.
-
-    Returns why it ended, and for how many calls it has stood.
-    """
-    task, sampler, words = instance.task, instance.sampler, machine.words
-    layout, (fusion, op) = machine.program.loop, fusion_of(instance.plan)
-    assert sampler is not None
-    iterator = None if layout.cursor is None else instance.saved[layout.cursor][0]
-    most = _UNLIMITED if iterator is None else iterators.most_to_take(iterator)
-    most = min([most, *(rows.capacity for rows in layout.gathered.values())])
-    if not most:
-        return ReturnCode.TOO_LONG, 0
-    first, least, loops = instance.iteration, 0, _programs_of(instance.plan)[0].loops
-    tallies = {loops[number]: flag for number, flag in layout.tallies.items()}
-    words[Word.BUDGET] = task.run.budget
-    for inner, flag in tallies.items():
-        words[flag] = inner not in task.run.odd_exits
-
-    def report() -> tuple[Any, ...]:
-        state = machine.state()
-        return (*state[: len(op.variables)], *machine.results(state))
-
-    while True:
-        words[Word.LIMIT] = min(max(sampler.due - first, least), most)
-        outcome = machine.run(routine, team)
-        done = words[Word.ITERATION]
-        sampler.iteration = first + done
-        if outcome != ReturnCode.PAUSED:
-            break
-        if sampler.due <= first + done:
-            sampler.observe(first + done, report(), going=True)
-        if task.stop or done == most or (task.pause and done):
-            break
-        least = done + 1
-
-    last, calls = report() if outcome == ReturnCode.FINISHED else None, done * fusion.calls
-    instance.saved[:] = machine.state()[:-1]
-    for index, rows in layout.gathered.items() if done else ():
-        instance.saved[index] = link_stacked(instance.saved[index], machine.rows(rows, done))
-    instance.advance(first + done, tuple(words[layout.sides]))
-    if iterator is not None:
-        iterators.skip(iterator, done)
-    for inner, flag in tallies.items():
-        tally = task.tallies[inner]
-        entries, trips, *sides = words[flag + 1 : flag + 3 + len(tally.sides)]
-        tally.left -= entries
-        tally.trips += trips
-        tally.sides[:] = map(sum, zip(tally.sides, sides, strict=True))
-        calls += trips * fusion_of(inner)[0].calls
-    if last is not None:
-        instance.finish(first + done, (), last)
-    return outcome, calls

@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+import operator
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,11 @@ def most_to_take(iterator: Any) -> int:
     if len(set(map(id, iterators))) < len(iterators):
         return 0  # `zip(it, it)` takes two items a time.
     return _MAX_COUNTED if enumerate in map(type, iterators) else MAX_END
+
+
+def count_left(iterator: Any) -> int:
+    sources = (x for x in _flattened(iterator) if type(x) not in (zip, enumerate))
+    return min(map(operator.length_hint, sources))
 
 
 def skip(iterator: Any, count: int) -> None:

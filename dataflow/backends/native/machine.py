@@ -1,6 +1,7 @@
 """Moves Python's values into a native function's block, and its results back."""
 
 import contextlib
+import copy
 import ctypes
 import mmap
 import sys
@@ -18,12 +19,14 @@ from dataflow.backends.native.program import BlockField, NativeProgram, ResultPl
 from dataflow.backends.native.team import Team
 from dataflow.backends.native.translation.code import Word, share_memory
 from dataflow.backends.native.translation.memory import JOURNAL_BYTES, Buffer
+from dataflow.ops.library.syntax import Missing
 from dataflow.ops.stopping import Flag
 from dataflow.values import nests
 from dataflow.values.arrays import owner
 
 _CACHE_LINE = 64
 _HUGE_PAGE = 2 << 20
+_UNASSIGNED = object()
 _UNSHARED = (lambda held: sys.getrefcount(held[0]))({0: np.empty(0)})
 """The count of an array that only a dict holds."""
 
@@ -69,7 +72,9 @@ class Machine:
         self.program = program
         self.words = (ctypes.c_int64 * program.words)()
         self._floats = (ctypes.c_double * program.words).from_buffer(self.words)
-        self._state = state
+        self.given = state
+        self.inputs: dict[Hashable, Any] = {}
+        """The values that it began with, by key."""
         self._things: list[Any] = [None]
         self._arrays: dict[Hashable, NDArray[Any]] = {}
         """Those that it may hold views of, and those that it has given, by `_identity`."""
@@ -91,7 +96,7 @@ class Machine:
         self._kept = {buffer: workspace.array(buffer) for buffer in program.kept}
         for buffer, array in self._kept.items():
             words[buffer.word] = self._note(array)
-        self._locks = {id(lock): lock for lock in (get(self._state) for get in program.locks)}
+        self._locks = {id(lock): lock for lock in (get(self.given) for get in program.locks)}
 
     def run(self, routine: Routine, team: Team) -> int:
         assert routine.function is not None
@@ -105,10 +110,32 @@ class Machine:
                 held.enter_context(team.working(routine))
             return routine.function(self.words)
 
+    def branch_off(self, iterations: range) -> "Machine":
+        """Another, yet to be started, for some independent iterations. It has counted nothing."""
+        other, layout = copy.copy(self), self.program.loop
+        other.words = type(self.words).from_buffer_copy(self.words)
+        other._floats = type(self._floats).from_buffer(other.words)
+        other._things, other._arrays = self._things.copy(), self._arrays.copy()
+        other.words[Word.ITERATION], other.words[Word.LIMIT] = iterations.start, iterations.stop
+        for word in layout.counters:
+            other.words[word] = 0
+        for port in layout.variables.values():
+            other._assign(port, _UNASSIGNED, Missing)
+        return other
+
+    def catch_up(self, other: "Machine") -> None:
+        """Take over the work of one that branched off at this one's present iteration."""
+        self.words[Word.ITERATION] = other.words[Word.ITERATION]
+        for word in self.program.loop.counters:
+            self.words[word] += other.words[word]
+        for port in self.program.loop.variables.values():
+            if (value := other._get(port)) is not _UNASSIGNED:
+                self._assign(port, value, port.kinds[other.words[port.word]])
+
     def state(self) -> list[Any]:
         """A loop's variables and invariants. Arrays that were one, or views of one, stay so."""
         ports = self.program.loop.variables
-        return [self._get(ports[i]) if i in ports else x for i, x in enumerate(self._state)]
+        return [self._get(ports[i]) if i in ports else x for i, x in enumerate(self.given)]
 
     def rows(self, gathered: GatheredRows, count: int) -> Any:
         """The results of its first iterations, stacked."""
@@ -125,7 +152,7 @@ class Machine:
         return [*map(result, self.program.results)]
 
     def _take_inputs(self) -> None:
-        program, state, values = self.program, self._state, {}
+        program, state, values = self.program, self.given, self.inputs
         if not all(holds(state) for holds in program.conditions):
             raise Mismatch
         for given in program.inputs:
@@ -134,16 +161,18 @@ class Machine:
                 raise Mismatch
             self._put(given.word, given.kind, value)
         for index, port in program.loop.variables.items():
-            value = values["state", index] = state[index]
-            kind = kind_of(value)
-            tag = self.words[port.word] = [covers(x, kind) for x in port.kinds].index(True)
-            self._put(port.word + 1, port.kinds[tag], value)
+            values["state", index] = state[index]
+            self._assign(port, state[index], kind_of(state[index]))
         for assumed in program.ranges:
             low, high = assumed.interval
             if not all(low <= int(number) <= high for number in assumed.fetch(state)):
                 raise Mismatch
         if any(share_memory(values[a], values[b]) for a, b in program.disjoint):
             raise Mismatch
+
+    def _assign(self, port: BlockField, value: Any, kind: NativeType) -> None:
+        tag = self.words[port.word] = [covers(x, kind) for x in port.kinds].index(True)
+        self._put(port.word + 1, port.kinds[tag], value)
 
     def _put(self, word: int, kind: NativeType, value: Any) -> None:
         if isinstance(kind, ArrayLayout):

@@ -50,7 +50,7 @@ class NodeOutline:
         return fetch
 
     def _node(self, node: Node) -> Hashable:
-        op, details = node.op, list[Hashable]()
+        op, details = node.op, list[object]()
         if isinstance(op, Constant):
             details += [self._constant(op.value)]
         elif isinstance(op, Call):
@@ -60,7 +60,7 @@ class NodeOutline:
             details += ((len(x.parameters), len(x.body), self._wires(x.results)) for x in op.graphs)
         if isinstance(op, While):
             details += op.loop.kind, op.loop.capped, op.loop.is_plain, len(op.variables)
-        return type(op), self._wires(node.inputs), *details
+        return type(op).__name__, self._wires(node.inputs), *details
 
     def _loop(self, plan: FramePlan) -> Hashable:
         fusion = plan.fusion
@@ -76,7 +76,7 @@ class NodeOutline:
     def _wires(self, values: Iterable[Value]) -> Hashable:
         return tuple((self.numbers.get(value.node), value.port) for value in values)
 
-    def _template(self, template: Any) -> Hashable:
+    def _template(self, template: Any) -> object:
         kind = type(template)
         if kind is Slot:
             return template.index
@@ -86,7 +86,7 @@ class NodeOutline:
             return kind, *((key, self._template(template[key])) for key in nests.keys(template))
         return self._constant(template.value if kind is Verbatim else template)
 
-    def _constant(self, value: Any) -> Hashable:
+    def _constant(self, value: Any) -> object:
         kind = type(value)
         if kind in NUMBERS or value is None:
             return kind, repr(value) if kind is not int else value

@@ -23,11 +23,13 @@ from dataflow.backends.native.translation.code import (
     ReturnCode,
     Word,
 )
+from dataflow.backends.native.translation.dependence import Slabs, is_temporary
 from dataflow.backends.native.translation.memory import Buffer, NativeCode
 from dataflow.backends.native.translation.slots import Phi
 from dataflow.backends.native.translation.symbols import MemoryRoot, TaggedUnion, field_types
 from dataflow.graph.nodes import Compound, For, Node, Value
 from dataflow.ops.base import Call, Constant
+from dataflow.ops.library.syntax import Missing
 from dataflow.scheduler.steps import FramePlan
 
 MAX_NANOSECONDS = 25_000_000
@@ -65,6 +67,13 @@ class LoopLayout:
     has_budget: bool = False
     gathered: dict[int, GatheredRows] = field(default_factory=dict)
     """For the variables that gather a scan's or a map's results, by position."""
+    counters: Sequence[int] = ()
+    slabs: Sequence[Slabs] = ()
+    """With any, threads may share the iterations."""
+    iterations_per_slice: int = 0
+    """How many are sure to fit into one, if none of them can stop short."""
+    independent_inner: Sequence[int] = ()
+    """The numbers of the inner loops that threads might share, if they are most of the work."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -224,6 +233,8 @@ class _LoopTranslator:
         self._position: Instr
         self._slots = self._body.variables(self._fusion.node, self._op)
         self._ports: dict[int, BlockField] = {}
+        is_counted = self._cursor is not None and not self._body.links
+        self._carries_nothing = is_counted and all(is_temporary(self._op, x) for x in self._slots)
 
     def translate(self, taken: int) -> Callable[[], NativeProgram]:
         code, ir, body = self._code, self._code.ir, self._body
@@ -240,7 +251,9 @@ class _LoopTranslator:
             iteration = ir.branch(ir.constant(1, BIT)).blocks[0]
             with ir.inside(iteration):
                 probed = self._test(state, position)
+                tested = len(iteration)
                 body.step(self._op, state, self._slots)
+            accesses = code.loops[0]
             ir.set(done, position + 1)
             for word, cell in body.counters.items():
                 code.store_word(word, ir.get(cell))
@@ -255,12 +268,24 @@ class _LoopTranslator:
                 raise NoNativeForm("its iterations may be slow enough to run on several threads")
             if least > MAX_NANOSECONDS:
                 raise NoNativeForm(TOO_LONG)
+            is_sure = most <= MAX_NANOSECONDS and not passes.has_guard(iteration[tested:])
+            is_serial = not (code.locks or _uses_threads(code))
+            is_mostly_inner = 2 * passes.duration([*body.independent.values()])[1] >= most
             if most > MAX_NANOSECONDS:
                 passes.meter(ir, iteration, spent, MAX_NANOSECONDS, ReturnCode.TOO_LONG)
             passes.drop_needless_journals(iteration)
-            sides = slice(first_side, first_side + len(self._fusion.counted_sides))
+            may_share = is_serial and self._carries_nothing
             layout = LoopLayout(
-                self._ports, self._cursor, sides, body.tallies, self._has_budget, self._gathered
+                variables=self._ports,
+                cursor=self._cursor,
+                sides=slice(first_side, first_side + len(self._fusion.counted_sides)),
+                tallies=body.tallies,
+                has_budget=self._has_budget,
+                gathered=self._gathered,
+                counters=[*body.counters],
+                slabs=accesses.slabs(code.array_keys) if may_share else (),
+                iterations_per_slice=int(MAX_NANOSECONDS / most) if is_sure else 0,
+                independent_inner=[*body.independent] if is_serial and is_mostly_inner else (),
             )
             return _assemble(code, probed, layout)
 
@@ -275,6 +300,8 @@ class _LoopTranslator:
             return code.input(fetch, key)
         phi, root = self._slots[index], MemoryRoot(key, is_buffer=False)
         code.slots.admit(phi, code.kind_for(key, code.state[index]), frozenset([root]))
+        if self._carries_nothing:  # So that a thread can tell whether it has assigned to it.
+            code.slots.admit(phi, Missing, frozenset())
         code.origins[key] = fetch
         port = self._ports[index] = _port(code, phi)
         for option, kind in enumerate(phi.kinds):
@@ -302,6 +329,10 @@ class _LoopTranslator:
             code.ir.guard(~going, ReturnCode.FINISHED)
             code.leave(ReturnCode.PAUSED)
         return probed
+
+
+def _uses_threads(code: NativeCode) -> bool:
+    return code.calls_blas or any(x.opcode is Opcode.PARALLEL for x in walk(code.ir.body))
 
 
 def _leaves_no_trace(node: Node) -> bool:

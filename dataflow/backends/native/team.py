@@ -15,7 +15,7 @@ class Team:
     """One thread's helpers. `ir.teamwork` says how they share a loop."""
 
     def __init__(self, pool: Pool) -> None:
-        self._pool = pool
+        self.pool = pool
         self._words = (ctypes.c_int64 * TEAM_WORDS)()
         self.address = ctypes.addressof(self._words)
         self._ranks: set[int] = set()
@@ -24,7 +24,7 @@ class Team:
     @contextlib.contextmanager
     def working(self, routine: Routine) -> Iterator[None]:
         """Helpers stay for the length of a call, unless other work waits for their threads."""
-        pool = self._pool
+        pool = self.pool
         size = min(team_size(pool), MAX_PARTS)
         is_needed_elsewhere = pool.jobs > pool.size
         self._words[TeamWord.PHASE] = TeamPhase.LEAVE if is_needed_elsewhere else TeamPhase.STAY

@@ -228,9 +228,11 @@ class IRBuilder:
     def only_if(self, condition: Instr) -> contextlib.AbstractContextManager[None]:
         return self.side(self.branch(condition), True)
 
-    def loop(self, fewest: float, most: float) -> contextlib.AbstractContextManager[None]:
+    @contextlib.contextmanager
+    def loop(self, fewest: float, most: float) -> Iterator[Instr]:
         loop = self.emit(Opcode.LOOP, NOTHING, detail=(fewest, most), blocks=([],))
-        return self.inside(loop.blocks[0])
+        with self.inside(loop.blocks[0]):
+            yield loop
 
     @contextlib.contextmanager
     def count(
@@ -275,7 +277,7 @@ def _simplified(opcode: Opcode, operands: tuple[Instr, ...]) -> Instr | None:
         return a.operands[0]
     if opcode not in (Opcode.ADD, Opcode.SUB):
         return None
-    (x, m), (y, n) = _split(a), _split(b)
+    (x, m), (y, n) = split_constant(a), split_constant(b)
     total = m + n if opcode is Opcode.ADD else m - n
     if abs(total) > 2**62:
         return None
@@ -288,7 +290,7 @@ def _simplified(opcode: Opcode, operands: tuple[Instr, ...]) -> Instr | None:
     return total - y if y is not None and n and opcode is Opcode.SUB else None
 
 
-def _split(value: Instr) -> tuple[Instr | None, int]:
+def split_constant(value: Instr) -> tuple[Instr | None, int]:
     """A value as another one plus a constant."""
     if value.known is not None:
         return None, value.known

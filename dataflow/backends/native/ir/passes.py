@@ -43,7 +43,7 @@ def drop_needless_journals(block: list[Instr], may_leave_later: bool = False) ->
         if instr.opcode is Opcode.JOURNAL and not may_leave_later:
             continue
         kept.append(instr)
-        if instr.opcode is Opcode.GUARD or (instr.opcode in _REPEATING and _has_guard([instr])):
+        if instr.opcode is Opcode.GUARD or (instr.opcode in _REPEATING and has_guard([instr])):
             may_leave_later = True
         if instr.opcode is not Opcode.JOURNAL:
             sides = [drop_needless_journals(inner, may_leave_later) for inner in instr.blocks]
@@ -52,10 +52,10 @@ def drop_needless_journals(block: list[Instr], may_leave_later: bool = False) ->
     return may_leave_later
 
 
-def _has_guard(block: list[Instr]) -> bool:
+def has_guard(block: list[Instr]) -> bool:
     """A journal's own guard, that it is full, does not count."""
     others = (instr for instr in block if instr.opcode is not Opcode.JOURNAL)
-    return any(x.opcode is Opcode.GUARD or any(map(_has_guard, x.blocks)) for x in others)
+    return any(x.opcode is Opcode.GUARD or any(map(has_guard, x.blocks)) for x in others)
 
 
 def duration(block: list[Instr]) -> tuple[float, float]:

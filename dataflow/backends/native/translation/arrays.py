@@ -49,7 +49,8 @@ def element(code: NativeCode, array: ArraySymbol, index: PerAxis) -> Scalar:
         return found or ir.remember(key, array.at(index))
     assert isinstance(array, Stored)
     type, places = _places(code, array, index)
-    first, *imag = (ir.load(type, array.address, at, touches=array.roots) for at in places)
+    roots = code.touch(array)
+    first, *imag = (ir.load(type, array.address, at, touches=roots) for at in places)
     if dtype.kind in "biu":
         first = ir.convert(first, INT, is_signed=dtype.kind == "i")
     return Scalar(dtype.type, first.differs(0) if dtype.kind == "b" else first, *imag[:1])
@@ -57,8 +58,9 @@ def element(code: NativeCode, array: ArraySymbol, index: PerAxis) -> Scalar:
 
 def put(code: NativeCode, array: Stored, index: PerAxis, number: Scalar) -> None:
     type, places = _places(code, array, index)
+    roots = code.touch(array, is_written=True)
     for at, part in zip(places, number.parts, strict=True):
-        code.ir.store(array.address, at, code.ir.convert(part, type), touches=array.roots)
+        code.ir.store(array.address, at, code.ir.convert(part, type), touches=roots)
 
 
 def _places(code: NativeCode, array: Stored, index: PerAxis) -> tuple[MachineType, list[Instr]]:

@@ -124,6 +124,8 @@ class Code:
         self.ir = IRBuilder()
         self.words = len(Word)
         self.inputs: dict[Hashable, Input] = {}
+        self.array_keys: dict[Stored, Hashable] = {}
+        """The keys of the inputs that are arrays."""
         self.origins: dict[Hashable, Fetch] = {}
         """Where the memory comes from that is not a buffer, by its root's key."""
         self.ranges: dict[Instr, AssumedRange] = {}
@@ -226,6 +228,8 @@ class Code:
         symbol = from_fields(self.ir, kind, self.load_fields(word, kind), roots)
         if isinstance(symbol, Scalar) and symbol.dtype.kind in "iu":
             self.assume_range(key, symbol.value, lambda state: [fetch(state)], (int(value),) * 2)
+        if isinstance(symbol, Stored):
+            self.array_keys[symbol] = key
         return replace(symbol, fetch=fetch) if isinstance(symbol, OpaqueRef) else symbol
 
     def counter(self, fetch: Fetch, type: MachineType = INT) -> Instr:

@@ -1,12 +1,12 @@
 """Reading and writing parts of arrays. Every index is checked, and every write can be undone."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from dataflow.backends.native.ir.builder import INT
+from dataflow.backends.native.ir.builder import INT, split_constant
 from dataflow.backends.native.ir.instructions import Instr
 from dataflow.backends.native.kinds import BOOL, INT64, NoNativeForm
 from dataflow.backends.native.translation import arrays, loop_nests
@@ -15,12 +15,14 @@ from dataflow.backends.native.translation.casts import cast, chosen
 from dataflow.backends.native.translation.memory import NativeCode
 from dataflow.backends.native.translation.symbols import (
     ArraySymbol,
+    Cut,
     Formula,
     MaskedElements,
     OpaqueRef,
     PerAxis,
     Scalar,
     Stored,
+    Subscript,
     integer,
     is_none,
 )
@@ -176,6 +178,7 @@ def _view(
     shape: list[Instr] = []
     sources: list[AxisSource] = []
     picking: dict[int, ArraySymbol] = {}
+    subscripts: set[Subscript] = set()
     for part in parts:
         if is_none(part):
             shape.append(code.ir.constant(1))
@@ -188,10 +191,13 @@ def _view(
             picking[len(shape)] = _positions(code, part, length, is_written)
             sources.append(AxisSource(code.ir.constant(0), len(shape)))
         else:
+            subscripts.add(Subscript(len(sources), *split_constant(integer(part))))
             sources.append(AxisSource(_checked(code, integer(part), length)))
             continue
         shape.append(length)
     view = arrays.rearranged(code, array, tuple(shape), sources)
+    if isinstance(array, Stored) and isinstance(view, Stored) and not array.cut:
+        view = replace(view, cut=Cut(array, frozenset(subscripts)))
     if not picking:
         return view, None, not (shape or has_dots)
     places = [i for i, x in enumerate(parts) if isinstance(x, ArraySymbol | Scalar)]

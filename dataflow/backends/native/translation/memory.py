@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 from dataflow.backends.native.ir.builder import ADDRESS, BIT, INT, NOTHING
 from dataflow.backends.native.ir.instructions import Instr, MachineType, MutableCell, Opcode
-from dataflow.backends.native.kinds import DType, NoNativeForm
+from dataflow.backends.native.kinds import DType, Fetch, NoNativeForm
 from dataflow.backends.native.translation.code import Code, Precedents, ReturnCode, Word
+from dataflow.backends.native.translation.dependence import Accesses
 from dataflow.backends.native.translation.slots import Phi, SlotTable
 from dataflow.backends.native.translation.symbols import MemoryRoot, PerAxis, Stored
 
@@ -52,6 +53,8 @@ class NativeCode(Code):
         self.is_loop = is_loop
         self.slots = SlotTable(self.ir, phis)
         self.buffers: list[Buffer] = []
+        self.loops: list[Accesses] = []
+        """Those of the loops around the present node, outermost first."""
         self._writes: list[frozenset[MemoryRoot] | None] = []
         self._logged = MutableCell(INT)
         self._forgetting: list[Instr] = []
@@ -79,6 +82,16 @@ class NativeCode(Code):
     def dense_strides(self, shape: PerAxis, order: Sequence[int]) -> PerAxis:
         inner = {axis: order[place + 1 :] for place, axis in enumerate(order)}
         return tuple(self.ir.product(shape[a] for a in inner[axis]) for axis in range(len(shape)))
+
+    def touch(self, array: Stored, *, is_written: bool = False) -> frozenset[MemoryRoot]:
+        """Note that an instruction reads or writes an array. Returns what it `touches`."""
+        for accesses in self.loops:
+            accesses.note(array, is_written=is_written)
+        return array.roots
+
+    def note_index(self, index: Instr, fetch: Fetch | None = None) -> None:
+        for accesses in self.loops[-1:]:
+            accesses.note_index(index, fetch)
 
     def note_loop(self) -> None:
         """A loop begins, whose later trips may come after any write."""

@@ -87,6 +87,21 @@ class ArraySymbol:
         return tuple(next(placed) if steps[axis] else axis for axis in range(self.ndim))
 
 
+class Subscript(NamedTuple):
+    """An integer index along one axis: `base + offset`."""
+
+    axis: int
+    base: Instr | None
+    offset: int
+
+
+class Cut(NamedTuple):
+    """The first indexing that led to a view."""
+
+    array: "Stored"
+    subscripts: frozenset[Subscript]
+
+
 @dataclass(frozen=True, eq=False)
 class Stored(ArraySymbol):
     """An array whose elements are in memory. Its strides count elements."""
@@ -95,6 +110,7 @@ class Stored(ArraySymbol):
     strides: PerAxis
     roots: frozenset[MemoryRoot]
     is_writable: bool = True
+    cut: Cut | None = None
 
     @property
     def steps(self) -> tuple[int, ...]:

@@ -65,7 +65,7 @@ def run(
         for x, core in zip([*inputs, result], cores, strict=True)
     ]
     order = [axis for axis in result.order if axis < len(outer) and outer[axis].known != 1]
-    roots = frozenset().union(*(x.roots for x in operands))
+    roots = code.touch(result, is_written=True).union(*map(code.touch, operands[:-1]))
 
     def steps(array: Stored, axes: Sequence[int]) -> list[Instr]:
         """NumPy gives an axis of one element no step, and its loops rely on that."""
