@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from dataflow.graph.nodes import Cond, Graph, Node, Value, While
 from dataflow.graph.traversal import literal_key
-from dataflow.ops.base import Call, Constant, slots
+from dataflow.ops.base import Call, Constant, Slot, slots
 from dataflow.ops.definitions import Category, Cost, ResultKind
 
 _PLAIN_RESULTS = {
@@ -58,6 +58,18 @@ def _is_costly(node: Node) -> bool:
     assert isinstance(op, Call)
     is_trivial = op.kernel.cost is Cost.NOTHING or op.kernel.category is Category.INDEXING
     return not (op.light or is_trivial)
+
+
+def _may_pass_on(op: Call, index: int) -> bool:
+    """Whether an input itself may end up in a result that counts as new, as in `[x] * 2`."""
+    kernel, arguments = op.kernel, [*op.args, *op.kwargs.values()]
+    if kernel.inert:
+        return kernel.result is ResultKind.HOLDER
+    if kernel.name in ("builtins.sum", "math.prod"):
+        return index in slots(arguments[1:])
+    if kernel.operation in ("getitem", "setitem"):
+        del arguments[1]
+    return index in slots([x for x in arguments if type(x) is not Slot])
 
 
 def _is_operator(node: Node) -> bool:
@@ -160,7 +172,7 @@ class _Finder:
                 return False
             if op.written and not (user.operation == "setitem" and index in slots(op.args[1])):
                 return False
-            if user.operation in ("python.is", "python.is_not"):
+            if user.operation in ("python.is", "python.is_not") or _may_pass_on(op, index):
                 return False
             if index in op.viewed and not self._is_only_read(user):
                 return False

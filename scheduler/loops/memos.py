@@ -21,9 +21,11 @@ def keep(memo: Memo, key: Hashable, value: Any) -> Any:
 def keep_operand(memo: Memo, key: Hashable, value: Any) -> Any:
     """For the operand of an operator, which NumPy overwrites if it is large and nothing holds it.
 
-    That decides the order of the result's axes in memory, and so the rounding of later sums.
+    That decides the order of the result's axes in memory, and so the rounding of later sums. On a
+    list or a tuple, an operator would pass the same items on each time.
     """
-    if type(value) is np.ndarray and value.ndim > 1 and value.nbytes >= _REUSED_BYTES:
+    is_large = type(value) is np.ndarray and value.ndim > 1 and value.nbytes >= _REUSED_BYTES
+    if is_large or isinstance(value, list | tuple):
         memo.pop(key, None)
     else:
         memo[key] = value

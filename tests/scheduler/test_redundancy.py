@@ -103,6 +103,31 @@ def in_one_branch(a, b):
     return total
 
 
+def added_to_a_list(a, b):
+    rows = []
+    for i in range(3):
+        rows = rows + [a @ b] * 2
+        rows[-1][i] = 7
+    return rows
+
+
+def taken_as_a_start(a, b):
+    total = 0.0
+    for _ in range(3):
+        same = sum([], a @ b)
+        same += 1
+        total += same
+    return total
+
+
+def joined_as_tuples(a, b):
+    factors = ()
+    for i in range(3):
+        factors = factors + np.linalg.eigh(a)
+        factors[-1][i] = 7
+    return factors
+
+
 def in_another_order(a, b):
     wide, x = np.outer(np.arange(300.0), np.sin(np.arange(300.0))), np.ones((300, 300))
     for _ in range(3):
@@ -115,6 +140,7 @@ def in_another_order(a, b):
     [
         *(written_operand, written_between, written_result, gathered_results),
         *(written_by_an_inner_loop, in_one_branch, in_another_order),
+        *(added_to_a_list, taken_as_a_start, joined_as_tuples),
     ],
 )
 def test_what_may_differ_is_computed_again(fn):
