@@ -329,8 +329,8 @@ class Executor:
         self._share_work()
         self._settle_in()
         loop.pause.clear()
-        if frame.plan in self._plan.profile.slow_calls:
-            loop.code_with_regions = self._plan.code_with_regions
+        loop.code_with_regions = self._plan.code_with_regions
+        loop.call_seconds = self._plan.profile.call_seconds.get(frame.plan, 0.0)
         self._pauses[threading.get_ident()] = loop.pause
         started, context = self._clock(), self._context
         run = context.run_changing if frame.plan.runs_unknown_code else context.run_reading

@@ -11,7 +11,7 @@ class Profile:
 
     seconds: list[float | None]
     """How long each step took last time, by its position."""
-    slow_calls: set[FramePlan] = field(default_factory=set)
-    """The loops whose calls took long enough to be worth fusing."""
+    call_seconds: dict[FramePlan, float] = field(default_factory=dict)
+    """How long each loop's calls took on average, in its latest slice."""
     gil_bound: set[FramePlan] = field(default_factory=set)
     """The loops whose calls were so short that two of them would only fight for the GIL."""

@@ -53,7 +53,7 @@ class TieringPolicy:
         frees_gil = frame.plan.fusion.may_block or is_native or not _has_gil()
         is_quick = seconds < tuning.short_call * loop.calls
         is_bound = is_quick and not frees_gil
-        (profile.slow_calls.discard if is_quick else profile.slow_calls.add)(frame.plan)
+        profile.call_seconds[frame.plan] = seconds / max(1, loop.calls)
         (profile.gil_bound.add if is_bound else profile.gil_bound.discard)(frame.plan)
         frame.work += seconds
         since, work = frame.paced

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import anyio
 
-from dataflow.backends.blocks import BlockRunner
+from dataflow.backends.blocks.runner import BlockRunner
 from dataflow.backends.cluster.connection import Connection, in_pool
 from dataflow.runtime.execution import (
     Execution,

@@ -39,8 +39,9 @@ class CodeCache:
         return self._loops[plan]
 
 
-def is_recyclable(plan: FramePlan) -> bool:
-    return plan.fusion is not None and bool(_recycled(plan.fusion))
+def recycles(plan: FramePlan, state: list[Any]) -> bool:
+    """Whether a loop in this state runs as the code that reuses its dead arrays."""
+    return plan.fusion is not None and any(is_large(state[i]) for i in _recycled(plan.fusion))
 
 
 def _recycled(fusion: Fusion) -> list[int]:

@@ -65,13 +65,20 @@ def outside_inputs(chain: Sequence[Node]) -> list[Value]:
 
 
 def compile_calls(
-    chain: Sequence[Node], results: Sequence[Value], caller: FramePlan | None = None
+    chain: Sequence[Node],
+    results: Sequence[Value],
+    caller: FramePlan | None = None,
+    inputs: Sequence[Value] = (),
 ) -> Callable[..., Any]:
-    """A function of (a list of the outside inputs, the stop flag). It empties the list."""
+    """A function of a list, which it empties, and of the stop flag.
+
+    The list holds the values of `inputs`, by default the chain's outside ones.
+    """
     writer = Writer(chain)
     writer.table.caller, registers = caller, writer.registers
     registers.uses = use_counts(chain, results)
-    targets = ", ".join(registers.place(value, registers.new()) for value in outside_inputs(chain))
+    given = inputs or outside_inputs(chain)
+    targets = ", ".join(registers.place(value, registers.new()) for value in given)
     writer.line(f"[{targets}] = inputs")
     writer.line("inputs.clear()")
     writer.line("if stop: halt()")

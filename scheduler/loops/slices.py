@@ -22,7 +22,7 @@ class RegionRunner(Protocol):
         """Plans are kept by this function, so it must be the same object in every run."""
 
     def takes_regions(self, loop: "LoopActivation") -> bool:
-        """Whether a loop of slow calls, between two iterations, should hand it its regions."""
+        """Whether a loop, between two iterations, should hand it its regions."""
 
     def run_region(
         self, region: FusedRegion, loop: FramePlan | None, inputs: list[Any], stop: Flag
@@ -176,7 +176,8 @@ class SlicedLoop:
         self.stop, self.pause, self.code = stop, pause, code
         self.running_code = code
         self.code_with_regions: CodeCache | None = None
-        """It is offered once the calls prove slow."""
+        self.call_seconds = 0.0
+        """How long its calls have taken on average. Only slow ones are worth fusing."""
         self.run: RunSampler = sampler.run
         self.quiet_limit = self.run.budget
         self.fewest_to_inline = 0 if self.quiet_limit == sys.maxsize else sys.maxsize

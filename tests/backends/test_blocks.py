@@ -8,7 +8,7 @@ import pytest
 from support import PATIENCE, UpAfter, assert_identical, copied
 
 import dataflow as df
-from dataflow.backends import blocks
+from dataflow.backends.blocks import deferred
 from dataflow.scheduler.threads import sharing
 from dataflow.scheduler.threads.pool import Pool
 from dataflow.scheduler.tuning import Tuning
@@ -17,10 +17,10 @@ from dataflow.scheduler.tuning import Tuning
 @pytest.fixture(autouse=True)
 def shared(monkeypatch):
     """Small arrays count as large. It lists how many blocks each expression had."""
-    counts, share = [], blocks.share
-    monkeypatch.setattr(blocks, "LARGE", 1000)
-    monkeypatch.setattr(blocks, "BLOCK", 200)
-    monkeypatch.setattr(blocks, "share", lambda *x: counts.append(len(x[2])) or share(*x))
+    counts, share = [], deferred.share
+    monkeypatch.setattr(deferred, "LARGE", 1000)
+    monkeypatch.setattr(deferred, "BLOCK", 200)
+    monkeypatch.setattr(deferred, "share", lambda *x: counts.append(len(x[2])) or share(*x))
     return counts
 
 

@@ -16,7 +16,7 @@ import distributed
 import numpy as np
 
 from dataflow import events
-from dataflow.backends.blocks import BlockRunner
+from dataflow.backends.blocks.runner import BlockRunner
 from dataflow.backends.cluster.captures import Unshippable
 from dataflow.backends.cluster.hosting import Hosted
 from dataflow.backends.cluster.payloads import Delivery

@@ -1,11 +1,9 @@
-"""Computes elementwise expressions of large arrays block by block, with NumPy's own kernels.
+"""Computes any elementwise expression of large arrays block by block.
 
-A block's temporaries stay in the cache, and idle threads take some of the blocks. The bits are
-those of the whole calls. After any error or warning, the whole calls are made, to report it.
+A block's temporaries stay in the cache, and idle threads take some of the blocks.
 """
 
 import math
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,11 +15,7 @@ from dataflow.graph.traversal import use_counts
 from dataflow.ops.base import Call, Slot, fill
 from dataflow.ops.definitions import Category
 from dataflow.ops.stopping import Flag, Stopped
-from dataflow.scheduler.codegen.cache import is_recyclable
-from dataflow.scheduler.codegen.chains import compile_calls, outside_inputs
-from dataflow.scheduler.codegen.regions import FusedRegion, Fusibility
-from dataflow.scheduler.loops.slices import LoopActivation
-from dataflow.scheduler.steps import FramePlan
+from dataflow.scheduler.codegen.chains import outside_inputs
 from dataflow.scheduler.threads.pool import Pool
 from dataflow.scheduler.threads.sharing import share
 from dataflow.values.arrays import is_number
@@ -39,7 +33,7 @@ _EXACT = frozenset(
 """On real numbers, every loop that NumPy may choose for these gives the same bits."""
 
 
-def _is_elementwise(node: Node) -> bool:
+def is_elementwise(node: Node) -> bool:
     op = node.op
     if (
         not isinstance(op, Call)
@@ -51,17 +45,6 @@ def _is_elementwise(node: Node) -> bool:
         return len(op.args) == 3
     is_numpy = op.kernel.module in ("operator", "builtins") or bool(op.kernel.ufunc)
     return is_numpy and op.kernel.category is Category.ELEMENTWISE
-
-
-def fusibility(node: Node) -> Fusibility:
-    op = node.op
-    if not isinstance(op, Call) or op.kernel.custom or op.is_effect or op.written or op.errstate:
-        return Fusibility.NOTHING
-    if _is_elementwise(node):
-        return Fusibility.INCLUDE if op.light else Fusibility.SPEED_UP
-    is_cheap = op.kernel.category in (Category.INDEXING, Category.DESCRIPTION)
-    is_of_tuple = any(x.node.op.kind.startswith("dataflow.") for x in node.inputs[:1])
-    return Fusibility.INCLUDE if is_cheap and not is_of_tuple else Fusibility.NOTHING
 
 
 @dataclass(frozen=True)
@@ -92,54 +75,17 @@ def _block_of(operand: Any, index: tuple[Any, ...]) -> Any:
     return operand[index] if type(operand) is np.ndarray else operand
 
 
-def _is_large(value: Any) -> bool:
+def is_large(value: Any) -> bool:
     return type(value) is np.ndarray and value.size >= LARGE
 
 
-def _references(values: list[Any], index: int) -> int:
-    return sys.getrefcount(values[index])
+class BlockEvaluator:
+    """One evaluation of a region, which puts its elementwise calls off until a result is needed."""
 
+    def __init__(self, pool: Pool, stop: Flag) -> None:
+        self._pool, self._stop = pool, stop
 
-_ONLY_OURS = _references([object()], 0)
-
-
-def _has_spare(values: list[Any]) -> bool:
-    """Whether the largest is a temporary. NumPy would overwrite it, and so need less memory."""
-    sizes = [value.size if type(value) is np.ndarray else 0 for value in values]
-    largest = (index for index, size in enumerate(sizes) if size == max(sizes))
-    return any(_references(values, i) == _ONLY_OURS and values[i].base is None for i in largest)
-
-
-class BlockRunner:
-    """The `RegionRunner` of the runs that compile nothing."""
-
-    region_rule = staticmethod(fusibility)
-
-    def __init__(self, pool: Pool) -> None:
-        self._pool = pool
-
-    def takes_regions(self, loop: LoopActivation) -> bool:
-        """A loop that recycles its arrays is faster as it is."""
-        return any(map(_is_large, loop.saved)) and not is_recyclable(loop.plan)
-
-    def run_region(
-        self, region: FusedRegion, loop: FramePlan | None, inputs: list[Any], stop: Flag
-    ) -> Sequence[Any]:
-        if any(map(_is_large, inputs)) and not _has_spare(inputs):
-            noticed = {kind: "raise" for kind, mode in np.geterr().items() if mode != "ignore"}
-            try:
-                with np.errstate(**noticed):  # type: ignore[arg-type]
-                    return [self._evaluate(region.nodes, inputs, stop)]
-            except Exception:
-                pass
-        if BlockRunner not in region.derived:
-            region.derived[BlockRunner] = compile_calls(
-                region.nodes, [Value(region.nodes[-1])], loop
-            )
-        results: Sequence[Any] = region.derived[BlockRunner](inputs, stop)
-        return results
-
-    def _evaluate(self, nodes: Sequence[Node], inputs: list[Any], stop: Flag) -> Any:
+    def evaluate(self, nodes: Sequence[Node], inputs: list[Any]) -> Any:
         values, uses = dict(zip(outside_inputs(nodes), inputs, strict=True)), use_counts(nodes, [])
         for node in nodes:
             assert isinstance(node.op, Call)
@@ -148,17 +94,17 @@ class BlockRunner:
                 uses[value] -= 1
                 if not uses[value]:
                     del values[value]
-            result = self._defer(node, node.op, operands, stop)
+            result = self._defer(node, node.op, operands)
             if result is None:
-                result = node.op.on_inputs()(*(self._force(x, stop) for x in operands))
-            values[Value(node)] = result if uses[Value(node)] == 1 else self._force(result, stop)
+                result = node.op.on_inputs()(*(self._force(x) for x in operands))
+            values[Value(node)] = result if uses[Value(node)] == 1 else self._force(result)
             del operands, result
         return values[Value(nodes[-1])]
 
-    def _defer(self, node: Node, op: Call, operands: list[Any], stop: Flag) -> _Deferred | None:
+    def _defer(self, node: Node, op: Call, operands: list[Any]) -> _Deferred | None:
         """`None` unless its result is sure to be large, in C order, and the same in blocks."""
         arrays = [x for x in operands if not is_number(x)]
-        if not (arrays and _is_elementwise(node) and all(map(_is_in_c_order, arrays))):
+        if not (arrays and is_elementwise(node) and all(map(_is_in_c_order, arrays))):
             return None
         shape = np.broadcast_shapes(*(x.shape for x in arrays))
         if math.prod(shape) < LARGE:
@@ -174,18 +120,18 @@ class BlockRunner:
         if type(sample) is not np.ndarray or not kinds <= {*"biufc"} or not (is_exact or is_dense):
             return None
         whole = [
-            x if is_number(x) or x.shape == shape else np.broadcast_to(self._force(x, stop), shape)
+            x if is_number(x) or x.shape == shape else np.broadcast_to(self._force(x), shape)
             for x in operands
         ]
         return _Deferred(function, whole, shape, sample, vars(np).get(op.kernel.ufunc))
 
-    def _force(self, value: Any, stop: Flag) -> Any:
+    def _force(self, value: Any) -> Any:
         if type(value) is not _Deferred:
             return value
         result = np.empty(value.shape, value.sample.dtype)
 
         def compute(index: tuple[Any, ...]) -> None:
-            if stop:
+            if self._stop:
                 raise Stopped
             value.store(index, result)
 

@@ -1,0 +1,1 @@
+"""The default back end for array expressions: NumPy's own kernels, on blocks in the cache."""
