@@ -196,8 +196,16 @@ def _compare(
     if kernel.inert and is_static(right, None) and isinstance(left, Dynamic) and left.is_argument:
         return Static(kernel is syntax.IS_NOT)  # An argument that is `None` is fixed.
     if kernel.inert and not isinstance(left, Dynamic) and not isinstance(right, Dynamic):
-        return Static(kernel.function(getattr(left, "value", left), getattr(right, "value", right)))
+        sides = getattr(left, "value", left), getattr(right, "value", right)
+        # One of two functions may be a stand-in, which must then be seen to be used.
+        if not _are_twins(*sides):
+            return Static(kernel.function(*sides))
     return activation.emit(kernel, left, right)
+
+
+def _are_twins(first: Any, second: Any) -> bool:
+    are_functions = type(first) is type(second) is FunctionType
+    return are_functions and first is not second and first.__code__ is second.__code__
 
 
 def _has_stars(nodes: Sequence[ast.expr | None]) -> bool:

@@ -115,3 +115,14 @@ def test_the_shared_graph_keeps_no_calls_data():
     del data
     gc.collect()
     assert [reference() for reference in references[1:]] == [None, None]
+
+
+def test_a_function_is_still_told_from_its_like():
+    special = scaling(5.0)
+
+    @df.function
+    def apply(f, g, x):
+        return f(x) + 100 * (f is special) + 1000 * (f is g)
+
+    for f, g in [(scaling(2.0), scaling(2.0)), (scaling(3.0), scaling(3.0)), (special, special)]:
+        assert df.run(apply, f, g, 1.0) == apply(f, g, 1.0)
