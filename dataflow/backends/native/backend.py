@@ -16,7 +16,7 @@ from dataflow import events
 from dataflow.backends.native import library
 from dataflow.backends.native.bodies import fusion_of
 from dataflow.backends.native.iteration_sharing import Pace
-from dataflow.backends.native.kinds import NoNativeForm
+from dataflow.backends.native.kinds import NoNativeForm, kind_of
 from dataflow.backends.native.library import Routine
 from dataflow.backends.native.machine import Machine, Mismatch, Workspace
 from dataflow.backends.native.outlines import NodeOutline, StateEnd
@@ -34,22 +34,22 @@ from dataflow.scheduler.loops.slices import LoopActivation
 from dataflow.scheduler.steps import FramePlan
 from dataflow.scheduler.telemetry.sampling import RunSampler
 from dataflow.scheduler.threads.pool import Pool
-from dataflow.scheduler.threads.sharing import team_size
 
 _UNLIMITED = sys.maxsize
 _MAX_PROGRAMS = 6
 _MAX_MISSES = 8
 _PATIENCE = 10
 """For so many times `HOT`, an inner loop waits for the one around it to take over."""
+_TRANSLATING_SHARE = 0.01
+"""At most so much of the time goes to translating a loop again that was refused."""
 _TRIAL_STRETCHES = 16
 _LEAST_SAVING = 100e-6
 """With fewer seconds on average, going in and out of native code costs more than it saves."""
 _SECONDS_PER_CALL = 50e-9
 """About the least that a call takes in Python."""
-_LONG_ENTRY = 2e-3
-"""An inner loop of so many seconds can afford to be entered from Python, and then to be shared."""
-_COMPILING_SECONDS = 1.0
-"""It then needs code of its own, so the loop around it gives way only after so many seconds."""
+_LONGEST_ITERATION = 0.06
+"""In seconds. The translator's estimates miss some slow work, such as that on subnormal numbers."""
+_MAX_OVERRUNS = 3
 
 _Progress = int | tuple[Any, ...]
 
@@ -69,8 +69,8 @@ class _Programs:
     latest: list[NativeProgram] = field(default_factory=list)
     precedents: Precedents = field(default_factory=Precedents)
     pace: Pace = field(default_factory=Pace)
-    unshared_seconds: float = 0.0
-    """For how long it has run, on one thread, inner loops that might have used several."""
+    refusal: tuple[list[object], str, float] = field(default_factory=lambda: ([], "", 0.0))
+    """The latest: what a run began with, the reason, and until when it is not tried again."""
 
 
 @functools.lru_cache(maxsize=256)
@@ -94,6 +94,9 @@ class _Record:
     adopted: set[Routine] = field(default_factory=set)
     routine: Routine | None = None
     """The one for the latest state."""
+    first_kinds: list[object] | None = None
+    translating: float = 0.0
+    """The seconds that translating it has taken."""
     misses: int = 0
     """How often no program fitted its state."""
     visit: tuple[int, float] = 0, 0.0
@@ -102,6 +105,8 @@ class _Record:
     """When it was first seen in Python although a loop around it had code."""
     stretches: int = 0
     saving: float = 0.0
+    overruns: int = 0
+    """In how many stretches in a row its iterations were too long."""
 
 
 class NativeBackend:
@@ -138,10 +143,14 @@ class NativeBackend:
             self._teams[thread] = Team(self._pool)
         return self._teams[thread]
 
+    def release(self) -> None:
+        self._workspaces.clear()
+
     # Regions.
 
     def takes_regions(self, loop: LoopActivation) -> bool:
-        return self.has_declined(loop.plan)
+        is_slow = loop.task.call_seconds >= self._pool.tuning.short_call
+        return is_slow and self.has_declined(loop.plan)
 
     def run_region(
         self, region: FusedRegion, loop: FramePlan | None, inputs: list[Any], stop: Flag
@@ -172,9 +181,17 @@ class NativeBackend:
             return _UNLIMITED
         if self._can_wait(instance, record):
             return _UNLIMITED
+        programs = _programs_of(plan)[1]
+        if record.first_kinds is None:
+            record.first_kinds = [x if type(x) is int else kind_of(x) for x in instance.saved]
+            kinds, reason, until = programs.refusal
+            if kinds == record.first_kinds and time.perf_counter() < until:
+                return self._decline(plan, reason)
         try:
             machine = None if instance.at else self._machine(instance, record)
         except NoNativeForm as error:
+            until = time.perf_counter() + record.translating / _TRANSLATING_SHARE
+            programs.refusal = record.first_kinds, str(error), until
             return self._decline(plan, str(error))
         except Exception as error:  # A fault in translating must not cost the user a result.
             return self._decline(plan, f"writing its code failed: {error!r}")
@@ -208,8 +225,11 @@ class NativeBackend:
             record.routine = None
             self._sampler.change_back_end(plan)
             return None
-        taken = instance.iteration
-        program = translate_loop(plan, state, taken, programs.precedents, has_budget=has_budget)
+        taken, started = instance.iteration, time.perf_counter()
+        try:
+            program = translate_loop(plan, state, taken, programs.precedents, has_budget=has_budget)
+        finally:
+            record.translating += time.perf_counter() - started
         programs.latest = [*programs.latest[1 - _MAX_PROGRAMS :], program]
         try:
             return Machine(program, state)
@@ -255,16 +275,19 @@ class NativeBackend:
             record.adopted.add(routine)
             self._emit(events.NATIVE_STARTED, plan, iteration=first, from_disk=routine.is_from_disk)
         instance.is_accelerated, started = True, time.perf_counter()
-        machine.start(self._workspaces[threading.get_ident()], instance.task.pause)
+        try:
+            machine.start(self._workspaces[threading.get_ident()], instance.task.pause)
+        except MemoryError:  # It takes memory for every branch, even one that is never run.
+            return self._decline(plan, "there is no memory for all its arrays at once")
         outline, programs = _programs_of(plan)
-        outcome, calls, entries = run_stretch(
+        outcome, calls = run_stretch(
             instance, routine, machine, self.team(), outline.loops, programs.pace
         )
         seconds = time.perf_counter() - started
-        if entries and seconds > entries * _LONG_ENTRY and not machine.program.loop.slabs:
-            programs.unshared_seconds += seconds * (team_size(self._pool) > 1)
-            if programs.unshared_seconds > _COMPILING_SECONDS:
-                self._decline(plan, "its inner loops are long enough to share among threads")
+        is_overrun = seconds > _LONGEST_ITERATION * max(1, instance.iteration - first)
+        record.overruns = (record.overruns + 1) * is_overrun
+        if record.overruns == _MAX_OVERRUNS:
+            self._decline(plan, TOO_LONG)
         if outcome == ReturnCode.PAUSED:
             return instance.iteration
         if outcome == ReturnCode.TOO_LONG:

@@ -14,7 +14,6 @@ from dataflow.backends.native.kinds import Fetch, NoNativeForm
 from dataflow.backends.native.translation import arrays
 from dataflow.backends.native.translation.calls import CallSite
 from dataflow.backends.native.translation.code import ReturnCode, Word
-from dataflow.backends.native.translation.dependence import Accesses, is_temporary
 from dataflow.backends.native.translation.memory import NativeCode
 from dataflow.backends.native.translation.slots import Phi
 from dataflow.backends.native.translation.symbols import Items, Scalar, TaggedUnion
@@ -41,8 +40,6 @@ class BodyTranslator:
         """What counts firings, by the word that it is stored in."""
         self.tallies: dict[int, int] = {}
         """By an inner loop's number, its first word: a flag, then entries, trips and sides."""
-        self.independent: dict[int, Instr] = {}
-        """The loops directly inside the outermost whose iterations seem to be, by number."""
         self.precomputed: dict[Node, Fetch | None] = {}
         """The calls that Python makes beforehand. `None` marks one that only others of them use."""
         self.links: dict[Node, Callable[[Call, list[Any]], None]] = {}
@@ -98,12 +95,10 @@ class BodyTranslator:
         table, outer = self.code.slots, self.code.slots.carried
         table.carried = [*outer, *slots.values()]
         table.escaping.update(*(slot.roots for slot in slots.values()))
-        self.code.loops.append(Accesses())
         try:
             yield [table.read(slots[i]) if i in slots else x for i, x in enumerate(given)]
         finally:
             table.carried = outer
-            self.code.loops.pop()
 
     def graph(self, graph: Graph, arguments: Sequence[Any], roots: Sequence[Value]) -> list[Any]:
         self.values.update(zip(map(Value, graph.parameters), arguments, strict=True))
@@ -261,8 +256,7 @@ class BodyTranslator:
     def _inner_loop(self, node: Node, inputs: list[Any]) -> list[Any]:
         code, ir, plan = self.code, self.code.ir, self._inner[node]
         fused, op = fusion_of(plan)
-        number, first_buffer = code.outline.loops.index(plan), len(code.buffers)
-        flag = self.tallies[number] = code.word()
+        flag = self.tallies[code.outline.loops.index(plan)] = code.word()
         entries = self._counters(2)
         self.open(plan)
         slots, trips = self.variables(node, op), ir.cell(ir.constant(0))
@@ -273,7 +267,7 @@ class BodyTranslator:
         if isinstance(op, For):
             count = inputs[op.cursor].count
             fewest, most = 0 if op.has_broken else max(0, count.low), max(0, count.high)
-        with ir.loop(fewest, most) as loop, self.carrying(slots, inputs) as state:
+        with ir.loop(fewest, most), self.carrying(slots, inputs) as state:
             position = ir.get(trips)
             position.low, position.high = 0, int(min(most, 2**62))
             going = self.test(plan, state, position)
@@ -286,10 +280,6 @@ class BodyTranslator:
                 ir.guard(position >= code.load_word(Word.BUDGET, INT), ReturnCode.TOO_LONG)
             self.step(op, state, slots)
             ir.set(trips, position + 1)
-            if len(code.loops) == 2 and all(is_temporary(op, index) for index in slots):
-                own = {buffer.root for buffer in code.buffers[first_buffer:]}
-                if code.loops[-1].seems_independent(own):
-                    self.independent[number] = loop
         self._count(entries)
         self._count(entries + 1, ir.get(trips))
         return [code.slots.read(slots[i]) if i in slots else inputs[i] for i in range(op.outputs)]

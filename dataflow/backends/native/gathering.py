@@ -8,7 +8,7 @@ from dataflow.backends.native.ir.instructions import Instr
 from dataflow.backends.native.kinds import NoNativeForm
 from dataflow.backends.native.translation import arrays, indexing
 from dataflow.backends.native.translation.memory import Buffer, NativeCode
-from dataflow.backends.native.translation.symbols import Scalar, TaggedUnion, is_none
+from dataflow.backends.native.translation.symbols import Scalar, Stored, TaggedUnion, is_none
 from dataflow.graph.nodes import Node, Value, While
 from dataflow.ops.base import Call, Slot
 from dataflow.ops.library import intrinsics
@@ -40,11 +40,16 @@ def links_of(op: While) -> dict[Node, int]:
 def gather(code: NativeCode, link: Call, inputs: list[Any], row: Instr) -> GatheredRows:
     capacities = [_MAX_ROWS]
 
-    def store(leaf: Any) -> Buffer | None:
+    def store_leaf(leaf: Any) -> Any:
         value = inputs[leaf.index] if type(leaf) is Slot else code.constant(leaf)
+        return nests.map_leaves(store, value)
+
+    def store(value: Any) -> Buffer | None:
         if is_none(value):
             return None
         given = value.options if isinstance(value, TaggedUnion) else [value]
+        if any(isinstance(x, Stored) and code.may_change_later(x) for x in given):
+            raise NoNativeForm("it writes into a result that it has gathered")
         first, *_ = options = [arrays.lifted(code, option) for option in given]
         lengths = [length.known for length in first.shape]
         if None in lengths or any(
@@ -62,4 +67,4 @@ def gather(code: NativeCode, link: Call, inputs: list[Any], row: Instr) -> Gathe
                 indexing.set_item(code, rows, at, option)
         return buffer
 
-    return GatheredRows(nests.map_leaves(store, link.args[1]), min(capacities))
+    return GatheredRows(nests.map_leaves(store_leaf, link.args[1]), min(capacities))

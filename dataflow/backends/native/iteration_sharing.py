@@ -22,7 +22,7 @@ from dataflow.ops.stopping import Flag
 from dataflow.scheduler.threads.pool import Pool
 from dataflow.scheduler.threads.sharing import share, team_size
 
-CHUNK_SECONDS = 1e-3
+CHUNK_SECONDS = 3e-3
 """Less work than this does not repay waking a thread."""
 
 _APART_BYTES = 128
@@ -116,7 +116,7 @@ class IterationSharing:
             if self._pause or not (left := self._unclaimed):
                 return None
             count = int(CHUNK_SECONDS / seconds)
-            count = min(count, max(count // 4, len(left) // size))
+            count = min(count, max(count // 6, len(left) // (size + 1)))
             count = max(self._fewest, min(count, self._layout.iterations_per_slice or count))
             chunk, self._unclaimed = _Chunk(left[:count]), left[count:]
             self._chunks[left.start] = chunk

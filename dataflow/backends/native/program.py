@@ -72,8 +72,6 @@ class LoopLayout:
     """With any, threads may share the iterations."""
     iterations_per_slice: int = 0
     """How many are sure to fit into one, if none of them can stop short."""
-    independent_inner: Sequence[int] = ()
-    """The numbers of the inner loops that threads might share, if they are most of the work."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -253,7 +251,6 @@ class _LoopTranslator:
                 probed = self._test(state, position)
                 tested = len(iteration)
                 body.step(self._op, state, self._slots)
-            accesses = code.loops[0]
             ir.set(done, position + 1)
             for word, cell in body.counters.items():
                 code.store_word(word, ir.get(cell))
@@ -269,12 +266,10 @@ class _LoopTranslator:
             if least > MAX_NANOSECONDS:
                 raise NoNativeForm(TOO_LONG)
             is_sure = most <= MAX_NANOSECONDS and not passes.has_guard(iteration[tested:])
-            is_serial = not (code.locks or _uses_threads(code))
-            is_mostly_inner = 2 * passes.duration([*body.independent.values()])[1] >= most
             if most > MAX_NANOSECONDS:
                 passes.meter(ir, iteration, spent, MAX_NANOSECONDS, ReturnCode.TOO_LONG)
             passes.drop_needless_journals(iteration)
-            may_share = is_serial and self._carries_nothing
+            may_share = self._carries_nothing and not (code.locks or _uses_threads(code))
             layout = LoopLayout(
                 variables=self._ports,
                 cursor=self._cursor,
@@ -283,9 +278,8 @@ class _LoopTranslator:
                 has_budget=self._has_budget,
                 gathered=self._gathered,
                 counters=[*body.counters],
-                slabs=accesses.slabs(code.array_keys) if may_share else (),
+                slabs=code.accesses.slabs(code.array_keys) if may_share else (),
                 iterations_per_slice=int(MAX_NANOSECONDS / most) if is_sure else 0,
-                independent_inner=[*body.independent] if is_serial and is_mostly_inner else (),
             )
             return _assemble(code, probed, layout)
 

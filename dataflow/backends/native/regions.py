@@ -138,7 +138,11 @@ class Segment:
             self._least_size, self._is_warming = size * _SIZE_MARGIN, False
         if not is_native:
             return version, None
-        machine.start(Workspace(), stop)
+        try:
+            machine.start(Workspace(), stop)
+        except MemoryError:  # The whole calls may need less at a time.
+            version.hand_backs += 1
+            return version, None
         outcome = machine.run(version.routine, host.team())
         if outcome == ReturnCode.PAUSED:
             raise Stopped

@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from dataflow.backends.native import iterators
 from dataflow.backends.native.bodies import fusion_of
@@ -17,16 +17,6 @@ from dataflow.scheduler.loops.slices import LoopActivation
 from dataflow.scheduler.steps import FramePlan
 
 
-class Stretch(NamedTuple):
-    """How one went."""
-
-    outcome: int
-    calls: int = 0
-    """For how many calls of the default path it has stood."""
-    independent_entries: int = 0
-    """Those into the inner loops that threads might share."""
-
-
 def run_stretch(
     instance: LoopActivation,
     routine: Routine,
@@ -34,10 +24,10 @@ def run_stretch(
     team: Team,
     loops: Sequence[FramePlan],
     pace: Pace,
-) -> Stretch:
+) -> tuple[int, int]:
     """Run and sample until the loop is paused, or comes to an iteration for the default path.
 
-    `loops` are the inner ones, by number.
+    Returns why it ended, and for how many calls it has stood. `loops` are those of its outline.
     """
     task, sampler, words = instance.task, instance.sampler, machine.words
     layout, (fusion, op) = machine.program.loop, fusion_of(instance.plan)
@@ -46,7 +36,7 @@ def run_stretch(
     most = sys.maxsize if iterator is None else iterators.most_to_take(iterator)
     most = min([most, *(rows.capacity for rows in layout.gathered.values())])
     if not most:
-        return Stretch(ReturnCode.TOO_LONG)
+        return ReturnCode.TOO_LONG, 0
     first, least = instance.iteration, 0
     sharing = layout.slabs and IterationSharing(machine, routine, team.pool, task.pause)
     tallies = {loops[number]: flag for number, flag in layout.tallies.items()}
@@ -91,5 +81,4 @@ def run_stretch(
         calls += trips * fusion_of(inner)[0].calls
     if last is not None:
         instance.finish(first + done, (), last)
-    entries = sum(words[layout.tallies[number] + 1] for number in layout.independent_inner)
-    return Stretch(outcome, calls, entries)
+    return outcome, calls

@@ -135,9 +135,24 @@ DRAWS = [
     *("rng.integers(10)", "rng.integers(-k, 2**40, size=5)", "rng.laplace()", "rng.logistic()"),
     *("rng.gumbel()", "rng.standard_exponential()"),
 ]
-EXPRESSIONS = VIEWS + ARITHMETIC + PICKS + REDUCTIONS + PRODUCTS + CREATION + BINS + DRAWS
+SEQUENCES = [
+    *(
+        "a[[k, 0]]",
+        "a[[k, -k, k], 1]",
+        "min([v[k], w[k], 0.1])",
+        "max((k, 2))",
+        "np.roll(a, -k, 0)",
+    ),
+    *("[0.5, 1.5, 2.5, 3.5][k]", "((1, 2.0), (3, 4.0), (5, 6.0))[-k][1]", "np.roll(w, 9 * k)"),
+    *("np.diff(a + k)", "np.diff(cube * k, axis=1)", "np.einsum('ij,kj->ik', a * k, b)"),
+    *("np.einsum('kij, j -> k', cube, w * k)", "np.einsum('ij,ij->', a, z * k)"),
+]
+EXPRESSIONS = (
+    SEQUENCES + VIEWS + ARITHMETIC + PICKS + REDUCTIONS + PRODUCTS + CREATION + BINS + DRAWS
+)
 
 WRITES = [
+    *("a[[k, 0]] = a[[0, k]]", "np.fill_diagonal(a, k)"),
     *("a[1:] = a[:-1] * 0.5", "a[:-1] += a[1:]", "a[:] = a[::-1] + b", "a[:5] = a[:5].T - 1"),
     *(
         "a[k] = w",

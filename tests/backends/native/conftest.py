@@ -22,7 +22,7 @@ def eager(monkeypatch):
 
     def compile_now(routine):
         with library._lock:
-            routine.load(compiler.compile_source(routine.source))
+            routine.function or routine.load(compiler.compile_source(routine.source))
 
     def strictly(translate):
         def checked(*args, **kwargs):

@@ -6,13 +6,12 @@ from random import Random
 
 import numpy as np
 import pytest
-from support import UpAfter, assert_identical, events_of, load_module, named
+from support import assert_identical, events_of, load_module, named
 
 import dataflow as df
-from dataflow.backends.native import backend, iteration_sharing
+from dataflow.backends.native import iteration_sharing
 from dataflow.backends.native.iteration_sharing import IterationSharing, Pace
 from dataflow.backends.native.machine import Machine
-from dataflow.scheduler.tuning import Tuning
 
 A = np.random.default_rng(0).random((60, 60))
 
@@ -23,8 +22,7 @@ def chunks(eager, monkeypatch):
     found, branch_off, run_ahead = [], Machine.branch_off, IterationSharing.run_ahead
     monkeypatch.setattr(iteration_sharing, "CHUNK_SECONDS", 0)
     monkeypatch.setattr(iteration_sharing, "_APART_BYTES", 24)
-    for module in (iteration_sharing, backend):
-        monkeypatch.setattr(module, "team_size", lambda pool: 2)
+    monkeypatch.setattr(iteration_sharing, "team_size", lambda pool: 2)
     monkeypatch.setattr(IterationSharing, "run_ahead", lambda *x: run_ahead(*x[:2], Pace(1.0)))
     monkeypatch.setattr(Machine, "branch_off", lambda *x: found.append(x[1]) or branch_off(*x))
     return found
@@ -174,24 +172,6 @@ def test_the_firings_are_those_of_the_default_path(tmp_path, later_first):
         return named(events, "frame.exited")[-1]["firings"]
 
     assert firings(native=True) == firings()
-
-
-def sweeps(a, b):
-    for _ in range(9):
-        for i in range(1, 59):
-            b[i, 0] = a[i - 1, 0] + a[i + 1, 0]
-        a, b = b, a
-    return a
-
-
-def test_a_loop_gives_way_to_long_independent_ones_inside_it(chunks, monkeypatch, tmp_path):
-    monkeypatch.setattr(backend, "_LONG_ENTRY", 0)
-    outcomes(sweeps, A, A + 1)
-    assert not chunks
-    monkeypatch.setattr(backend, "_COMPILING_SECONDS", 0)
-    tuning = Tuning(pause_flag=lambda: UpAfter(5))
-    assert_identical(*outcomes(sweeps, A, A + 1, _tuning=tuning, log=tmp_path / "log"))
-    assert chunks
 
 
 SUBSCRIPTS = [*["i, j"] * 6, "i, :j", "i, 2", "j, i", "i + 1, j", "i - 1, j", "-i, j", "i // 2, j"]

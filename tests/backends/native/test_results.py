@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+import scipy.sparse
 from differential import programs
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -221,3 +222,66 @@ def preconditioned(a, x):
 
 def test_an_invariant_needs_no_native_form(check):
     check(preconditioned, np.eye(3) + 1, np.arange(3.0))
+
+
+MOVES = [(0, 1), (1, 0), (-1, -1)]
+
+
+def neighbours(grid, settings, weights):
+    total = 0.0
+    for i in range(5):
+        for down, across in MOVES:
+            total += grid[i + down, i + across] * settings["scale"] + weights[i % len(weights)]
+    return total
+
+
+def test_small_containers_are_read_anew_in_each_run(eager, tmp_path):
+    fn, grid = df.function(neighbours), np.arange(36.0).reshape(6, 6)
+    for args in [({"scale": 2.0}, [0.5, 1.0]), ({"scale": 3.0}, [4.0, 1.0, 7.0])]:
+        assert df.run(fn, grid, *args, native=True) == neighbours(grid, *args)
+        assert not named(events_of(tmp_path, fn, grid, *args, native=True), "native.declined")
+
+
+def rewriting(xs):
+    def step(total, x):
+        total += x
+        return total, total
+
+    return df.scan(step, xs[0].copy(), xs)
+
+
+def pairs(xs):
+    def step(level, x):
+        level = level * 0.5 + x
+        return level, (level, level[0])
+
+    return df.scan(step, xs[0], xs)
+
+
+@pytest.mark.parametrize(("fn", "is_declined"), [(rewriting, True), (pairs, False)])
+def test_a_scan_is_native_unless_it_changes_what_it_has_gathered(fn, is_declined, eager, tmp_path):
+    xs = np.arange(12.0).reshape(6, 2)
+    assert_identical(df.run(df.function(fn), xs, native=True), fn(xs))
+    events = events_of(tmp_path, df.function(fn), xs, native=True)
+    assert bool(named(events, "native.declined")) == is_declined
+
+
+@pytest.mark.parametrize(
+    ("fn", "error"),
+    [
+        (lambda a, k: np.ones_like(a[np.arange(2) + k]), IndexError),
+        (lambda a, k: (a * k).sum([0, 1]), TypeError),
+        (lambda a, k: np.matmul(SPARSE, a[0] * k), ValueError),
+    ],
+)
+def test_an_error_is_not_lost_with_the_work_that_raises_it(fn, error, eager):
+    def repeat(a):
+        for k in range(4):
+            result = fn(a, k)
+        return result
+
+    with pytest.raises(error):
+        df.run(df.function(repeat), np.ones((3, 3)), native=True)
+
+
+SPARSE = scipy.sparse.eye_array(3, format="csr")

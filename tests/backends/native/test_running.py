@@ -235,3 +235,37 @@ def test_code_for_separate_arrays_does_not_serve_overlapping_ones(eager):
     native = functools.partial(df.run, shift, native=True, copy_arguments=False)
     for gap in (200, 1, 200, 0):
         assert outcome(native, gap) == outcome(shift, gap)
+
+
+def test_a_loop_goes_on_without_the_memory_for_all_its_branches(eager, monkeypatch, tmp_path):
+    def refuse(*args):
+        raise MemoryError
+
+    monkeypatch.setattr(backend.Machine, "start", refuse)
+    assert df.run(count, 9, native=True) == 9
+    [event] = named(events_of(tmp_path, count, 9, native=True), "native.declined")
+    assert "memory" in event["reason"]
+
+
+def test_a_loop_whose_iterations_prove_long_is_left(eager, monkeypatch, tmp_path):
+    monkeypatch.setattr(backend, "_LONGEST_ITERATION", 0)
+    monkeypatch.setattr(backend, "_MAX_OVERRUNS", 1)
+    [event] = named(events_of(tmp_path, count, 9, native=True), "native.declined")
+    assert "too long" in event["reason"]
+
+
+def test_a_refusal_is_not_worked_out_again_at_once(eager, monkeypatch, tmp_path):
+    @df.function
+    def medians(x):
+        for _ in range(3):
+            x = x - np.median(x)
+        return x
+
+    made, translate = [], backend.translate_loop
+    monkeypatch.setattr(backend, "_TRANSLATING_SHARE", 1e-9)
+    monkeypatch.setattr(
+        backend, "translate_loop", lambda *x, **y: made.append(1) or translate(*x, **y)
+    )
+    for size in (3, 3, 4):
+        assert named(events_of(tmp_path, medians, np.ones(size), native=True), "native.declined")
+    assert len(made) == 2

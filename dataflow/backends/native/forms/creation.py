@@ -61,7 +61,7 @@ def _full(call: CallSite, shape: Any, fill_value: Any, dtype: Any = None) -> Arr
 
 
 def _full_like(call: CallSite, a: Any, fill_value: Any, dtype: Any = None) -> ArraySymbol:
-    array = call.array(a)
+    array = arrays.checked(call.code, call.array(a))
     return _filled(call, call.dtype(dtype, array.dtype), array.shape, fill_value, array.order)
 
 

@@ -60,7 +60,8 @@ def _applied(
     call: CallSite, name: str, function: Callable[..., Any], ufunc: Any, operands: Sequence[Any]
 ) -> Any:
     code, sample = call.code, call.sample(*operands, function=function)
-    if any(map(is_none, operands)):
+    is_of_bools = isinstance(operands[0], ArraySymbol) and operands[0].dtype.kind == "b"
+    if any(map(is_none, operands)) or (name == "pow" and is_of_bools):  # Its type goes by values.
         raise NoNativeForm(OTHER_ARGUMENTS)
     dtype = sample.dtype if type(sample) is np.ndarray else NUMBERS[type(sample)]
     if name == "clip" and not all(isinstance(bound, Scalar) for bound in operands[1:]):

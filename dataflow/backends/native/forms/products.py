@@ -1,5 +1,6 @@
 """The forms of linear algebra: dense and sparse products, and LAPACK's solvers."""
 
+import re
 import sys
 from typing import Any
 
@@ -43,7 +44,7 @@ def _matmul(call: CallSite, left: Any, right: Any, /) -> Any:
     code = call.code
     if call.op.written:
         raise NoNativeForm(OTHER_ARGUMENTS)
-    if isinstance(left, OpaqueRef):
+    if isinstance(left, OpaqueRef) and call.op.kernel.module in ("operator", "method"):
         return _sparse_product(code, left, call.array(right))
     left, right = call.array(left), call.array(right)
     if not (left.ndim and right.ndim) or (call.node.operation == "dot" and right.ndim > 2):
@@ -128,6 +129,33 @@ def _vdot(call: CallSite, a: Any, b: Any, /) -> Scalar:
     )
     total = reductions.reduce(code, "add", _times(code, left, right, dtype), [0], dtype)
     return arrays.element(code, total, ())
+
+
+def _einsum(call: CallSite, subscripts: Any, /, *operands: Any) -> Any:
+    """Of floats, with an explicit result and a sum, and no `...` or letter that repeats."""
+    code, given = call.code, [*map(call.array, operands)]
+    found = re.fullmatch(r"([a-zA-Z,]+)->([a-zA-Z]*)", str(code.exactly(subscripts, _as_text)))
+    *terms, kept = [*found[1].split(","), found[2]] if found else [""]
+    summed = sorted({*"".join(terms)} - {*kept})
+    is_plain = all(len({*x}) == len(x) for x in (*terms, kept)) and {*kept} <= {*"".join(terms)}
+    if not (is_plain and summed and [*map(len, terms)] == [x.ndim for x in given]):
+        raise NoNativeForm(OTHER_ARGUMENTS)
+    if (dtype := np.result_type(*(x.dtype for x in given))).kind not in "fc":
+        raise NoNativeForm(OTHER_ARGUMENTS)
+    letters = [*kept, *summed]
+    first, *others = (
+        arrays.with_axes(code, x, [term.index(c) if c in term else None for c in letters])
+        for term, x in zip(terms, given, strict=True)
+    )
+    product = arrays.converted(code, first, dtype)
+    for other in others:
+        product = _times(code, product, other, dtype)
+    total = reductions.reduce(code, "add", product, range(len(kept), len(letters)), dtype)
+    return total if kept else arrays.element(code, total, ())
+
+
+def _as_text(subscripts: Any) -> str | None:
+    return subscripts.replace(" ", "") if type(subscripts) is str else None
 
 
 def _sparse_product(code: NativeCode, matrix: OpaqueRef, vector: ArraySymbol) -> ArraySymbol:
@@ -219,6 +247,7 @@ def _solve(call: CallSite, a: Any, b: Any) -> ArraySymbol:
 
 FORMS: dict[str, NativeForm] = {
     **dict.fromkeys(["matmul", "dot"], _matmul),
+    "einsum": _einsum,
     "outer": _outer,
     "vdot": _vdot,
     "linalg.solve": _solve,

@@ -22,12 +22,13 @@ def truth(code: NativeCode, value: Any) -> Scalar:
     return Scalar(bool, cast(code, arrays.as_number(code, value), BOOL).value)
 
 
-def _extreme(call: CallSite, first: Any, second: Any, /, *others: Any) -> Any:
+def _extreme(call: CallSite, first: Any, /, *others: Any) -> Any:
     """Python's `max` and `min` give one of their arguments, with its own type."""
     code, beats = call.code, "gt" if call.op.kind == "builtins.max" else "lt"
-    options = first, second, *others
-    if not all(isinstance(option, Scalar) for option in options):
+    options = (first, *others) if others else code.sequence(first, (tuple, list))
+    if not options or not all(isinstance(option, Scalar) for option in options):
         raise NoNativeForm("an operand is not a number")
+    first = options[0]
     if all(option.type is first.type for option in options):
         for option in options[1:]:
             wins = scalars.compute(code, beats, [option, first], BOOL).value

@@ -7,7 +7,7 @@ import numpy as np
 
 from dataflow.backends.native.forms import shapes
 from dataflow.backends.native.kinds import DType, NoNativeForm
-from dataflow.backends.native.translation import arrays, reductions, scalars
+from dataflow.backends.native.translation import arrays, indexing, reductions, scalars
 from dataflow.backends.native.translation.calls import OTHER_ARGUMENTS, CallSite, NativeForm
 from dataflow.backends.native.translation.memory import NativeCode
 from dataflow.backends.native.translation.symbols import (
@@ -151,6 +151,16 @@ def _running(name: str) -> NativeForm:
     return form
 
 
+def _diff(call: CallSite, a: Any, *, axis: Any = None) -> ArraySymbol:
+    code, array = call.code, call.array(a)
+    if not array.ndim or array.dtype.kind == "b" or (axis is not None and is_none(axis)):
+        raise NoNativeForm(OTHER_ARGUMENTS)
+    before = [slice(None)] * (array.ndim - 1 if axis is None else call.axis(axis, array.ndim))
+    ends, array = (slice(1, None), slice(-1)), arrays.checked(code, array)
+    sides = (indexing.get_item(code, array, (*before, code.constant(end))) for end in ends)
+    return _map(code, "sub", array.dtype, *sides)
+
+
 def _trace(call: CallSite, a: Any) -> Scalar:
     diagonal = shapes.diagonal(call, a)
     total = reductions.reduce(call.code, "add", diagonal, [0], call.sample(a).dtype)
@@ -167,5 +177,6 @@ FORMS: dict[str, NativeForm] = {
     "count_nonzero": _count_nonzero,
     "cumsum": _running("add"),
     "cumprod": _running("mul"),
+    "diff": _diff,
     "trace": _trace,
 }

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from dataflow.backends.native.ir.instructions import Instr
-from dataflow.backends.native.kinds import NoNativeForm
+from dataflow.backends.native.ir.instructions import Instr, Opcode
+from dataflow.backends.native.kinds import INT64, NoNativeForm
 from dataflow.backends.native.translation import arrays, indexing
 from dataflow.backends.native.translation.arrays import AxisSource
 from dataflow.backends.native.translation.calls import OTHER_ARGUMENTS, CallSite, NativeForm
@@ -25,20 +25,37 @@ from dataflow.values.arrays import is_sparse_type
 
 
 def _get_item(call: CallSite, holder: Any, key: Any, /) -> Any:
-    if type(holder) is not tuple:
-        return indexing.get_item(call.code, call.array(holder), key)
-    if type(key) is slice:
+    code = call.code
+    if type(holder) is tuple and type(key) is slice:
         ends = (key.start, key.stop, key.step)
-        key = slice(*(None if is_none(end) else call.code.known(end) for end in ends))
-    try:
-        return holder[key if type(key) is slice else call.code.known(key)]
-    except (IndexError, ValueError):
-        raise NoNativeForm("an index is out of range") from None
+        first, last, step = (None if is_none(end) else code.known(end) for end in ends)
+        if step != 0:
+            return holder[first:last:step]
+    if (items := code.sequence(holder, (tuple, list))) is not None:
+        return indexing.item_of(code, items, code.pin(integer(key)))
+    return indexing.get_item(code, call.array(holder), _without_lists(call, key))
 
 
 def _set_item(call: CallSite, holder: Any, key: Any, value: Any, /) -> Any:
-    indexing.set_item(call.code, holder, key, value)
+    indexing.set_item(call.code, holder, _without_lists(call, key), value)
     return call.code.constant(None)
+
+
+def _without_lists(call: CallSite, key: Any) -> Any:
+    """A key, with an index array for each list of integers, as in `a[[i, j]]`."""
+    if type(key) is tuple:
+        return tuple(_without_lists(call, part) for part in key)
+    if type(key) is not list or not key:
+        return key
+    code, indexes = call.code, [Scalar(np.int64, integer(item)) for item in key]
+    shape = (code.ir.constant(len(key)),)
+    return arrays.generated(code, INT64, shape, lambda at: indexing.item_of(code, indexes, at[0]))
+
+
+def _fill_diagonal(call: CallSite, a: Any, val: Any) -> Any:
+    if not (isinstance(a, Stored) and a.is_writable and isinstance(val, Scalar)):
+        raise NoNativeForm(OTHER_ARGUMENTS)
+    return _fill(call, replace(arrays.stored(call.code, diagonal(call, a)), is_writable=True), val)
 
 
 def _fill(call: CallSite, a: Any, value: Any, /) -> Any:
@@ -72,7 +89,7 @@ def _size(call: CallSite, a: Any, /) -> Scalar:
 
 
 def _len(call: CallSite, value: Any, /) -> Scalar:
-    if (items := call.code.sequence(value)) is not None:
+    if (items := call.code.sequence(value, (tuple, list))) is not None:
         return Scalar(int, call.code.ir.constant(len(items)))
     if not (array := call.array(value)).shape:
         raise NoNativeForm("its array has no axis")
@@ -222,13 +239,18 @@ def _roll(call: CallSite, a: Any, shift: Any, axis: Any = None) -> Formula:
         raise NoNativeForm("it rolls a flattened array")
     along = 0 if is_none(axis) else call.axis(axis, array.ndim)
     length = code.known(Scalar(int, array.shape[along]))
-    amount = code.known(shift) % max(1, length)
+    size = code.ir.constant(max(1, length))
+    rest = code.ir.apply(Opcode.REM, code.pin(integer(shift)), size)
+    amount = (rest < 0).select(rest + size, rest)
+    if (fixed := code.pin(integer(shift)).known) is not None:
+        amount = code.ir.constant(fixed % max(1, length))
 
     def at(index: PerAxis) -> Scalar:
         moved = (index[along] < amount).select(index[along] + length, index[along]) - amount
         return arrays.element(code, array, (*index[:along], moved, *index[along + 1 :]))
 
-    cuts, reads = frozenset([(along, amount)]), arrays.reads_of(array, is_aligned=False)
+    cuts = frozenset([] if amount.known is None else [(along, amount.known)])
+    reads = arrays.reads_of(array, is_aligned=False)
     return arrays.generated(code, array.dtype, array.shape, at, array.order, cuts=cuts, reads=reads)
 
 
@@ -247,6 +269,7 @@ FORMS: dict[str, NativeForm] = {
     "getitem": _get_item,
     "setitem": _set_item,
     "in_place.fill": _fill,
+    "fill_diagonal": _fill_diagonal,
     "take": _take,
     **dict.fromkeys(["attribute.shape", "shape"], shape_of),
     **dict.fromkeys(["attribute.size", "size"], _size),

@@ -228,11 +228,9 @@ class IRBuilder:
     def only_if(self, condition: Instr) -> contextlib.AbstractContextManager[None]:
         return self.side(self.branch(condition), True)
 
-    @contextlib.contextmanager
-    def loop(self, fewest: float, most: float) -> Iterator[Instr]:
+    def loop(self, fewest: float, most: float) -> contextlib.AbstractContextManager[None]:
         loop = self.emit(Opcode.LOOP, NOTHING, detail=(fewest, most), blocks=([],))
-        with self.inside(loop.blocks[0]):
-            yield loop
+        return self.inside(loop.blocks[0])
 
     @contextlib.contextmanager
     def count(

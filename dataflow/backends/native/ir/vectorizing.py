@@ -3,7 +3,7 @@
 from dataflow.backends.native.ir.instructions import Instr, Opcode, RangeKind, walk
 
 INTRINSICS = frozenset(
-    {"sqrt", "fabs", "floor", "ceil", "trunc", "rint", "copysign"}
+    {"sqrt", "fabs", "floor", "ceil", "trunc", "rint", "copysign", "fmuladd"}
     | {"maximum", "minimum", "maxnum", "minnum"}
 )
 """The mathematical functions that are single instructions, or nearly."""

@@ -49,7 +49,7 @@ def element(code: NativeCode, array: ArraySymbol, index: PerAxis) -> Scalar:
         return found or ir.remember(key, array.at(index))
     assert isinstance(array, Stored)
     type, places = _places(code, array, index)
-    roots = code.touch(array)
+    roots = code.accesses.note(array)
     first, *imag = (ir.load(type, array.address, at, touches=roots) for at in places)
     if dtype.kind in "biu":
         first = ir.convert(first, INT, is_signed=dtype.kind == "i")
@@ -58,7 +58,7 @@ def element(code: NativeCode, array: ArraySymbol, index: PerAxis) -> Scalar:
 
 def put(code: NativeCode, array: Stored, index: PerAxis, number: Scalar) -> None:
     type, places = _places(code, array, index)
-    roots = code.touch(array, is_written=True)
+    roots = code.accesses.note(array, is_written=True)
     for at, part in zip(places, number.parts, strict=True):
         code.ir.store(array.address, at, code.ir.convert(part, type), touches=roots)
 

@@ -104,6 +104,8 @@ class CallSite:
         """Those that an `axis` argument names: one, several, or for `None` all."""
         if is_none(symbol):
             return [*range(ndim)]
+        if type(symbol) is list:
+            raise NoNativeForm(OTHER_ARGUMENTS)
         axes = [self.axis(x, ndim) for x in self.code.sequence(symbol) or [symbol]]
         if len(set(axes)) < len(axes):
             raise NoNativeForm("it names an axis twice")
@@ -113,12 +115,12 @@ class CallSite:
         return symbol is not None and bool(self.code.known(symbol))
 
     def _reads_outside(self, inputs: Sequence[Any]) -> bool:
-        """Native code rebinds no global and no cell, so these are read before it starts."""
+        """Native code changes no global, cell or container, so these are read before it starts."""
         kernel = self.op.kernel
         if not all(isinstance(value, OpaqueRef) and value.fetch for value in inputs):
             return False
-        if kernel.name == "operator.getitem" and type(self.op.args[1]) is int and inputs:
-            return bool(self.code.exactly(inputs[0], type) is tuple)
+        if kernel.name == "operator.getitem" and type(self.op.args[1]) in (int, str) and inputs:
+            return self.code.exactly(inputs[0], type) in (tuple, list, dict)
         readers = syntax.UNCHANGED, syntax.CELL_VALUE, syntax.FILLED_CELL_VALUE
         return kernel.result is ResultKind.OUTSIDE or kernel in readers
 

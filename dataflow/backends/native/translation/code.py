@@ -302,17 +302,17 @@ class Code:
         self.conditions.append(holds)
         return found
 
-    def sequence(self, symbol: Any) -> tuple[Any, ...] | None:
-        """The items of a tuple, or of a list that is written out."""
+    def sequence(self, symbol: Any, kinds: Sequence[type] = (tuple,)) -> tuple[Any, ...] | None:
+        """The items of a tuple or a list that is written out, or is Python's and of these kinds."""
         if type(symbol) in (tuple, list):
             return tuple(symbol)
         if not isinstance(symbol, OpaqueRef) or (fetch := symbol.fetch) is None:
             return None
-        if type(self.fetched(fetch)) is not tuple:
+        if type(self.fetched(fetch)) not in kinds:
             return None
         _, length = self.exactly(symbol, lambda items: (type(items), len(items)))
         if length > _MAX_LITERAL:
-            raise NoNativeForm("its tuple is too long")
+            raise NoNativeForm("its tuple or list is too long")
         return tuple(self.input(part(fetch, lambda x, i=i: x[i])) for i in range(length))
 
     def may_overlap(self, first: Stored, second: Stored) -> bool:

@@ -16,6 +16,9 @@ def arithmetic(ir: IRBuilder, name: str, *operands: Parts) -> Parts | None:
             return a + c, b + d
         case "sub":
             return a - c, b - d
+        case "mul" | "square" if ir.deferral:
+            # NumPy's loops over arrays fuse these, which decides between infinity and NaN.
+            return ir.math("fmuladd", a, c, -(b * d)), ir.math("fmuladd", a, d, b * c)
         case "mul" | "square":
             return a * c - b * d, a * d + b * c
         case "truediv":

@@ -4,14 +4,12 @@ They may if each array that the loop writes is only ever indexed, along one of i
 loop's own index plus one constant. An iteration then has a *slab* of that array to itself.
 """
 
-from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 
-from dataflow.backends.native.ir.builder import split_constant
 from dataflow.backends.native.ir.instructions import Instr
 from dataflow.backends.native.kinds import Fetch
-from dataflow.backends.native.translation.symbols import MemoryRoot, Stored, Subscript
+from dataflow.backends.native.translation.symbols import MemoryRoot, Stored
 from dataflow.graph.nodes import Cond, Graph, Value, While
 
 
@@ -28,54 +26,34 @@ class Slabs(NamedTuple):
 
 
 class Accesses:
-    """What one loop reads and writes, the loops inside it included."""
+    """What a function reads and writes."""
 
     def __init__(self) -> None:
-        self._indexes: dict[Instr | None, Fetch | None] = {}
+        self.indexes: dict[Instr | None, Fetch] = {}
+        """The integers that differ in every iteration of its outermost loop."""
         self._used: dict[Stored, None] = {}
-        self._written: dict[Stored, None] = {}
+        self._written: set[MemoryRoot] = set()
 
-    def note_index(self, index: Instr, fetch: Fetch | None = None) -> None:
-        """This integer differs in every iteration. An outermost loop knows how to `fetch` them."""
-        base, constant = split_constant(index)
-        if base is not None:
-            self._indexes[base] = None if constant else fetch
-
-    def note(self, array: Stored, *, is_written: bool) -> None:
+    def note(self, array: Stored, *, is_written: bool = False) -> frozenset[MemoryRoot]:
+        """Returns what the instruction that makes the access `touches`."""
         self._used[array] = None
         if is_written:
-            self._written[array] = None
+            self._written |= array.roots
+        return array.roots
 
     def slabs(self, inputs: Mapping[Stored, Hashable]) -> list[Slabs]:
-        """Those of an outermost loop, if its iterations are independent."""
+        """None, unless the iterations are independent. Each thread has buffers of its own."""
         found, keys = [], frozenset(r.key for x in self._used for r in x.roots if not r.is_buffer)
-        for root in {root for x in self._written for root in x.roots if not root.is_buffer}:
-            views = [x for x in self._used if root in x.roots]
-            if not all(x.cut and inputs.get(x.cut.array) == root.key for x in views):
+        for root in (root for root in self._written if not root.is_buffer):
+            cuts = [x.cut for x in self._used if root in x.roots]
+            if not all(cut and inputs.get(cut.array) == root.key for cut in cuts):
                 return []
-            owned = [(x, fetch) for x in self._shared_by(views) if (fetch := self._indexes[x.base])]
-            if not owned:
+            common = frozenset.intersection(*(cut.subscripts for cut in cuts if cut))
+            if not (owned := [x for x in common if x.base in self.indexes]):
                 return []
-            subscript, fetch = min(owned, key=lambda pair: pair[0].axis)
-            found.append(
-                Slabs(root.key, subscript.axis, subscript.offset, fetch, keys - {root.key})
-            )
+            axis, base, offset = min(owned, key=lambda x: x.axis)
+            found.append(Slabs(root.key, axis, offset, self.indexes[base], keys - {root.key}))
         return found
-
-    def seems_independent(self, own: set[MemoryRoot]) -> bool:
-        """A guess for an inner loop, which takes arrays of different names not to overlap.
-
-        Its `own` buffers are made anew in each iteration.
-        """
-        views = defaultdict(list)
-        for view in self._used:
-            views[view.cut.array if view.cut else view].append(view)
-        written = {x.cut.array if x.cut else x for x in self._written if not x.roots <= own}
-        return bool(written) and all(self._shared_by(views[array]) for array in written)
-
-    def _shared_by(self, views: Iterable[Stored]) -> list[Subscript]:
-        first, *others = (view.cut.subscripts if view.cut else frozenset() for view in views)
-        return [x for x in first.intersection(*others) if x.base in self._indexes]
 
 
 def is_temporary(op: While, position: int) -> bool:

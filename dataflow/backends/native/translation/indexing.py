@@ -27,6 +27,9 @@ from dataflow.backends.native.translation.symbols import (
     is_none,
 )
 
+_CACHED_LENGTH = 1 << 18
+_MISS_NANOSECONDS = 40
+
 
 def get_item(code: NativeCode, array: ArraySymbol, key: Any) -> Any:
     if _is_whole_mask(code, array, key):
@@ -46,6 +49,23 @@ def get_item(code: NativeCode, array: ArraySymbol, key: Any) -> Any:
         ),
         may_fail=any(isinstance(x, Formula) and x.may_fail for x in picks.positions),
     )
+
+
+def item_of(code: NativeCode, items: Sequence[Any], index: Instr) -> Any:
+    """Of a short sequence whose items are numbers of one type, or tuples of such."""
+    position = _checked(code, index, code.ir.constant(len(items)))
+    if position.known is not None and items:
+        return items[position.known]
+    rows = [code.sequence(x) if type(x) is not list else None for x in items]
+    if len(lengths := {row and len(row) for row in rows}) == 1 and all(lengths):
+        columns = zip(*filter(None, rows), strict=True)
+        return tuple(item_of(code, column, position) for column in columns)
+    if len({getattr(x, "type", None) for x in items}) != 1 or not isinstance(items[0], Scalar):
+        raise NoNativeForm("its items are not all numbers of one type")
+    found = items[0]
+    for place, item in enumerate(items[1:], start=1):
+        found = chosen(position.equals(place), item, found)
+    return Scalar(found.type, found.value, found.imag)
 
 
 def set_item(code: NativeCode, array: Any, key: Any, value: Any) -> None:
@@ -142,6 +162,8 @@ def _checked(code: NativeCode, index: Instr, length: Instr) -> Instr:
     ir = code.ir
     if not (index.low >= 0 and index.high < length.low):
         index = index if ir.deferral else code.pin(index)
+    if not ir.deferral and index.high > length.high > _CACHED_LENGTH:
+        ir.charge(ir.constant(_MISS_NANOSECONDS))  # It comes from data, and may lead anywhere.
     position = (index < 0).select(index + length, index)
     is_outside = (position < 0) | (position >= length)
     code.guard(is_outside, "an index is out of range")

@@ -13,7 +13,7 @@ from dataflow.backends.native.translation.code import part
 from dataflow.backends.native.translation.memory import NativeCode
 from dataflow.backends.native.translation.symbols import ArraySymbol, Items, Scalar, integer
 
-_OTHER_ITEMS = "it goes through something other than a range or an array"
+_OTHER_ITEMS = "it goes through something other than a range, an array or a few numbers"
 
 
 def items_of(code: NativeCode, value: Any) -> Items:
@@ -21,10 +21,12 @@ def items_of(code: NativeCode, value: Any) -> Items:
         array = arrays.stored(code, value)
 
         def row(at: Instr) -> Any:
-            code.note_index(at)
             return indexing.get_item(code, array, Scalar(int, at))
 
         return Items(array.shape[0], row, is_iterator=False)
+    if items := code.sequence(value, (tuple, list)):
+        count = code.ir.constant(len(items))
+        return Items(count, lambda at: indexing.item_of(code, items, at), is_iterator=False)
     if not isinstance(value, Items):
         raise NoNativeForm(_OTHER_ITEMS)
     return value
@@ -46,25 +48,16 @@ def of_range(code: NativeCode, *args: Any) -> Items:
 
     def item(at: Instr) -> Scalar:
         ir.assume(value := start + at * step, low, high)
-        code.note_index(value)
         return Scalar(int, value)
 
     return Items(count, item, is_iterator=False)
 
 
 def of_enumerate(code: NativeCode, iterable: Any, start: Any = None) -> Items:
+    items = items_of(code, iterable)
     first = code.ir.constant(0) if start is None else integer(start)
-    return _enumerated(code, items_of(code, iterable), first, None)
-
-
-def _enumerated(code: NativeCode, items: Items, first: Instr, counts: Fetch | None) -> Items:
     code.guard(first > MAX_END, "a count is too large")
-
-    def item(at: Instr) -> tuple[Scalar, Any]:
-        code.note_index(count := first + at, counts)
-        return Scalar(int, count), items.item(at)
-
-    return Items(items.count, item)
+    return Items(items.count, lambda at: (Scalar(int, first + at), items.item(at)))
 
 
 def of_zip(code: NativeCode, first: Any, *others: Any, strict: Any = None) -> Items:
@@ -105,17 +98,21 @@ def remaining(code: NativeCode, fetch: Fetch, taken: int) -> Items:
 
         def item(at: Instr) -> Any:
             ir.assume(position := first + at, 0, items.count.high - 1)
-            row = items.item(position)
-            code.note_index(position, part(inner(1), _counting_from))
-            return row
+            code.accesses.indexes[position] = part(inner(1), _counting_from)
+            return items.item(position)
 
         return Items(items.count - first, item)
     if kind is enumerate:
         start = code.counter(inner(1))
         code.conditions.append(lambda state: 0 <= inner(1)(state) <= MAX_END)
         start.low, start.high = 0, MAX_END
-        items = remaining(code, inner(0), taken)
-        return _enumerated(code, items, start, part(inner(1), _counting_from))
+        pairs = of_enumerate(code, remaining(code, inner(0), taken), Scalar(int, start))
+
+        def pair(at: Instr) -> Any:
+            code.accesses.indexes[start + at] = part(inner(1), _counting_from)
+            return pairs.item(at)
+
+        return Items(pairs.count, pair)
     if kind is zip and (width := len(parts(code.state))):
         code.conditions.append(lambda state: len(parts(state)) == width)
         return of_zip(code, *(remaining(code, inner(index), taken) for index in range(width)))
@@ -150,7 +147,7 @@ def _remaining_range(code: NativeCode, fetch: Fetch, taken: int) -> Items:
         value = ir.emit(Opcode.ALIAS, INT, start + at * step)
         value.low, value.high = -MAX_END, MAX_END
         code.assume_range(key, value, ends, (present[0], present[1]))
-        code.note_index(value, fetch)
+        code.accesses.indexes[value] = fetch
         return Scalar(int, value)
 
     return Items(count, item)

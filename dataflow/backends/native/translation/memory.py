@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from dataflow.backends.native.ir.builder import ADDRESS, BIT, INT, NOTHING
 from dataflow.backends.native.ir.instructions import Instr, MachineType, MutableCell, Opcode
-from dataflow.backends.native.kinds import DType, Fetch, NoNativeForm
+from dataflow.backends.native.kinds import DType, NoNativeForm
 from dataflow.backends.native.translation.code import Code, Precedents, ReturnCode, Word
 from dataflow.backends.native.translation.dependence import Accesses
 from dataflow.backends.native.translation.slots import Phi, SlotTable
@@ -53,9 +53,9 @@ class NativeCode(Code):
         self.is_loop = is_loop
         self.slots = SlotTable(self.ir, phis)
         self.buffers: list[Buffer] = []
-        self.loops: list[Accesses] = []
-        """Those of the loops around the present node, outermost first."""
+        self.accesses = Accesses()
         self._writes: list[frozenset[MemoryRoot] | None] = []
+        self._overwritten: list[Stored] = []
         self._logged = MutableCell(INT)
         self._forgetting: list[Instr] = []
 
@@ -83,16 +83,6 @@ class NativeCode(Code):
         inner = {axis: order[place + 1 :] for place, axis in enumerate(order)}
         return tuple(self.ir.product(shape[a] for a in inner[axis]) for axis in range(len(shape)))
 
-    def touch(self, array: Stored, *, is_written: bool = False) -> frozenset[MemoryRoot]:
-        """Note that an instruction reads or writes an array. Returns what it `touches`."""
-        for accesses in self.loops:
-            accesses.note(array, is_written=is_written)
-        return array.roots
-
-    def note_index(self, index: Instr, fetch: Fetch | None = None) -> None:
-        for accesses in self.loops[-1:]:
-            accesses.note_index(index, fetch)
-
     def note_loop(self) -> None:
         """A loop begins, whose later trips may come after any write."""
         self._writes.append(None)
@@ -101,6 +91,10 @@ class NativeCode(Code):
         """A number that goes up wherever an array may change."""
         is_own = is_fresh(array)
         return sum(x is None or not (is_own and x.isdisjoint(array.roots)) for x in self._writes)
+
+    def may_change_later(self, array: Stored) -> bool:
+        """Whether a later iteration may write into it. Ask once all of one is translated."""
+        return any(self.may_overlap(array, target) for target in self._overwritten)
 
     def commit(self) -> None:
         """No guard undoes the writes that came before this."""
@@ -114,6 +108,7 @@ class NativeCode(Code):
         if is_fresh(target) or ir.recall(view):
             return
         ir.remember(view, True)
+        self._overwritten.append(target)
         fields = [ir.convert(target.address, INT), *target.shape, *target.strides]
         fields = [value for value in fields if value.known is None]
         latest = [MutableCell(INT) for _ in fields]

@@ -65,7 +65,8 @@ def run(
         for x, core in zip([*inputs, result], cores, strict=True)
     ]
     order = [axis for axis in result.order if axis < len(outer) and outer[axis].known != 1]
-    roots = code.touch(result, is_written=True).union(*map(code.touch, operands[:-1]))
+    code.accesses.note(result, is_written=True)
+    roots = frozenset().union(*map(code.accesses.note, operands))
 
     def steps(array: Stored, axes: Sequence[int]) -> list[Instr]:
         """NumPy gives an axis of one element no step, and its loops rely on that."""
