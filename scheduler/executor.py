@@ -430,6 +430,7 @@ class Executor:
         self._reported.clear()
         self._outcomes.clear()
         self._awaited.clear()
+        self._regions.release()
         result, error = None, self._timeslicer.error or self.failures.error
         if error is not None:
             try:

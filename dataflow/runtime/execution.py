@@ -50,8 +50,8 @@ class Services:
     watch: Watch
     log: Log
     listeners: Listeners
-    blocks: RegionRunner
-    """Computes the regions of a run that has no accelerator."""
+    blocks: Callable[[Pool], RegionRunner]
+    """Makes what computes the regions of a run that has no accelerator."""
     remote: "Callable[[RemoteContext], RemoteBackend] | None" = None
     """Makes what takes a run's work to a cluster."""
     accelerator: Callable[[RunSampler, Pool], Accelerator] | None = None
@@ -164,7 +164,7 @@ class Execution:
             lent = self._info, supervisor.emitter, self._sampler, checkpoint, request.allow_changes
             self._remote = services.remote(RemoteContext(services, *lent, self._has_timed_out))
         accelerator = services.accelerator and services.accelerator(self._sampler, services.pool)
-        regions = accelerator or services.blocks
+        regions = accelerator or services.blocks(services.pool)
         rule = regions.region_rule if services.optimize or accelerator else None
         self._executor: Executor = Executor(
             lambda: self._prepare(request, rule),

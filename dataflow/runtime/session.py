@@ -100,7 +100,7 @@ class Session:
             self._watch,
             log,
             self._listeners,
-            BlockRunner(pool),
+            BlockRunner,
             remote,
             self._accelerator,
             self._abandon_after,

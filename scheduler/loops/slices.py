@@ -32,6 +32,9 @@ class RegionRunner(Protocol):
         It may empty the list.
         """
 
+    def release(self) -> None:
+        """Let go of all memory. The run has ended, but its caller may keep it for long."""
+
 
 class Accelerator(RegionRunner, Protocol):
     """A back end that may also run some of a generated loop's iterations."""

@@ -8,7 +8,7 @@ import pytest
 from support import PATIENCE, UpAfter, assert_identical, copied
 
 import dataflow as df
-from dataflow.backends.blocks import deferred
+from dataflow.backends.blocks import deferred, spans
 from dataflow.scheduler.threads import sharing
 from dataflow.scheduler.threads.pool import Pool
 from dataflow.scheduler.tuning import Tuning
@@ -19,6 +19,8 @@ def shared(monkeypatch):
     """Small arrays count as large. It lists how many blocks each expression had."""
     counts, share = [], deferred.share
     monkeypatch.setattr(deferred, "LARGE", 1000)
+    monkeypatch.setattr(spans, "SMALL", 1000)
+    monkeypatch.setattr(spans, "_UFUNCS", {})  # They have tests of their own.
     monkeypatch.setattr(deferred, "BLOCK", 200)
     monkeypatch.setattr(deferred, "share", lambda *x: counts.append(len(x[2])) or share(*x))
     return counts

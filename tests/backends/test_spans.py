@@ -18,11 +18,16 @@ EAGER = Tuning(short_call=0, pause_flag=lambda: UpAfter(2))
 @pytest.fixture(autouse=True)
 def bound(monkeypatch):
     """Small arrays count as large enough. It lists the programs that have run."""
-    programs, bind = [], spans.SpanProgram.bind
+    programs, compute = [], spans.SpanProgram.compute
     monkeypatch.setattr(spans, "SMALL", 16)
     monkeypatch.setattr(spans, "BLOCK", 300)
     monkeypatch.setattr(deferred, "LARGE", 2000)
-    monkeypatch.setattr(spans.SpanProgram, "bind", lambda *x: programs.append(x[0]) or bind(*x))
+
+    def noting(program, inputs, numbers, result, block, scratch):
+        programs.extend([program] * (block.start == 0))
+        compute(program, inputs, numbers, result, block, scratch)
+
+    monkeypatch.setattr(spans.SpanProgram, "compute", noting)
     return programs
 
 
@@ -68,7 +73,8 @@ def diffuse(u, v, rates):
 def test_a_loop_plans_each_region_once(rates, dtype, bound):
     args = [A.astype(dtype), B.astype(dtype), rates]
     assert_identical(df.run(df.function(diffuse), *args, _tuning=EAGER), diffuse(*copied(args)))
-    assert len(bound) > 20 and len(set(bound)) == 2
+    widens = dtype == "f" and isinstance(rates, np.ndarray)
+    assert len(bound) >= 20 and len(set(bound)) == 2 - widens
 
 
 def windows(a, starts):

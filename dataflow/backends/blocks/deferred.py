@@ -75,10 +75,6 @@ def _block_of(operand: Any, index: tuple[Any, ...]) -> Any:
     return operand[index] if type(operand) is np.ndarray else operand
 
 
-def is_large(value: Any) -> bool:
-    return type(value) is np.ndarray and value.size >= LARGE
-
-
 class BlockEvaluator:
     """One evaluation of a region, which puts its elementwise calls off until a result is needed."""
 

@@ -4,23 +4,24 @@ The bits are those of the whole calls. After any error or warning, the whole cal
 report it.
 """
 
+import contextvars
 import sys
 import threading
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
 from dataflow.backends.blocks import deferred, spans
-from dataflow.backends.blocks.deferred import BlockEvaluator, is_elementwise, is_large
+from dataflow.backends.blocks.deferred import BlockEvaluator, is_elementwise
 from dataflow.backends.blocks.spans import Scratch, SpanProgram
 from dataflow.graph.nodes import Node, Value
-from dataflow.ops.base import Call
+from dataflow.ops.base import Call, Constant
 from dataflow.ops.definitions import Category
 from dataflow.ops.stopping import Flag, Stopped
 from dataflow.scheduler.codegen.cache import recycles
-from dataflow.scheduler.codegen.chains import compile_calls
+from dataflow.scheduler.codegen.chains import compile_calls, outside_inputs
 from dataflow.scheduler.codegen.regions import FusedRegion, Fusibility
 from dataflow.scheduler.loops.slices import LoopActivation
 from dataflow.scheduler.steps import FramePlan
@@ -28,7 +29,7 @@ from dataflow.scheduler.threads.pool import Pool
 from dataflow.scheduler.threads.sharing import share
 
 _MAX_SETBACKS = 4
-"""A run gives spans up for a region that it has had to plan anew, or to repeat, so often."""
+"""A run gives up on a region whose layout has changed, or whose blocks have failed, so often."""
 _MAX_IDLE = 200
 """A loop hands over no more regions after so many in a row that were left as they are."""
 _MAX_LAYOUTS = 8
@@ -67,37 +68,113 @@ def _layout_of(value: Any) -> object:
     return (value.shape, value.strides, value.dtype) if type(value) is np.ndarray else type(value)
 
 
+def _planned(region: FusedRegion, layout: Hashable, inputs: list[Any]) -> SpanProgram | None:
+    """All runs share the programs, and the knowledge that a layout has none."""
+    programs: dict[Hashable, SpanProgram | None] = region.derived.setdefault(SpanProgram, {})
+    if (program := programs.get(layout)) is None and layout in programs:
+        return None
+    if program is None or not program.fits(inputs):
+        if len(programs) >= _MAX_LAYOUTS:
+            programs.clear()
+        try:
+            program = spans.plan(region.nodes, inputs)
+        except spans.Unsuitable:
+            program = None
+        programs[layout] = program
+    return program
+
+
+class _RegionState:
+    """What one thread of a run keeps for one region."""
+
+    def __init__(self, region: FusedRegion, pool: Pool, stop: Flag) -> None:
+        self._region, self._pool, self._stop = region, pool, stop
+        given = enumerate(outside_inputs(region.nodes))
+        self._varying = [index for index, x in given if not isinstance(x.node.op, Constant)]
+        self._layout: list[object] | None = None
+        self._program: SpanProgram | None = None
+        self._scratch: dict[int, Scratch] = {}
+        self._changes = self._failures = 0
+        # Entering a context is far quicker than entering `np.errstate`.
+        self._strict, self._strictest = contextvars.Context(), contextvars.Context()
+        self._strict.run(np.seterr, all="raise", under="ignore")
+        self._strictest.run(np.seterr, all="raise")
+
+    def in_blocks(self, inputs: list[Any], *, is_large: bool) -> Any:
+        """`None` if that would gain nothing, or if the caller might hear of an error."""
+        if self._failures >= _MAX_SETBACKS:
+            return None
+        try:
+            strict = self._strict if np.geterr()["under"] == "ignore" else self._strictest
+            if self._changes < _MAX_SETBACKS and strict.run(self._finds_program, inputs):
+                return strict.run(self._on_spans, inputs)
+            if is_large:
+                evaluator = BlockEvaluator(self._pool, self._stop)
+                return strict.run(evaluator.evaluate, self._region.nodes, inputs)
+        except Exception:
+            self._failures += 1
+        return None
+
+    def _finds_program(self, inputs: list[Any]) -> bool:
+        layout = [_layout_of(inputs[index]) for index in self._varying]
+        if layout != self._layout or (self._program and not self._program.fits(inputs)):
+            self._program = _planned(self._region, tuple(layout), inputs)
+            self._layout, self._scratch = layout, {}
+            self._changes += 1
+        return self._program is not None
+
+    def _on_spans(self, inputs: list[Any]) -> Any:
+        program = self._program
+        assert program is not None
+        numbers, result = program.numbers(inputs), np.empty(program.shape, program.dtype)
+
+        def work(block: slice) -> None:
+            if self._stop:
+                raise Stopped
+            if (thread := threading.get_ident()) not in self._scratch:
+                self._scratch[thread] = program.scratch()
+            program.compute(inputs, numbers, result, block, self._scratch[thread])
+
+        if result.size >= deferred.LARGE:
+            share(self._pool, work, program.blocks)
+        else:
+            for block in program.blocks:
+                work(block)
+        return result
+
+
 class BlockRunner:
-    """The `RegionRunner` of the runs that compile nothing."""
+    """The `RegionRunner` of one run that compiles nothing."""
 
     region_rule = staticmethod(fusibility)
 
     def __init__(self, pool: Pool) -> None:
         self._pool = pool
-        self._setbacks: Counter[FusedRegion] = Counter()
-        self._idle: Counter[FramePlan | None] = Counter()
-        self._scratch: dict[tuple[SpanProgram, int], Scratch] = {}
+        self._states: dict[tuple[FusedRegion, int], _RegionState] = {}
+        self._idle: dict[FramePlan | None, int] = defaultdict(int)
+        """How many of each loop's regions in a row were left as they are."""
 
     def takes_regions(self, loop: LoopActivation) -> bool:
         """A loop that recycles its arrays is faster as it is."""
-        is_slow = loop.task.call_seconds >= self._pool.tuning.short_call / 4
-        if not is_slow or self._idle[loop.plan] > _MAX_IDLE:
+        if loop.task.call_seconds < self._pool.tuning.short_call / 4:
             return False
-        return _most_elements(loop.saved) >= spans.SMALL and not recycles(loop.plan, loop.saved)
+        size, derived = _most_elements(loop.saved), loop.plan.derived
+        if self._idle.pop(loop.plan, 0) > _MAX_IDLE:
+            derived[BlockRunner] = size  # Only larger arrays get another try, in any run.
+        is_large = size >= spans.SMALL and size > derived.get(BlockRunner, 0)
+        return is_large and not recycles(loop.plan, loop.saved)
 
     def run_region(
         self, region: FusedRegion, loop: FramePlan | None, inputs: list[Any], stop: Flag
     ) -> Sequence[Any]:
         size = _most_elements(inputs)
-        if size >= spans.SMALL and not (size >= deferred.LARGE and _has_spare(inputs)):
-            try:
-                result = self._in_blocks(region, inputs, stop)
-            except Exception:
-                self._setbacks[region] += 1
-            else:
-                if result is not None:
-                    self._idle[loop] = 0
-                    return [result]
+        is_large = size >= deferred.LARGE
+        if size >= spans.SMALL and not (is_large and _has_spare(inputs)):
+            if (key := (region, threading.get_ident())) not in self._states:
+                self._states[key] = _RegionState(region, self._pool, stop)
+            if (result := self._states[key].in_blocks(inputs, is_large=is_large)) is not None:
+                self._idle[loop] = 0
+                return [result]
         self._idle[loop] += 1
         if BlockRunner not in region.derived:
             region.derived[BlockRunner] = compile_calls(
@@ -106,49 +183,5 @@ class BlockRunner:
         results: Sequence[Any] = region.derived[BlockRunner](inputs, stop)
         return results
 
-    def _in_blocks(self, region: FusedRegion, inputs: list[Any], stop: Flag) -> Any:
-        """`None` if that would gain nothing."""
-        program = self._setbacks[region] < _MAX_SETBACKS and self._program(region, inputs)
-        if not (program or any(map(is_large, inputs))):
-            return None
-        with _raising():
-            if not program:
-                return BlockEvaluator(self._pool, stop).evaluate(region.nodes, inputs)
-            result = np.empty(program.shape, program.dtype)
-            compute = program.bind(inputs, result)
-
-            def work(block: slice) -> None:
-                if stop:
-                    raise Stopped
-                if (key := (program, threading.get_ident())) not in self._scratch:
-                    self._scratch[key] = program.scratch()
-                compute(block, self._scratch[key])
-
-            if is_large(result):
-                share(self._pool, work, program.blocks)
-            else:
-                for block in program.blocks:
-                    work(block)
-            return result
-
-    def _program(self, region: FusedRegion, inputs: list[Any]) -> SpanProgram | None:
-        programs: dict[Hashable, SpanProgram | None] = region.derived.setdefault(SpanProgram, {})
-        layout = tuple(map(_layout_of, inputs))
-        program = programs.get(layout)
-        if layout in programs and not (program and any(inputs[i] != x for i, x in program.pinned)):
-            return program
-        self._setbacks[region] += 1
-        if len(programs) >= _MAX_LAYOUTS:
-            programs.clear()
-        try:
-            with _raising():
-                program = spans.plan(region.nodes, inputs)
-        except spans.Unsuitable:
-            program = None
-        programs[layout] = program
-        return program
-
-
-def _raising() -> np.errstate:
-    """Whatever the caller would hear of is an error."""
-    return np.errstate(**{kind: "raise" for kind, mode in np.geterr().items() if mode != "ignore"})  # type: ignore[arg-type]
+    def release(self) -> None:
+        self._states.clear()

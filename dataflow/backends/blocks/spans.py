@@ -23,11 +23,11 @@ from dataflow.ops.stopping import Flag
 from dataflow.scheduler.codegen.chains import compile_calls, outside_inputs
 from dataflow.values.arrays import is_number, owner
 
-SMALL = 1 << 11
+SMALL = 1 << 12
 """With fewer elements, the calls' own cost is most of the time."""
 BLOCK = 1 << 15
 
-_DENSE_FACTOR = 4
+_DENSE_FACTOR = 2
 """Operands with no gaps gain less, so they must be so many times as large."""
 _MOST_GAPS = 1.3
 _CACHE_LINE = 64
@@ -63,8 +63,8 @@ class SpanProgram:
     dtype: np.dtype[Any]
     pinned: list[tuple[int, int]]
     """The inputs that place a slice, and the values that they must have."""
-    numbers: Callable[[list[Any]], Sequence[Any]]
-    number_types: list[type]
+    numbers: Callable[[list[Any]], list[Any]]
+    """Gives the operands that are numbers, from the inputs. It may raise `Unsuitable`."""
     spans: list[tuple[int, int]]
     """For each slice, its input and the place of its first element."""
     registers: int
@@ -79,6 +79,10 @@ class SpanProgram:
         rows = -(-length // -(-self._span(length) // BLOCK))
         return [slice(start, min(length, start + rows)) for start in range(0, length, rows)]
 
+    def fits(self, inputs: list[Any]) -> bool:
+        """Whether inputs of its layout put the slices in the same places."""
+        return not self.pinned or all(inputs[index] == value for index, value in self.pinned)
+
     def scratch(self) -> Scratch:
         """One thread's. An odd pitch keeps equal indexes from competing for the cache."""
         lanes = _CACHE_LINE // self.dtype.itemsize
@@ -92,23 +96,19 @@ class SpanProgram:
             found[rows] = registers, np.ndarray(shape, self.dtype, last, 0, self.strides)
         return found
 
-    def bind(self, inputs: list[Any], result: Array) -> Callable[[slice, Scratch], None]:
-        """The function that computes one block of the result."""
-        numbers, pitch = self.numbers(inputs), self.strides[0] // self.dtype.itemsize
-        if [*map(type, numbers)] != self.number_types:
-            raise Unsuitable
-        flat = [(inputs[index].ravel(), first) for index, first in self.spans]
-
-        def compute(block: slice, scratch: Scratch) -> None:
-            registers, without_gaps = scratch[block.stop - block.start]
-            start = block.start * pitch
-            stop = start + len(registers[0])
-            values = [*numbers, *[x[first + start : first + stop] for x, first in flat], *registers]
-            for ufunc, pick in self.calls:
-                ufunc(*pick(values))
-            result[block] = without_gaps
-
-        return compute
+    def compute(
+        self, inputs: list[Any], numbers: list[Any], result: Array, block: slice, scratch: Scratch
+    ) -> None:
+        """Fill one block of the result."""
+        registers, without_gaps = scratch[block.stop - block.start]
+        start, values = block.start * self.strides[0] // self.dtype.itemsize, numbers.copy()
+        stop = start + len(registers[0])
+        for index, first in self.spans:
+            values.append(inputs[index].ravel()[first + start : first + stop])
+        values += registers
+        for ufunc, pick in self.calls:
+            ufunc(*pick(values))
+        result[block] = without_gaps
 
     def _span(self, rows: int) -> int:
         return _span((rows, *self.shape[1:]), self.strides, self.dtype)
@@ -174,7 +174,6 @@ class _Planner:
             dtype=first.dtype,
             pinned=pinned,
             numbers=self._number_function(numbers),
-            number_types=[type(x.content) for x in numbers],
             spans=[*map(self._span_of, views)],
             registers=len(registers),
             calls=[(ufunc, operator.itemgetter(*map(place, x))) for ufunc, x in self._steps],
@@ -227,7 +226,7 @@ class _Planner:
             raise Unsuitable
         return view.source, (view.content.ctypes.data - whole.ctypes.data) // whole.itemsize
 
-    def _number_function(self, numbers: list[_Known]) -> Callable[[list[Any]], Sequence[Any]]:
+    def _number_function(self, numbers: list[_Known]) -> Callable[[list[Any]], list[Any]]:
         """Of the region's inputs. The literals come last."""
         wanted = [x.value for x in numbers if x.value]
         literals, needed = [x.content for x in numbers if not x.value], {x.node for x in wanted}
@@ -238,7 +237,15 @@ class _Planner:
             places = [*map(self._outside.index, wanted)]
             return lambda inputs: [inputs[i] for i in places] + literals
         function, never = compile_calls(chain, wanted, inputs=self._outside), Flag()
-        return lambda inputs: [*function(inputs.copy(), never), *literals]
+        types = [type(x.content) for x in numbers]
+
+        def computed(inputs: list[Any]) -> list[Any]:
+            found = [*function(inputs.copy(), never), *literals]
+            if [*map(type, found)] != types:  # An item of a list may be of any.
+                raise Unsuitable
+            return found
+
+        return computed
 
 
 def _keeps(dtype: np.dtype[Any], number: Any) -> bool:

@@ -117,7 +117,7 @@ async def _host(
         settings.watch,
         Log(None),
         Listeners(()),
-        BlockRunner(pool),
+        BlockRunner,
     )
     allow_changes = settings.allow_changes and checkpoint is not None
     request = Request(delivery.graph, delivery.values, {}, None, checkpoint, allow_changes)
