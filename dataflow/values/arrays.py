@@ -4,7 +4,8 @@ import copy
 import operator
 import sys
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,13 @@ from numpy.lib.array_utils import byte_bounds
 from dataflow.values import nests
 
 NUMBERS = (bool, int, float, complex, np.number, np.bool_, np.datetime64)
+
+current_sharing: ContextVar[Callable[[Callable[[Any], None], Sequence[Any]], object]] = ContextVar(
+    "current_sharing", default=lambda work, parts: [*map(work, parts)]
+)
+"""Calls a function for each of some parts. Within a run, idle threads take some."""
+
+_PART_BYTES = 4 << 20
 
 # These tests use `type`, as a tracer may answer `isinstance` for the value it stands for.
 
@@ -96,12 +104,23 @@ def private_copies(*values: Any) -> tuple[Any, ...]:
     for group in groups.values():
         members = list(group.values())
         is_plain = not is_dense(members[0]) or (len(members) == 1 and members[0].flags.forc)
-        copied = copy.deepcopy(members) if is_plain else _copy_views(members)
+        copied = _copy_plain(members) if is_plain else _copy_views(members)
         for original, duplicate in zip(members, copied, strict=True):
             if is_dense(original):
                 duplicate.flags.writeable = original.flags.writeable
             copies[id(original)] = duplicate
     return tuple(_with_copies(value, copies) for value in values)
+
+
+def _copy_plain(members: list[Any]) -> list[Any]:
+    """Most of the time for a large array goes to paging its copy in, which threads can share."""
+    array = members[0]
+    if type(array) is not np.ndarray or array.nbytes < 2 * _PART_BYTES or array.dtype.hasobject:
+        return copy.deepcopy(members)
+    duplicate = np.empty_like(array)
+    flat = (np.array_split(x.ravel("K"), array.nbytes // _PART_BYTES) for x in (duplicate, array))
+    current_sharing.get()(lambda pair: np.copyto(*pair), [*zip(*flat, strict=True)])
+    return [duplicate]
 
 
 def arrays_in(nest: Any) -> Iterator[Any]:

@@ -64,6 +64,8 @@ class Writer:
         """The registers whose present values are not worth clearing."""
         self.kept: set[str] = set()
         """Those that stand for Python variables, which keep a value until they get the next."""
+        self.temporaries: set[Value] = set()
+        """Values in registers that have no name in the source, so NumPy may overwrite them."""
 
     def line(self, text: str) -> None:
         self.lines.append("    " * self.depth + text)
@@ -258,7 +260,13 @@ class Writer:
             self._place_checks(call, inside),
         )
         inputs = enumerate(node.inputs)
-        name = self._hand_over if self.expressions.may_reuse_operands(call) else self.find
+        may_reuse = self.expressions.may_reuse_operands(call)
+        is_arithmetic = call.kernel.operator and call.kernel.ufunc and not call.kernel.is_augmented
+
+        def name(value: Value) -> str:
+            is_let_go = may_reuse or (is_arithmetic and value in self.temporaries)
+            return self._hand_over(value) if is_let_go else self.find(value)
+
         return expression, [nested[i].text if i in nested else name(v) for i, v in inputs]
 
     def _hand_over(self, value: Value) -> str:

@@ -64,6 +64,11 @@ def outside_inputs(chain: Sequence[Node]) -> list[Value]:
     return list({v: None for node in chain for v in node.inputs if v.node not in members})
 
 
+def _is_temporary(value: Value) -> bool:
+    op = value.node.op
+    return isinstance(op, Call) and op.in_order and not (op.light or value.node.source.variable)
+
+
 def compile_calls(
     chain: Sequence[Node],
     results: Sequence[Value],
@@ -79,6 +84,7 @@ def compile_calls(
     registers.uses = use_counts(chain, results)
     given = inputs or outside_inputs(chain)
     targets = ", ".join(registers.place(value, registers.new()) for value in given)
+    writer.temporaries.update(filter(_is_temporary, given))
     writer.line(f"[{targets}] = inputs")
     writer.line("inputs.clear()")
     writer.line("if stop: halt()")

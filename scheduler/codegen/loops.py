@@ -12,13 +12,14 @@ for the entries that nobody samples.
 import itertools
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from dataflow.graph.nodes import For, Graph, Node, Value, While
-from dataflow.ops.base import Constant
+from dataflow.ops.base import Call, Constant
+from dataflow.ops.definitions import Cost
 from dataflow.scheduler.codegen.bodies import BodyWriter
 from dataflow.scheduler.codegen.compiled import CompiledLoop, Register
 from dataflow.scheduler.codegen.regions import RegionRule
@@ -124,6 +125,9 @@ class LoopWriter(BodyWriter):
         self.kept.update(state[: len(op.variables)] if op.loop.is_plain else ())
         self.light.difference_update(state)
         self.memo, self.redundancy = f"{counter}_memo", fusion.redundancy
+        if self._region_rule:  # Within a region, these cost less than they would to keep.
+            repeats = {a: b for a, b in fusion.redundancy.repeats.items() if not _is_one_pass(a)}
+            self.redundancy = replace(fusion.redundancy, repeats=repeats)
         if fusion.redundancy.kept:
             self.line(
                 "j_memo = {}" if counter == "j" else "i_memo = instance.memo if instance else {}"
@@ -280,6 +284,15 @@ class LoopWriter(BodyWriter):
         else:
             report = self._while(loop, "forever", paused)
         self._count_unseen(loop, report, f"t{self.sites_written}", "if")
+
+
+def _is_one_pass(node: Node) -> bool:
+    """Whether it is one cheap elementwise call, on named values or their slices."""
+    op, given = node.op, [value.node for value in node.inputs]
+    is_cheap = isinstance(op, Call) and op.kernel.cost is Cost.MEMORY and bool(op.kernel.ufunc)
+    return is_cheap and all(
+        not isinstance(x.op, Call) or x.op.light or x.operation == "getitem" for x in given
+    )
 
 
 def _suspend(

@@ -2,12 +2,15 @@
 
 import asyncio
 import contextvars
+import functools
 import threading
 from collections.abc import Callable
 
 from dataflow.ops.library.syntax import current_loop
 from dataflow.ops.stopping import Attendance, Flag, current_attendance, current_stop
 from dataflow.scheduler.threads.pool import Pool
+from dataflow.scheduler.threads.sharing import share
+from dataflow.values.arrays import current_sharing
 
 _TURNS_AS_NEW_WORK = 8
 """A run keeps its place ahead of long ones until it has used up this many turns."""
@@ -35,6 +38,7 @@ class Timeslicer:
         self.context.run(current_stop.set, self.stop)
         self.context.run(current_attendance.set, attend)
         self.context.run(current_loop.set, asyncio.get_running_loop())
+        self.context.run(current_sharing.set, functools.partial(share, pool))
         self._pool = pool
         self._callbacks: tuple[Callable[[], bool], Callable[[], None]] | None = work, finish
         self._lock = threading.Lock()

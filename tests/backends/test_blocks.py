@@ -12,6 +12,7 @@ from dataflow.backends.blocks import deferred, spans
 from dataflow.scheduler.threads import sharing
 from dataflow.scheduler.threads.pool import Pool
 from dataflow.scheduler.tuning import Tuning
+from dataflow.values import arrays
 
 
 @pytest.fixture(autouse=True)
@@ -36,7 +37,7 @@ def stencil(a, b):
 
 
 def scaled(a, b):
-    return (a - b[:1]) / 7 + np.maximum(a, 0.0) * b[..., -1:]
+    return (a - b[:1]) / 7 + np.maximum(a, 0.0) * np.clip(b, -1, 2) * b[..., -1:]
 
 
 @pytest.mark.parametrize("fn", [waves, stencil, scaled])
@@ -86,6 +87,16 @@ def test_a_loop_of_slow_calls_uses_blocks(shared):
     args = [*np.random.default_rng(0).random((2, 3000))]
     assert_identical(df.run(relax, *args, _tuning=tuning), relax(*copied(args)))
     assert len(shared) > 40
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_a_large_argument_is_copied_in_parts(order, monkeypatch):
+    monkeypatch.setattr(arrays, "_PART_BYTES", 1000)
+    a, b = (np.array(x, order=order) for x in np.random.default_rng(0).random((2, 50, 31)))
+    before, result = a.copy(), df.run(relax, a, b)
+    assert_identical(a, before)
+    assert_identical(result, expected := relax(a, b))
+    assert result.strides == expected.strides
 
 
 def test_an_idle_thread_takes_some_parts(monkeypatch):

@@ -41,7 +41,7 @@ def is_elementwise(node: Node) -> bool:
         or not all(type(x) is Slot or is_number(x) for x in op.args)
     ):
         return False
-    if op.kernel.operation == "where":
+    if op.kernel.operation in ("where", "clip") and op.kernel.module == "numpy":
         return len(op.args) == 3
     is_numpy = op.kernel.module in ("operator", "builtins") or bool(op.kernel.ufunc)
     return is_numpy and op.kernel.category is Category.ELEMENTWISE
@@ -80,6 +80,7 @@ class BlockEvaluator:
 
     def __init__(self, pool: Pool, stop: Flag) -> None:
         self._pool, self._stop = pool, stop
+        self.has_divided = False
 
     def evaluate(self, nodes: Sequence[Node], inputs: list[Any]) -> Any:
         values, uses = dict(zip(outside_inputs(nodes), inputs, strict=True)), use_counts(nodes, [])
@@ -131,6 +132,7 @@ class BlockEvaluator:
                 raise Stopped
             value.store(index, result)
 
+        self.has_divided = True
         share(self._pool, compute, [*_blocks(value.shape)])
         return result
 

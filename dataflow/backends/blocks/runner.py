@@ -4,6 +4,7 @@ The bits are those of the whole calls. After any error or warning, the whole cal
 report it.
 """
 
+import contextlib
 import contextvars
 import sys
 import threading
@@ -29,7 +30,7 @@ from dataflow.scheduler.threads.pool import Pool
 from dataflow.scheduler.threads.sharing import share
 
 _MAX_SETBACKS = 4
-"""A run gives up on a region whose layout has changed, or whose blocks have failed, so often."""
+"""A run gives up on a region whose layout has changed, or that has gained nothing, so often."""
 _MAX_IDLE = 200
 """A loop hands over no more regions after so many in a row that were left as they are."""
 _MAX_LAYOUTS = 8
@@ -94,26 +95,35 @@ class _RegionState:
         self._layout: list[object] | None = None
         self._program: SpanProgram | None = None
         self._scratch: dict[int, Scratch] = {}
-        self._changes = self._failures = 0
-        # Entering a context is far quicker than entering `np.errstate`.
-        self._strict, self._strictest = contextvars.Context(), contextvars.Context()
-        self._strict.run(np.seterr, all="raise", under="ignore")
-        self._strictest.run(np.seterr, all="raise")
+        self._contexts: dict[bool, contextvars.Context] = {}
+        self._changes = self.setbacks = 0
+        """How many calls in a row have gained nothing."""
 
-    def in_blocks(self, inputs: list[Any], *, is_large: bool) -> Any:
+    def in_blocks(self, inputs: list[Any]) -> Any:
         """`None` if that would gain nothing, or if the caller might hear of an error."""
-        if self._failures >= _MAX_SETBACKS:
+        size = _most_elements(inputs)
+        is_large = size >= deferred.LARGE
+        self.setbacks += 1
+        if size < spans.SMALL or (is_large and _has_spare(inputs)):
             return None
-        try:
-            strict = self._strict if np.geterr()["under"] == "ignore" else self._strictest
+        strict = self._strict(ignores_underflow=np.geterr()["under"] == "ignore")
+        with contextlib.suppress(Exception):
             if self._changes < _MAX_SETBACKS and strict.run(self._finds_program, inputs):
-                return strict.run(self._on_spans, inputs)
+                result, self.setbacks = strict.run(self._on_spans, inputs), 0
+                return result
             if is_large:
                 evaluator = BlockEvaluator(self._pool, self._stop)
-                return strict.run(evaluator.evaluate, self._region.nodes, inputs)
-        except Exception:
-            self._failures += 1
+                result = strict.run(evaluator.evaluate, self._region.nodes, inputs)
+                self.setbacks *= not evaluator.has_divided
+                return result
         return None
+
+    def _strict(self, *, ignores_underflow: bool) -> contextvars.Context:
+        """One in which floating-point errors raise. It is far quicker to enter than `errstate`."""
+        if (context := self._contexts.get(ignores_underflow)) is None:
+            context = self._contexts[ignores_underflow] = contextvars.Context()
+            context.run(np.seterr, all="raise", under="ignore" if ignores_underflow else "raise")
+        return context
 
     def _finds_program(self, inputs: list[Any]) -> bool:
         layout = [_layout_of(inputs[index]) for index in self._varying]
@@ -167,14 +177,11 @@ class BlockRunner:
     def run_region(
         self, region: FusedRegion, loop: FramePlan | None, inputs: list[Any], stop: Flag
     ) -> Sequence[Any]:
-        size = _most_elements(inputs)
-        is_large = size >= deferred.LARGE
-        if size >= spans.SMALL and not (is_large and _has_spare(inputs)):
-            if (key := (region, threading.get_ident())) not in self._states:
-                self._states[key] = _RegionState(region, self._pool, stop)
-            if (result := self._states[key].in_blocks(inputs, is_large=is_large)) is not None:
-                self._idle[loop] = 0
-                return [result]
+        if (state := self._states.get(key := (region, threading.get_ident()))) is None:
+            state = self._states[key] = _RegionState(region, self._pool, stop)
+        if state.setbacks < _MAX_SETBACKS and (result := state.in_blocks(inputs)) is not None:
+            self._idle[loop] *= bool(state.setbacks)
+            return [result]
         self._idle[loop] += 1
         if BlockRunner not in region.derived:
             region.derived[BlockRunner] = compile_calls(
