@@ -39,6 +39,7 @@ lint: .venv/.dev
 
 bench: .venv/.dev
 	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/fixed_costs.py
 	$(BIN)/python benchmarks/functions.py
 	$(BIN)/python benchmarks/observed.py
 	$(BIN)/python benchmarks/native.py
@@ -64,6 +65,10 @@ $(BIN)/python:
 bench-peers: $(PEERS)/.installed
 	PYTHONPATH=benchmarks $(PEERS)/bin/python -m peers.compare $(wildcard ../shared/real/data) \
 		--chart docs/peers.svg
+ifneq ($(wildcard ../shared/npbench),)
+	PYTHONPATH=benchmarks $(PEERS)/bin/python -m peers.npbench ../shared/npbench \
+		--chart docs/npbench.svg
+endif
 
 $(PEERS)/.installed: benchmarks/peers/requirements.txt pyproject.toml
 	$(PYTHON) -m venv $(PEERS)

@@ -1,6 +1,7 @@
 """Native frames against plain NumPy, warm: python benchmarks/native.py"""
 
 import asyncio
+import contextlib
 import functools
 import time
 
@@ -29,6 +30,35 @@ def logistic(x, steps):
     return x
 
 
+@df.function
+def escape_times(size, limit):
+    counts = np.zeros((size, size), int)
+    for i in range(size):
+        for j in range(size):
+            c, z = complex(3 * j / size - 2, 3 * i / size - 1.5), 0j
+            while counts[i, j] < limit and z.real * z.real + z.imag * z.imag < 4:
+                z = z * z + c
+                counts[i, j] += 1
+    return counts
+
+
+@df.function
+def smooth(u):
+    while u[0, 0] != np.inf:
+        u[1:-1] = np.tanh(u[2:] + u[:-2])
+    return u
+
+
+async def cancelling(session, fn, *args) -> float:
+    run = session.start(fn, *args)
+    await asyncio.sleep(0.2)
+    started = time.perf_counter()
+    run.cancel()
+    with contextlib.suppress(asyncio.CancelledError):
+        await run
+    return time.perf_counter() - started
+
+
 async def warm_up(run) -> None:
     """No run waits for the compiler, so the first ones do without it."""
     until = time.perf_counter() + COMPILE_SECONDS
@@ -54,6 +84,20 @@ async def main() -> None:
         await warm_up(one)
         serial, both = await race(in_turn, lambda: asyncio.gather(one(), one()), rounds=ROUNDS)
         row("two scalar loops, against serial", both / serial, "x", 0.6)
+
+        async with df.Session(native=True, threads=1) as single:
+            runs = [functools.partial(x.run, escape_times, 800, 200) for x in (single, session)]
+            await warm_up(runs[1])
+            alone, shared = await race(*runs, rounds=ROUNDS)
+        row("independent iterations, against one thread", shared / alone, "x")
+
+        endless = [
+            (logistic, 0.3, 10**15),
+            (escape_times, 2000, 10**4),
+            (smooth, np.ones((2000, 2000))),
+        ]
+        waits = [await cancelling(session, *call) for call in endless for _ in range(10)]
+        row("cancelling, worst of 30", max(waits) * 1e3, "ms", 100)
 
 
 if __name__ == "__main__":

@@ -22,6 +22,8 @@ from peers.engines import ENGINES, Work
 from peers.works import REAL
 
 ROUNDS = 5
+COMPILE_SECONDS = 3
+"""No run waits for the compiler, so the first ones do without it."""
 SETTLE = 0.12
 """Idle BLAS threads spin for about this long, and would slow the next engine."""
 
@@ -47,8 +49,8 @@ def first_call(engine: str, name: str, data: Path) -> tuple[float, Any] | None:
         print(f"{engine} cannot run {name}: {type(error).__name__}", file=sys.stderr)
         return None
     seconds = time.perf_counter() - started
-    if engine == "native=True":
-        states = [_work() for _ in range(3)][-1]  # It compiles in the background meanwhile.
+    while engine == "native=True" and time.perf_counter() < started + seconds + COMPILE_SECONDS:
+        states = _work()
     return seconds, np.asarray(states[0][1])
 
 
