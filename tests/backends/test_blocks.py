@@ -1,5 +1,6 @@
 """By default, large elementwise expressions are computed in blocks, with the whole calls' bits."""
 
+import decimal
 import threading
 import warnings
 
@@ -55,6 +56,12 @@ def test_a_result_keeps_numpys_order_of_axes():
         result, expected = df.run(df.function(waves), *args), waves(*args)
         assert_identical(result, expected)
         assert result.strides == expected.strides
+
+
+def test_objects_are_computed_in_the_callers_context():
+    thirds = np.full(2000, decimal.Decimal(1))
+    with decimal.localcontext(prec=3):
+        assert df.run(lambda a: a / 3 + a, thirds)[0] == decimal.Decimal("1.33")
 
 
 @df.function

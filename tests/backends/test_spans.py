@@ -64,7 +64,7 @@ def test_random_stencils_keep_their_bits(seed, tmp_path, bound):
 def diffuse(u, v, rates):
     for step in range(20):
         v[1:-1, 1:-1] = rates[step] * (u[2:, 1:-1] + u[:-2, 1:-1]) - u[1:-1, 2:] / 9
-        u[1:] -= 0.1 * (v[1:] - v[:-1])
+        u[:, 1:] -= 0.1 * (v[:, 1:] - v[:, :-1])
     return u, v
 
 
@@ -80,11 +80,19 @@ def test_a_loop_plans_each_region_once(rates, dtype, bound):
 def windows(a, starts):
     total = 0.0
     for k in range(3):
-        total = total + (a[starts[k] : starts[k] + 30] * 2 + a[k : k + 30])
+        total = total + (a[starts[k] : starts[k] + 30, 1:] * 2 + a[k : k + 30, 1:])
     return total
 
 
-def test_slices_that_move_are_followed():
+def shifted(a, k):
+    return a[k : k + 30, 1:] * 2 + a[:30, :-1]
+
+
+def test_slices_that_move_are_followed(bound):
+    fn = df.function(shifted)
+    for k in (1, 5, 1):
+        assert_identical(df.run(fn, A, k), shifted(A, k))
+    assert len(bound) == 3
     args = A, np.array([4, 1, 9])
     assert_identical(df.run(df.function(windows), *args, _tuning=EAGER), windows(*args))
 

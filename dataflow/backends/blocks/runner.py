@@ -85,6 +85,13 @@ def _planned(region: FusedRegion, layout: Hashable, inputs: list[Any]) -> SpanPr
     return program
 
 
+def _strict_context() -> contextvars.Context:
+    """A copy of this one in which floating-point errors raise, bar underflows that are ignored."""
+    context, under = contextvars.copy_context(), np.geterr()["under"]
+    context.run(np.seterr, all="raise", under="ignore" if under == "ignore" else "raise")
+    return context
+
+
 class _RegionState:
     """What one thread of a run keeps for one region."""
 
@@ -95,8 +102,10 @@ class _RegionState:
         self._layout: list[object] | None = None
         self._program: SpanProgram | None = None
         self._scratch: dict[int, Scratch] = {}
-        self._contexts: dict[bool, contextvars.Context] = {}
-        self._changes = self.setbacks = 0
+        self._contexts: dict[str, contextvars.Context] = {}
+        """For spans, which hold only floats. One is far quicker to enter than `np.errstate`."""
+        self._changes = 0
+        self.setbacks = 0
         """How many calls in a row have gained nothing."""
 
     def in_blocks(self, inputs: list[Any]) -> Any:
@@ -106,24 +115,19 @@ class _RegionState:
         self.setbacks += 1
         if size < spans.SMALL or (is_large and _has_spare(inputs)):
             return None
-        strict = self._strict(ignores_underflow=np.geterr()["under"] == "ignore")
+        under = np.geterr()["under"]
+        if (strict := self._contexts.get(under)) is None:
+            strict = self._contexts[under] = _strict_context()
         with contextlib.suppress(Exception):
             if self._changes < _MAX_SETBACKS and strict.run(self._finds_program, inputs):
                 result, self.setbacks = strict.run(self._on_spans, inputs), 0
                 return result
             if is_large:
                 evaluator = BlockEvaluator(self._pool, self._stop)
-                result = strict.run(evaluator.evaluate, self._region.nodes, inputs)
+                result = _strict_context().run(evaluator.evaluate, self._region.nodes, inputs)
                 self.setbacks *= not evaluator.has_divided
                 return result
         return None
-
-    def _strict(self, *, ignores_underflow: bool) -> contextvars.Context:
-        """One in which floating-point errors raise. It is far quicker to enter than `errstate`."""
-        if (context := self._contexts.get(ignores_underflow)) is None:
-            context = self._contexts[ignores_underflow] = contextvars.Context()
-            context.run(np.seterr, all="raise", under="ignore" if ignores_underflow else "raise")
-        return context
 
     def _finds_program(self, inputs: list[Any]) -> bool:
         layout = [_layout_of(inputs[index]) for index in self._varying]

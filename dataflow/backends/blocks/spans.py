@@ -1,8 +1,7 @@
 """Computes arithmetic on slices of arrays, as in a stencil, on flat runs of their memory.
 
-NumPy is about twice as fast on contiguous operands, and again where it writes in place or to
-aligned memory. So each slice is read as a *span*, from its first element to its last with the gaps
-between its rows, and what is computed for the gaps is thrown away.
+NumPy is about twice as fast on contiguous operands. So each slice is read as a *span*, from its
+first element to its last with the gaps between its rows. What is computed for those is thrown away.
 """
 
 import functools
@@ -23,12 +22,10 @@ from dataflow.ops.stopping import Flag
 from dataflow.scheduler.codegen.chains import compile_calls, outside_inputs
 from dataflow.values.arrays import is_number, owner
 
-SMALL = 1 << 12
+SMALL = 1 << 13
 """With fewer elements, the calls' own cost is most of the time."""
 BLOCK = 1 << 15
 
-_DENSE_FACTOR = 2
-"""Operands with no gaps gain less, so they must be so many times as large."""
 _MOST_GAPS = 1.3
 _CACHE_LINE = 64
 _UFUNCS = {
@@ -262,7 +259,7 @@ def _common_layout(views: list[Array]) -> Array:
     is_in_c_order = all(a > b for a, b in itertools.pairwise(strides))
     if dtype not in _FLOATS or strides[-1] != dtype.itemsize or not is_in_c_order:
         raise Unsuitable
-    span = _span(shape, strides, dtype)
-    if span > _MOST_GAPS * first.size or first.size == span < _DENSE_FACTOR * SMALL:
+    # With no gaps, NumPy's own calls are as fast already.
+    if not first.size < _span(shape, strides, dtype) <= _MOST_GAPS * first.size:
         raise Unsuitable
     return first

@@ -23,8 +23,9 @@ from dataflow.scheduler.threads.pool import Pool
 from dataflow.scheduler.threads.sharing import share, team_size
 
 CHUNK_SECONDS = 3e-3
-"""Less work than this does not repay waking a thread."""
 
+_FEWEST_CHUNKS = 3
+"""Less work does not repay waking a thread."""
 _APART_BYTES = 128
 """Chunks are at least so wide, or two threads would keep writing to one cache line."""
 _COPIED_PER_SECOND = 1e9
@@ -66,7 +67,8 @@ class IterationSharing:
         """
         words, size = self._leader.words, team_size(self._pool)
         self._unclaimed = range(words[Word.ITERATION], min(words[Word.LIMIT], count))
-        is_long = len(self._unclaimed) > 1 and len(self._unclaimed) * pace.seconds > CHUNK_SECONDS
+        left = len(self._unclaimed)
+        is_long = left > 1 and left * pace.seconds > _FEWEST_CHUNKS * CHUNK_SECONDS
         if size == 1 or not is_long or not all(map(self._is_private, self._layout.slabs)):
             return
         arrays = [(self._leader.inputs[x.key], x.axis) for x in self._layout.slabs]
