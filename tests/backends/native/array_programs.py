@@ -50,6 +50,7 @@ ARITHMETIC = [
         "z * z / (z + k) - z.conj()",
         "z**2",
         "z**1.5",
+        "(z * k - np.inf) ** 0.5",
         "np.sqrt(z)",
         "np.exp(z[k, 1])",
         "np.real(z * z)",

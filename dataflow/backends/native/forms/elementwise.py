@@ -66,6 +66,9 @@ def _applied(
     dtype = sample.dtype if type(sample) is np.ndarray else NUMBERS[type(sample)]
     if name == "clip" and not all(isinstance(bound, Scalar) for bound in operands[1:]):
         name = scalars.CLIP_BY_ARRAYS
+    is_root = name == "pow" and getattr(operands[1], "literal", None) == 0.5
+    if is_root and call.op.kernel.operator and dtype.kind == "c" and type(sample) is np.ndarray:
+        name, ufunc, operands = "sqrt", np.sqrt, operands[:1]  # As NumPy does. Infinities differ.
     is_python = not isinstance(sample, np.ndarray | np.generic)
 
     def combine(*numbers: Scalar) -> Scalar:
