@@ -76,7 +76,9 @@ class Pool:
 
     def _add_worker_if_needed(self) -> None:
         if len(self._workers) < min(self._jobs, self.size):
-            self._workers.append(_start(self._work, f"dataflow-{len(self._workers)}"))
+            worker = _thread(self._work, f"dataflow-{len(self._workers)}")
+            worker.start()
+            self._workers.append(worker)
 
     def add_ticker(self, ticker: Ticker) -> None:
         with self._lock:
@@ -95,7 +97,9 @@ class Pool:
 
     def _start_clock(self) -> None:
         if self._tickers and not (self._clock or self._is_clock_deferred or self._closed.is_set()):
-            self._clock = _start(self._keep_time, "dataflow-clock")
+            # It is noted first, as Ctrl-C may come while the main thread waits for it to start.
+            self._clock = _thread(self._keep_time, "dataflow-clock")
+            self._clock.start()
 
     def hurry(self) -> None:
         """Have the next tick come at once."""
@@ -114,7 +118,8 @@ class Pool:
         for _ in self._workers:
             self._permits.put(False)
         for thread in filter(None, [*self._workers, self._clock]):
-            thread.join()
+            if thread.is_alive():
+                thread.join()
 
     def _work(self) -> None:
         while self._permits.get():
@@ -154,10 +159,8 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _start(target: WorkItem, name: str) -> threading.Thread:
-    thread = threading.Thread(target=target, name=name, daemon=True)
-    thread.start()
-    return thread
+def _thread(target: WorkItem, name: str) -> threading.Thread:
+    return threading.Thread(target=target, name=name, daemon=True)
 
 
 def write_off(thread: threading.Thread) -> None:

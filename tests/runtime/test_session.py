@@ -217,6 +217,32 @@ def test_the_switch_interval_is_put_back():
     assert sys.getswitchinterval() == before
 
 
+def test_a_ctrl_c_while_the_clock_starts_leaves_no_thread(monkeypatch):
+    start, join, joined = threading.Thread.start, threading.Thread.join, []
+
+    def interrupted(thread):
+        start(thread)
+        if thread.name == "dataflow-clock":
+            raise KeyboardInterrupt
+
+    def keep_time_until_joined(pool):
+        is_joining.wait(PATIENCE)
+
+    def noting(thread, *args):
+        joined.append(thread.name)
+        if thread.name == "dataflow-clock":
+            is_joining.set()
+        join(thread, *args)
+
+    is_joining = threading.Event()
+    monkeypatch.setattr(threading.Thread, "start", interrupted)
+    monkeypatch.setattr(threading.Thread, "join", noting)
+    monkeypatch.setattr("dataflow.scheduler.threads.pool.Pool._keep_time", keep_time_until_joined)
+    with pytest.raises(KeyboardInterrupt):
+        df.run(lambda: df.while_loop(lambda i: i >= 0, lambda i: i + 1, 0))
+    assert "dataflow-clock" in joined
+
+
 def test_one_ctrl_c_stops_a_blocking_run():
     script = """
 import threading, dataflow as df
