@@ -17,7 +17,7 @@ from dataflow.ops.kernels import cpu
 LARGE = 1 << 17
 """From this many bytes, a new array costs more than the checks that spare it."""
 
-_FLOATS = np.dtype("f"), np.dtype("d")
+FLOATS = np.dtype("f"), np.dtype("d")
 _MAX_SPARE = 2
 
 
@@ -26,6 +26,11 @@ def _references(operands: list[Any], index: int) -> int:
 
 
 _ONLY_OURS = _references([object()], 0)
+
+
+def is_unshared(operands: list[Any], index: int) -> bool:
+    """Whether nothing but this list holds one of its items."""
+    return _references(operands, index) == _ONLY_OURS
 
 
 def elementwise_ufunc(call: Call) -> np.ufunc | None:
@@ -42,7 +47,7 @@ def is_large(value: Any) -> bool:
     return (
         type(value) is np.ndarray
         and value.nbytes >= LARGE
-        and value.dtype in _FLOATS
+        and value.dtype in FLOATS
         and value.flags.c_contiguous
     )
 
@@ -79,7 +84,7 @@ class Buffers:
         return function(*args, **kwargs)
 
     def _dead(self, operands: list[Any], layout: tuple[Any, Any]) -> list[Any]:
-        alone = [i for i in range(len(operands)) if _references(operands, i) == _ONLY_OURS]
+        alone = [i for i in range(len(operands)) if is_unshared(operands, i)]
         arrays = (operands[i] for i in reversed(alone) if type(operands[i]) is np.ndarray)
         return [
             x

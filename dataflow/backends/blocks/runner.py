@@ -6,7 +6,6 @@ report it.
 
 import contextlib
 import contextvars
-import sys
 import threading
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
@@ -24,6 +23,7 @@ from dataflow.ops.stopping import Flag, Stopped
 from dataflow.scheduler.codegen.cache import recycles
 from dataflow.scheduler.codegen.chains import compile_calls, outside_inputs
 from dataflow.scheduler.codegen.regions import FusedRegion, Fusibility
+from dataflow.scheduler.loops.buffers import is_unshared
 from dataflow.scheduler.loops.slices import LoopActivation
 from dataflow.scheduler.steps import FramePlan
 from dataflow.scheduler.threads.pool import Pool
@@ -47,18 +47,11 @@ def fusibility(node: Node) -> Fusibility:
     return Fusibility.INCLUDE if is_cheap and not is_of_tuple else Fusibility.NOTHING
 
 
-def _references(values: list[Any], index: int) -> int:
-    return sys.getrefcount(values[index])
-
-
-_ONLY_OURS = _references([object()], 0)
-
-
 def _has_spare(values: list[Any]) -> bool:
     """Whether the largest is a temporary. NumPy would overwrite it, and so need less memory."""
     sizes = [value.size if type(value) is np.ndarray else 0 for value in values]
     largest = (index for index, size in enumerate(sizes) if size == max(sizes))
-    return any(_references(values, i) == _ONLY_OURS and values[i].base is None for i in largest)
+    return any(is_unshared(values, i) and values[i].base is None for i in largest)
 
 
 def _most_elements(values: list[Any]) -> int:

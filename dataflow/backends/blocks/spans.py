@@ -20,6 +20,7 @@ from dataflow.ops.base import Call, Constant, Slot
 from dataflow.ops.definitions import Category
 from dataflow.ops.stopping import Flag
 from dataflow.scheduler.codegen.chains import compile_calls, outside_inputs
+from dataflow.scheduler.loops.buffers import FLOATS
 from dataflow.values.arrays import is_number, owner
 
 SMALL = 1 << 13
@@ -39,8 +40,6 @@ _UFUNCS = {
     "square": np.square,
 }
 """On floats, each of NumPy's loops for these gives the same bits."""
-
-_FLOATS = np.dtype("f"), np.dtype("d")
 
 Array = NDArray[Any]
 Scratch = dict[int, tuple[list[Array], Array]]
@@ -257,7 +256,7 @@ def _common_layout(views: list[Array]) -> Array:
     if any((x.shape, x.strides, x.dtype) != layout for x in views) or first.size < SMALL:
         raise Unsuitable
     is_in_c_order = all(a > b for a, b in itertools.pairwise(strides))
-    if dtype not in _FLOATS or strides[-1] != dtype.itemsize or not is_in_c_order:
+    if dtype not in FLOATS or strides[-1] != dtype.itemsize or not is_in_c_order:
         raise Unsuitable
     # With no gaps, NumPy's own calls are as fast already.
     if not first.size < _span(shape, strides, dtype) <= _MOST_GAPS * first.size:

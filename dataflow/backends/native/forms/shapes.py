@@ -239,11 +239,12 @@ def _roll(call: CallSite, a: Any, shift: Any, axis: Any = None) -> Formula:
         raise NoNativeForm("it rolls a flattened array")
     along = 0 if is_none(axis) else call.axis(axis, array.ndim)
     length = code.known(Scalar(int, array.shape[along]))
-    size = code.ir.constant(max(1, length))
-    rest = code.ir.apply(Opcode.REM, code.pin(integer(shift)), size)
-    amount = (rest < 0).select(rest + size, rest)
-    if (fixed := code.pin(integer(shift)).known) is not None:
-        amount = code.ir.constant(fixed % max(1, length))
+    steps, size = code.pin(integer(shift)), max(1, length)
+    if steps.known is None:
+        rest = code.ir.apply(Opcode.REM, steps, size)
+        amount = (rest < 0).select(rest + size, rest)
+    else:
+        amount = code.ir.constant(steps.known % size)
 
     def at(index: PerAxis) -> Scalar:
         moved = (index[along] < amount).select(index[along] + length, index[along]) - amount
