@@ -5,9 +5,13 @@ import contextlib
 import inspect
 import time
 from collections.abc import AsyncIterator, Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+COMPILE_SECONDS = 3
+"""No run waits for the native compiler, so a warm-up lasts this long."""
 
 
 async def seconds(function: Callable[[], Any]) -> float:
@@ -15,6 +19,17 @@ async def seconds(function: Callable[[], Any]) -> float:
     if inspect.isawaitable(outcome := function()):
         await outcome
     return time.perf_counter() - started
+
+
+def with_peak(function: Callable[..., Any], *args: Any) -> tuple[float, float]:
+    """A call's seconds, and the most megabytes that the whole process held. It needs Linux."""
+    Path("/proc/self/clear_refs").write_text("5")
+    started = time.perf_counter()
+    result = function(*args)
+    elapsed = time.perf_counter() - started
+    del result  # Freeing it is no part of the call.
+    status = Path("/proc/self/status").read_text()
+    return elapsed, int(status.split("VmHWM:")[1].split()[0]) / 1000
 
 
 async def race(*contenders: Callable[[], Any], rounds: int = 15) -> list[float]:

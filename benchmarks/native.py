@@ -6,14 +6,13 @@ import functools
 import time
 
 import numpy as np
-from measure import race, row
+from measure import COMPILE_SECONDS, race, row
 from workloads import WORKLOADS, run_plain
 
 import dataflow as df
 
 TARGETS = {"scalar": 0.03, "small": 0.08, "stencil": 0.3, "frames": 0.5}
 ROUNDS = 7
-COMPILE_SECONDS = 3
 
 
 def as_frames(loops):
@@ -60,7 +59,6 @@ async def cancelling(session, fn, *args) -> float:
 
 
 async def warm_up(run) -> None:
-    """No run waits for the compiler, so the first ones do without it."""
     until = time.perf_counter() + COMPILE_SECONDS
     while time.perf_counter() < until:
         await run()

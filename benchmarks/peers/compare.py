@@ -16,25 +16,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from measure import COMPILE_SECONDS, with_peak
 from workloads import WORKLOADS
 
 from peers.engines import ENGINES, Work
 from peers.works import REAL
 
 ROUNDS = 5
-COMPILE_SECONDS = 3
-"""No run waits for the compiler, so the first ones do without it."""
 SETTLE = 0.12
 """Idle BLAS threads spin for about this long, and would slow the next engine."""
 
 Table = dict[str, dict[str, float]]
 
 _work: Work
-
-
-def _kilobytes(field: str) -> int:
-    lines = Path("/proc/self/status").read_text().splitlines()
-    return next(int(line.split()[1]) for line in lines if line.startswith(field))
 
 
 def first_call(engine: str, name: str, data: Path) -> tuple[float, Any] | None:
@@ -55,11 +49,7 @@ def first_call(engine: str, name: str, data: Path) -> tuple[float, Any] | None:
 
 
 def warm_call() -> tuple[float, float]:
-    """Its seconds, and the most megabytes that the whole process held."""
-    Path("/proc/self/clear_refs").write_text("5")
-    started = time.perf_counter()
-    _work()
-    return time.perf_counter() - started, _kilobytes("VmHWM") / 1000
+    return with_peak(_work)
 
 
 def import_time(module: str, cache: str) -> float:

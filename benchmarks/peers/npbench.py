@@ -24,12 +24,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from measure import COMPILE_SECONDS, with_peak
 
 ENGINES = "default", "native=True", "Numba", "JAX"
 PORTS = {"Numba": "_numba_n", "JAX": "_jax"}
 PRESET = "M"
 ROUNDS = 5
-WARM_SECONDS = 3
 
 
 class Figures(NamedTuple):
@@ -62,15 +62,6 @@ class Kernel:
 
     def _load(self, suffix: str, name: str) -> Any:
         return runpy.run_path(f"{self._stem}{suffix}.py")[name]
-
-
-def timed(call: Callable[..., Any], arguments: list[Any]) -> tuple[float, int, Any]:
-    """Its seconds, the process's peak of memory, and its result."""
-    Path("/proc/self/clear_refs").write_text("5")
-    started = time.perf_counter()
-    result = call(*arguments)
-    seconds, status = time.perf_counter() - started, Path("/proc/self/status").read_text()
-    return seconds, int(status.split("VmHWM:")[1].split()[0]), result
 
 
 def arrays_of(result: Any) -> list[Any]:
@@ -137,12 +128,12 @@ def measure(suite: Path, name: str, engine: str) -> Figures:
         def call(*arguments: Any) -> Any:
             return df.run(function, *arguments, native=engine == "native=True")
 
-    warm_at = time.perf_counter() + WARM_SECONDS * (engine == "native=True")
+    warm_at = time.perf_counter() + COMPILE_SECONDS * (engine == "native=True")
     call(*given())
     while time.perf_counter() < warm_at:
         call(*given())
     check(engine, call(*given()), plain(*fresh()))
-    rounds = [[*timed(plain, fresh())[:2], *timed(call, given())[:2]] for _ in range(ROUNDS)]
+    rounds = [[*with_peak(plain, *fresh()), *with_peak(call, *given())] for _ in range(ROUNDS)]
     plain_time, plain_memory, seconds, memory = np.min(rounds, axis=0)
     compiling = compiling_seconds(sources) if sources else 0.0
     return Figures(seconds / plain_time, memory / plain_memory, compiling)
