@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PEERS ?= .peers
 
-.PHONY: demo test test-quick test-lowest lint bench bench-peers
+.PHONY: demo test test-quick test-lowest test-tensors lint bench bench-tensors bench-peers
 
 demo: .venv/.runtime
 	$(BIN)/dataflow demo
@@ -30,6 +30,21 @@ test-lowest: .venv/.dev
 	$(BIN)/uv pip install --quiet --python $(LOWEST) pytest pytest-asyncio pytest-xdist
 	PYTHONPATH=. $(LOWEST)/bin/pytest --numprocesses 2 --dist worksteal \
 		$(addprefix tests/,$(AT_LOWEST))
+
+# PyTorch and JAX are large, so they get an environment of their own.
+TENSORS := .venv/tensors
+
+test-tensors: $(TENSORS)/.installed
+	$(TENSORS)/bin/python -c "import jax, torch"
+	$(TENSORS)/bin/pytest --numprocesses 2 --dist worksteal tests/tensors
+
+bench-tensors: $(TENSORS)/.installed
+	$(TENSORS)/bin/python benchmarks/tensors.py
+
+$(TENSORS)/.installed: tests/tensors/requirements.txt pyproject.toml
+	$(PYTHON) -m venv $(TENSORS)
+	$(TENSORS)/bin/python -m pip install --quiet --requirement $< --editable .
+	touch $@
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

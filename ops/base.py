@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dataflow.ops.definitions import OpDef, ResultKind
+from dataflow.ops.definitions import OF_TENSORS, OpDef, ResultKind
 from dataflow.values import nests
 
 
@@ -83,6 +83,10 @@ class Kernel(OpDef):
         return "" if self.custom else self.name.rpartition(".")[0]
 
     @property
+    def is_of_tensors(self) -> bool:
+        return self.operation.startswith(OF_TENSORS)
+
+    @property
     def is_augmented(self) -> bool:
         """Whether it is `+=` or the like, which writes only into what is mutable."""
         return self.module == "operator" and self.writes_first and self.operation != "setitem"
@@ -146,7 +150,8 @@ class Call(Op):
     light: bool = False
     """It is expected to take next to no time or memory. Only speed may depend on this."""
     runs_unknown_code: bool = False
-    """Its kernel is unknown, or an argument is an object whose class may do anything."""
+    """Its kernel is unknown, or an argument is an object whose class may do anything.
+    Autograd counts too, where it records the call."""
     why_opaque: str | None = None
     """Why it is one op that Python runs, so that any loop in it is no frame."""
     written: tuple[int, ...] = field(init=False)
@@ -228,6 +233,8 @@ class Call(Op):
             written += [self.args, self.kwargs] if kernel.name.startswith("scipy.") else []
         if kernel.operation == "generator.shuffle":
             written.append(named.get("x"))
+        if kernel.is_of_tensors:
+            written.append(named.get("generator"))
         return written
 
 

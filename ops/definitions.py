@@ -5,6 +5,9 @@ from dataclasses import dataclass
 
 from dataflow.values.abstract_types import AbstractType
 
+OF_TENSORS = "tensor."
+"""How the names of the operations of tensors start."""
+
 
 class ResultKind(enum.Enum):
     """What a kernel's result is, and so which arguments it may share memory with."""

@@ -1,7 +1,6 @@
 """Runs a run's async ops on the event loop, where they hold no thread."""
 
 import asyncio
-import contextvars
 import threading
 import types
 from collections import deque
@@ -10,6 +9,7 @@ from time import perf_counter
 from typing import Any
 
 from dataflow.ops.stopping import Flag, current_attendance, entry_point
+from dataflow.scheduler.threads.run_context import RunContext
 from dataflow.scheduler.tokens.frame_state import Firing
 
 AsyncOutcome = tuple[Firing, Any, BaseException | None]
@@ -26,7 +26,7 @@ class AsyncOps:
     """The async ops that one run has in flight on the event loop."""
 
     def __init__(
-        self, context: contextvars.Context, stop: Flag, report: Callable[[AsyncOutcome], None]
+        self, context: RunContext, stop: Flag, report: Callable[[AsyncOutcome], None]
     ) -> None:
         self._loop = asyncio.get_running_loop()
         self._context = context
@@ -75,8 +75,9 @@ class AsyncOps:
                 self._report((firing, None, None))
                 continue
             # Ordered code never overlaps, and what it sets must last.
-            context = self._context if firing.step.runs_unknown_code else self._context.copy()
-            task = self._loop.create_task(_call(firing, self._busy), context=context)
+            shared = self._context.variables
+            context = shared if firing.step.runs_unknown_code else shared.copy()
+            task = self._loop.create_task(_call(firing, self._busy, self._context), context=context)
             self._tasks[task] = firing
             task.add_done_callback(self._on_done)
         if self._caught_up and not self._caught_up.is_set():
@@ -101,8 +102,11 @@ async def _await_op(firing: Firing) -> Any:
 
 
 @types.coroutine
-def _attended(firing: Firing, busy: Busy) -> Generator[Any, Any, Any]:
-    """Await an op. The run observes the event loop's thread during each of its steps."""
+def _attended(firing: Firing, busy: Busy, context: RunContext) -> Generator[Any, Any, Any]:
+    """Await an op. The run observes the event loop's thread during each of its steps.
+
+    For so long, that thread has the run's settings.
+    """
     coroutine = _await_op(firing)
     attendance, key = current_attendance.get()(), (firing, coroutine)
     resume: Callable[[Any], Any] = coroutine.send
@@ -112,7 +116,7 @@ def _attended(firing: Firing, busy: Busy) -> Generator[Any, Any, Any]:
             started = perf_counter()
             try:
                 with attendance:
-                    awaited = resume(given)
+                    awaited = context.with_settings(firing.step.runs_unknown_code, resume, given)
             except StopIteration as end:
                 return end.value
             busy[key] = busy.get(key, 0.0) + perf_counter() - started
@@ -124,8 +128,8 @@ def _attended(firing: Firing, busy: Busy) -> Generator[Any, Any, Any]:
         busy.pop(key, None)
 
 
-async def _call(firing: Firing, busy: Busy) -> AsyncOutcome:
+async def _call(firing: Firing, busy: Busy, context: RunContext) -> AsyncOutcome:
     try:
-        return firing, await _attended(firing, busy), None
+        return firing, await _attended(firing, busy, context), None
     except BaseException as error:  # Even SystemExit must fail this run alone, not the loop.
         return firing, None, error

@@ -31,7 +31,7 @@ from dataflow.scheduler.telemetry.emission import logger
 from dataflow.scheduler.telemetry.listeners import Listeners, OpInfo, describe_firing
 from dataflow.scheduler.telemetry.sampling import RunSampler
 from dataflow.scheduler.threads import arena, blas
-from dataflow.scheduler.threads.home_thread import HomeThread
+from dataflow.scheduler.threads.home_thread import Affinity, HomeThread
 from dataflow.scheduler.threads.pool import Pool
 from dataflow.scheduler.threads.timeslicer import Timeslicer
 from dataflow.scheduler.tiering import TieringPolicy
@@ -77,8 +77,8 @@ class Executor:
             self._observer.attend,
             sampler.context.variables,
         )
-        self._async = AsyncOps(self._timeslicer.context, self._stop, self._async_done)
-        self._home = HomeThread(self._observer.attend)
+        self._async = AsyncOps(self._context, self._stop, self._async_done)
+        self.home = HomeThread(self._observer.attend)
         self._tiering = TieringPolicy(sampler, pool)
         self._lock = threading.Lock()
         """Guards the propagator, the tiering policy and the ready tasks, for the pool's threads."""
@@ -169,6 +169,8 @@ class Executor:
     def _begin(self, prepare: Callable[[], tuple[Plan, list[Any]]]) -> None:
         self._prepare = None
         self._plan, arguments = self._context.run_changing(prepare)
+        if self._plan.has_speculative_loop:
+            self.home.affinity = max(self.home.affinity, Affinity.UNKNOWN_CODE)
         self._observer.reserve(self._plan.frames)
         self.failures.plan, self._loops.gil_bound = self._plan, self._plan.profile.gil_bound
         if self._accelerator:
@@ -191,6 +193,7 @@ class Executor:
         stop, lock, complete = self._stop, self._lock, self._propagator.complete
         firing, value, failures, safepoint = None, None, self.failures, self.safepoint
         timings, slow_task = self._plan.profile.seconds, self._tuning.slow_task
+        has_home = self.home.affinity is not Affinity.NONE
         while not stop:
             with lock:
                 if firing is not None:  # One hold of the lock ends a task and picks the next.
@@ -222,8 +225,8 @@ class Executor:
             done += 1
             self._has_progressed = True
             if loop:
-                if loop[0].plan.runs_unknown_code and self._plan.has_speculative_loop:
-                    self._home.call(self._run_slice, *loop)
+                if self.home.serves(loop[0].plan.runs_unknown_code):
+                    self.home.call(self._run_slice, *loop)
                 else:
                     self._run_slice(*loop)
                 loop = None
@@ -241,12 +244,12 @@ class Executor:
                 seconds = timings[firing.step.position]
                 is_slow = seconds is None or seconds > slow_task
                 run = self._run_slow_firing if is_slow else self._run_firing
-                if not firing.step.runs_unknown_code:
-                    value = self._context.run_reading(run, firing)
-                elif self._plan.has_speculative_loop:
-                    value = self._home.call(self._context.run_changing, run, firing)
+                is_unknown, context = firing.step.runs_unknown_code, self._context
+                enter = context.run_changing if is_unknown else context.run_reading
+                if has_home and self.home.serves(is_unknown):
+                    value = self.home.call(enter, run, firing)
                 else:
-                    value = self._context.run_changing(run, firing)
+                    value = enter(run, firing)
         return False
 
     def _may_go_on(self, checkpointing: Checkpointing) -> bool:
@@ -301,7 +304,9 @@ class Executor:
                 self._count_heavy_task(firing, seconds, -1)
 
     def _settle_in(self) -> None:
-        """Ready this thread for heavy work."""
+        """Ready this thread for heavy work. The caller's own is left as it is."""
+        if self.home.is_on_callers_thread:
+            return
         blas.adopt()
         if self._ticks:
             arena.make_room()
@@ -423,7 +428,7 @@ class Executor:
     def _finish(self) -> None:
         self._pool.remove_ticker(self._tick)
         self._observer.close(has_failed=bool(self._timeslicer.error or self.failures.error))
-        self._home.close(wait=not self._observer.is_abandoned)
+        self.home.close(wait=not self._observer.is_abandoned)
         self._tiering.release_cores()
         self._ready.clear()
         self._loops.clear()

@@ -34,7 +34,11 @@ _CONNECTIVES = {
     **dict.fromkeys(["and", "logical_and"], "and"),
     **dict.fromkeys(["or", "logical_or"], "or"),
     **dict.fromkeys(["invert", "logical_not"], "not"),
-    **{f"{module}{name}": name for module in ("", "builtins.") for name in ("any", "all")},
+    **{
+        f"{module}{name}": name
+        for module in ("", "builtins.", "tensor.")
+        for name in ("any", "all")
+    },
 }
 
 

@@ -2,19 +2,22 @@
 
 The same `a @ x` is pure on arrays, and anything at all on the user's own class. What the caller can
 see, a call to unknown code or a write to an object of theirs, is a *barrier*: it waits for all ops
-before it, and all ops after it wait for it.
+before it, and all ops after it wait for it. So is a call that autograd may record, though that is
+no effect: gradients are added up in the order of the calls.
 """
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
+from dataflow.analysis import tensor_use
 from dataflow.analysis.points_to import PointsToGraph, Sites
 from dataflow.analysis.result_sites import CallSites
 from dataflow.graph.nodes import OUTSIDE, Compound, Cond, Graph, Node, Value, While
 from dataflow.ops.base import Call, Constant
 from dataflow.ops.definitions import ResultKind
 from dataflow.ops.library import known, syntax
+from dataflow.ops.library.custom import op_behind
 from dataflow.ops.stopping import check_stop
 from dataflow.values.handlers import ValueCategory
 
@@ -31,14 +34,19 @@ class Effects:
         self._traits: dict[Node, tuple[bool, bool]] = {}
         self._needless: set[Node] = set()
         self._mutated: Sites = set()
+        self._updated: Sites = set()
+        """Those that the graph's own statements write into, with whichever operands."""
         nodes = graph.nodes
         constants = {node: node.op.value for node in nodes if isinstance(node.op, Constant)}
-        points_to.add_inputs(
-            {**inputs, **{n: x for n, x in constants.items() if not known.is_harmless(x)}}
-        )
+        given = {**inputs, **{n: x for n, x in constants.items() if not known.is_harmless(x)}}
+        points_to.add_inputs(given)
+        self._recorded_inputs = {site for site in points_to.sites.values() if site.is_recorded}
         # A user's effect is ordered by data alone, but must not get ahead of an `assert`.
         calls = [node.op for node in nodes if isinstance(node.op, Call)]
         self._guards_effects = any(call.kernel.custom and call.is_effect for call in calls)
+        self._has_tensors = tensor_use.has_tensors(calls, given)
+        for node in nodes if self._has_tensors else ():
+            node.op = tensor_use.widened(node.op) if isinstance(node.op, Call) else node.op
         points_to.has_grown = True
         while points_to.has_grown:
             points_to.has_grown, points_to.time = False, 0
@@ -62,7 +70,12 @@ class Effects:
         for site in (pending := list(sites)):
             pending += site.items.difference(pending)
         written = self._mutated | self._points_to.escaped
-        return any(site.part is ValueCategory.ARRAY and site in written for site in pending)
+        # A copy is one more node in autograd's graph, and changes the order of its sums.
+        return any(
+            site in (self._updated if site in self._recorded_inputs else written)
+            for site in pending
+            if site.part is ValueCategory.ARRAY
+        )
 
     def is_own_list(self, value: Value) -> bool:
         """Whether it is sure to come from a display, such as `[]`."""
@@ -106,8 +119,14 @@ class Effects:
         if kernel.method and call.in_order:
             kernels = known.method_kernels(kernel.method, {None, *(s.part for s in use.first)})
             variants = [replace(call, kernel=variant) for variant in kernels]
+        if self._has_tensors:
+            variants = tensor_use.variants_of(call, use, variants)
+            known_writes = (x.written for x in variants if not x.kernel.unknown)
+            self._updated |= use.sites_at(index for written in known_writes for index in written)
         if kernel.custom and not kernel.ordered:
             result = self._visit_custom(node, use)
+            if self._has_tensors and (op := op_behind(kernel)) and op.may_write_tensors:
+                self._write(node, {s for s in use.reached if s.part is ValueCategory.ARRAY}, set())
             self._traits[node] = not kernel.pure, False
         elif (
             not variants
@@ -124,6 +143,9 @@ class Effects:
                 s.part is ValueCategory.ARRAY for s in use.first
             )
             self._traits[node] = node in self._barriers or not is_pure, use.is_light or is_quick
+        if self._has_tensors and tensor_use.note_recording(points_to, call, use, result):
+            self._barriers.add(node)
+            self._unknown.add(node)
         points_to.grow(points_to.of[Value(node)], result)
         if kernel is syntax.RAISE and self._guards_effects:
             self._barriers.add(node)

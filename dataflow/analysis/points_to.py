@@ -30,6 +30,8 @@ class AllocationSite:
     """For an iterator: what it reads from."""
     escapes_at: float = NEVER
     """From this time on, code outside the graph may refer to it."""
+    is_recorded: bool = False
+    """It may be a tensor whose uses autograd records."""
 
 
 Sites = set[AllocationSite]
@@ -90,6 +92,9 @@ class PointsToGraph:
         ):  # Sites get the same numbers in every process.
             if part is ValueCategory.ARRAY:
                 sites |= {array, self.bulk}
+            elif part in (ValueCategory.TENSOR, ValueCategory.RECORDED):
+                self.has_grown |= part is ValueCategory.RECORDED and not array.is_recorded
+                array.is_recorded |= part is ValueCategory.RECORDED
             elif part is ValueCategory.OBJECT:
                 sites.add(self.object)
             elif part is ValueCategory.GENERATOR:

@@ -12,6 +12,7 @@ import numpy as np
 
 from dataflow.graph.nodes import Node
 from dataflow.ops.base import Call
+from dataflow.ops.library import tensor_registry
 from dataflow.ops.library.table import comparison_symbol
 
 MEASURED_BY = {"close": "<=", "close_numbers": "<=", "finite": "<=", "truth": "!="}
@@ -49,9 +50,13 @@ _PREDICATES = [
     *((function, _FINITE) for function in (np.isfinite, math.isfinite)),
     *((function, _NOT_FINITE) for function in (np.isinf, np.isnan, math.isinf, math.isnan)),
 ]
+_OF_TENSORS = ("allclose", "isclose", "isfinite", "isinf", "isnan")
 
 
 def predicate_of(function: Any) -> Predicate | None:
+    name = getattr(function, "__name__", None) if callable(function) else None
+    if name in _OF_TENSORS and tensor_registry.function_kernel(function, name):
+        function = getattr(np, name)
     return next((predicate for known, predicate in _PREDICATES if function is known), None)
 
 

@@ -78,13 +78,13 @@ class SharedReads:
             yield from {node.inputs[1].node} - {self._condition.node}
 
     def _moved(self, shared: set[Node]) -> set[Node]:
-        """The variables that are computed from themselves, and private memory that is written."""
+        """The variables that are computed from themselves or swapped, and private memory written."""
         written = frozenset[int]().union(*(node.writes for node in self._inside))
         moved = {x for x in self._frame.enters if x.reads & written} - (shared & self.enters)
         for merge in self._condition.variables:
             updates = self._sources(x.node for x in merge.inputs if is_back_edge(x.node))
-            computed = (node for node in updates if isinstance(node.op, Call) and _computes(node))
-            if merge in self._sources(computed):
+            others = set(self._condition.variables) - {merge}
+            if merge in self._sources(x for x in updates if _computes(x) or x in others):
                 moved.add(merge)
         return moved
 

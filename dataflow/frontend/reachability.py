@@ -11,19 +11,31 @@ import logging
 import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from types import CodeType, CoroutineType, FrameType, FunctionType, ModuleType
+from types import BuiltinFunctionType, CodeType, CoroutineType, FrameType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from dataflow.frontend.conversion.packages import LIBRARIES
 from dataflow.ops.stopping import check_stop
-from dataflow.values.arrays import arrays_in, dense_parts, is_dense, is_sparse, storage_of
+from dataflow.values import tensors
+from dataflow.values.arrays import (
+    arrays_in,
+    can_copy_together,
+    dense_parts,
+    is_dense,
+    is_sparse,
+    is_writable_tensor,
+    memory_groups,
+    storage_of,
+)
+from dataflow.values.handlers import by_type
 from dataflow.values.ownership import is_library_module, is_standard_module
 from dataflow.values.spans import Spans
 
 MAX_OBJECTS = 2_000_000
 """Code that leads to more is taken to reach every array."""
+_SEARCHED_FOR_TENSORS = 20_000
 
 _ATOMS = frozenset([bool, int, float, complex, str, bytes, type(None), CodeType])
 _PROCESS_WIDE = (
@@ -51,7 +63,7 @@ def reached_arguments(arguments: Mapping[int, Any], roots: Iterable[Any]) -> set
     """The keys of the arguments with an array whose memory the roots lead to as well.
 
     A copy of one argument keeps its overlap with the copies of the others, unless it is sparse or
-    an array of objects.
+    an array of objects, or shares its memory with another library's. A parameter is never copied.
     """
     arrays = {key: [*arrays_in(value)] for key, value in arguments.items()}
     found = objects_within(roots) if any(arrays.values()) else {}
@@ -63,12 +75,13 @@ def reached_arguments(arguments: Mapping[int, Any], roots: Iterable[Any]) -> set
     for array in every:
         for part in _parts(array):
             users.setdefault(id(storage_of(part)), set()).add(id(array))
-    apart = {id(array) for array in every if is_sparse(array) or array.dtype.hasobject}
+    apart = {id(array) for array in every if is_sparse(array) or _holds_objects(array)}
     shared = {key for key, ids in users.items() if key in found or (len(ids) > 1 and ids & apart)}
 
     parts = {key: [part for x in own for part in _parts(x)] for key, own in arrays.items()}
-    reached = {key for key in arrays if any(id(x) in found for x in arrays[key])}
-    reached |= {key for key in arrays if any(map(memory.overlaps, parts[key]))}
+    kept = found.keys() | _kept_for_tensors([*every], found)
+    reached = {key for key in arrays if any(id(x) in kept for x in arrays[key])}
+    reached |= {key for key in arrays if any(map(memory.overlaps, filter(is_dense, parts[key])))}
     storages = {key: {id(storage_of(part)) for part in parts[key]} for key in arrays}
     while True:  # What overlaps an argument that is not copied cannot be copied either.
         shared = shared.union(*(storages[key] for key in reached))
@@ -77,9 +90,59 @@ def reached_arguments(arguments: Mapping[int, Any], roots: Iterable[Any]) -> set
         reached |= more
 
 
+def _holds_objects(array: Any) -> bool:
+    return is_dense(array) and array.dtype.hasobject
+
+
 def _parts(array: Any) -> list[Any]:
-    held = arrays_in(array.ravel().tolist()) if is_dense(array) and array.dtype.hasobject else ()
-    return [part for one in (array, *held) for part in dense_parts(one)]
+    held = arrays_in(array.ravel().tolist()) if _holds_objects(array) else ()
+    every = (array, *held)
+    return [part for x in every for part in ([x] if tensors.is_tensor(x) else dense_parts(x))]
+
+
+def _kept_for_tensors(arrays: list[Any], found: dict[int, Any]) -> set[int]:
+    """The ids of the arguments' arrays that cannot be copied because of a tensor, or as one."""
+    if not tensors.is_any_imported():
+        return set()
+    others = (x for x in found.values() if is_dense(x) or is_writable_tensor(x))
+    return {
+        id(x)
+        for group in memory_groups([*arrays, *others])
+        if any(map(tensors.is_tensor, group))
+        and (any(id(x) in found for x in group) or not can_copy_together(group))
+        for x in group
+    }
+
+
+def tensor_packages(roots: Iterable[Any]) -> set[str]:
+    """The libraries of tensors whose modules, functions or objects lie near the roots."""
+    if not tensors.is_any_imported():
+        return set()
+    packages = set[str | None]()
+    for item in itertools.islice(_walk(roots), _SEARCHED_FOR_TENSORS):
+        packages.update(_packages_of(type(item)))
+        if issubclass(type(item), ModuleType):
+            packages.add(tensors.package_of(item.__name__))
+        elif issubclass(type(item), type):
+            packages.update(_packages_of(item))
+        elif type(item) in (FunctionType, BuiltinFunctionType):
+            packages.add(tensors.package_of(item.__module__))
+    return {package for package in packages if package}
+
+
+@by_type
+def _packages_of(kind: type) -> set[str | None]:
+    return {tensors.package_of(base.__module__) for base in kind.__mro__}
+
+
+def _walk(roots: Iterable[Any]) -> Iterator[Any]:
+    """All that code can get at from the roots, the nearest first. Of a long list, only some."""
+    found: dict[int, Any] = {}
+    for item in (pending := list(roots)):
+        if type(item) not in _ATOMS and id(item) not in found:
+            found[id(item)] = item
+            yield item
+            pending += itertools.islice(_referents(item), _SEARCHED_FOR_TENSORS // 100)
 
 
 def reaches_generator(generators: Iterable[Any], roots: Iterable[Any]) -> bool:

@@ -120,7 +120,8 @@ class _Inputs:
             return frozenset()
         chosen = {index: values[index] for index in indexes}
         roots = [value for index, value in enumerate(values) if index not in chosen]
-        roots += (x for x in nests.leaves([*chosen.values()]) if not (is_dense(x) or is_sparse(x)))
+        arrays = {*map(id, arrays_in([*chosen.values()]))}
+        roots += (x for x in nests.leaves([*chosen.values()]) if id(x) not in arrays)
         roots += (get(values) for get in self._roots)
         return frozenset(reached_arguments(chosen, [*roots, *also_from]))
 

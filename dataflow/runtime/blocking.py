@@ -12,6 +12,7 @@ from dataflow.events import Event
 from dataflow.ops.stopping import check_stop
 from dataflow.runtime.execution import Execution, FolderPath, Request, Target
 from dataflow.runtime.session import Session, pool_of, start_execution
+from dataflow.scheduler.threads.home_thread import Mailbox
 from dataflow.scheduler.threads.pool import Pool
 
 _POLL = 0.05
@@ -36,7 +37,8 @@ def run(
     that cannot be interrupted.
     """
     session = Session(**options)
-    request = Request(fn_or_graph, args, kwargs or {}, timeout, checkpoint, allow_changes, name)
+    mailbox, given = Mailbox(), (timeout, checkpoint, allow_changes, name)
+    request = Request(fn_or_graph, args, kwargs or {}, *given, caller=mailbox)
     started: list[Execution] = []
     deferred: list[Pool] = []
 
@@ -57,7 +59,7 @@ def run(
             await run.wait()
 
     with _showing(request) if progress else nullcontext() as show:
-        _LoopThread(main, attend).run_until_done(started)
+        _LoopThread(main, attend, mailbox).run_until_done(started)
     return started[0].finished_result()
 
 
@@ -71,32 +73,41 @@ class _LoopThread:
     """An event loop in a thread of its own, as in a notebook the caller's already has one."""
 
     def __init__(
-        self, main: Callable[[], Coroutine[Any, Any, None]], attend: Callable[[], None]
+        self,
+        main: Callable[[], Coroutine[Any, Any, None]],
+        attend: Callable[[], None],
+        mailbox: Mailbox,
     ) -> None:
-        """The caller's thread calls `attend` now and then while it waits."""
-        self._main, self._attend = main, attend
+        """While the caller's thread waits, it serves the `mailbox`, and calls `attend` at times."""
+        self._main, self._attend, self._mailbox = main, attend, mailbox
         self._error: BaseException | None = None
         self._has_ended = threading.Event()
+        self._first = threading.Lock()
+        """Taken by the thread as it begins, unless Ctrl-C has come before that."""
 
     def run_until_done(self, started: list[Execution]) -> None:
         """A run inside another run's op stops with that one."""
         context = contextvars.copy_context()
         thread = threading.Thread(target=context.run, args=[self._serve], name="dataflow-loop")
         thread.daemon = True
-        thread.start()
         try:
-            while not self._has_ended.wait(_POLL):
+            thread.start()
+            while self._mailbox.serve(_POLL):
                 self._attend()
                 check_stop()
         except BaseException:
-            self._stop(started)
+            if not self._first.acquire(blocking=False):
+                self._stop(started)
             raise
         finally:
-            thread.join()
+            if thread.is_alive():
+                thread.join()
         if self._error is not None:
             raise self._error
 
     def _serve(self) -> None:
+        if not self._first.acquire(blocking=False):
+            return
         if sniffio := sys.modules.get("sniffio"):  # The caller's context may be a Trio task's.
             sniffio.current_async_library_cvar.set("asyncio")
         try:
@@ -104,6 +115,7 @@ class _LoopThread:
         except BaseException as error:
             self._error = error
         self._has_ended.set()
+        self._mailbox.close()
 
     def _stop(self, started: list[Execution]) -> None:
         try:
@@ -112,7 +124,9 @@ class _LoopThread:
             self._attend()
             for execution in started:
                 execution.cancel()
+            self._mailbox.close()
             self._has_ended.wait()
         except KeyboardInterrupt:
+            self._mailbox.close()
             for execution in started:
                 execution.abandon()

@@ -12,13 +12,22 @@ from typing import Any, NamedTuple
 import anyio
 
 from dataflow import events
+from dataflow.errors import GraphError
 from dataflow.events import Event
 from dataflow.frontend.conversion import rules
 from dataflow.frontend.conversion.function import graph_for
+from dataflow.frontend.reachability import tensor_packages
 from dataflow.frontend.specialization import copied_memory_maps, specialize
 from dataflow.frontend.tracing.trace import name_of
 from dataflow.graph.nodes import Graph
 from dataflow.graph.signature import checked_keywords
+from dataflow.ops.thread_settings import (
+    Binding,
+    ThreadSettings,
+    drop_stale_casts,
+    thread_bindings,
+    thread_settings,
+)
 from dataflow.runtime.supervisor import Supervisor
 from dataflow.scheduler.codegen.regions import RegionRule
 from dataflow.scheduler.executor import Executor
@@ -30,8 +39,8 @@ from dataflow.scheduler.telemetry.event_buffer import EventBuffer
 from dataflow.scheduler.telemetry.labels import bound_context, checked_label
 from dataflow.scheduler.telemetry.listeners import Listeners, RunInfo
 from dataflow.scheduler.telemetry.sampling import LoopStates, RunSampler
+from dataflow.scheduler.threads.home_thread import Affinity, Mailbox
 from dataflow.scheduler.threads.pool import Pool
-from dataflow.scheduler.threads.run_context import ThreadSettings, thread_settings
 from dataflow.termination.watch import Watch
 
 Target = Callable[..., Any] | Graph
@@ -78,6 +87,9 @@ class Request:
     """What each of its events says besides its name."""
     settings: ThreadSettings = field(default_factory=thread_settings)
     """Those of the caller's thread."""
+    bindings: Sequence[Binding] = field(default_factory=thread_bindings)
+    caller: Mailbox | None = None
+    """Served by the caller's thread, if that only waits for the run."""
 
     def __post_init__(self) -> None:
         if self.allow_changes and self.checkpoint is None:
@@ -126,7 +138,7 @@ class Execution:
     ) -> None:
         timeout, checkpoint = request.timeout, request.checkpoint
         self._services = services
-        self._on_done = on_done
+        self._on_done, self._can_outlast_caller = on_done, request.caller is None
         self._loop = asyncio.get_running_loop()
         self._done = asyncio.Event()
         self._result: Any = None
@@ -263,6 +275,7 @@ class Execution:
 
     def _prepare(self, request: Request, regions: RegionRule | None) -> tuple[Plan, list[Any]]:
         self._begin()
+        self._find_home(request)
         checkpointer, fuse, optimize = (
             self._checkpointer,
             self._services.fuse,
@@ -294,6 +307,32 @@ class Execution:
             if divided is not plan or not checkpointer:
                 return divided, values
         return checkpointer.prepare(make_graph, fuse=fuse, optimize=optimize, regions=regions)
+
+    def _find_home(self, request: Request) -> None:
+        """PyTorch and JAX keep state for each thread, and not all of it can be given to another."""
+        target, home = request.target, self._executor.home
+        code = (
+            (target.signature and target.signature.origin) if isinstance(target, Graph) else target
+        )
+        packages = tensor_packages([code, *request.args, *request.kwargs.values()])
+        bindings = [binding for binding in request.bindings if binding.package in packages]
+        home.affinity = Affinity.UNKNOWN_CODE if "torch" in packages else Affinity.NONE
+        can_lend = home.affinity is not Affinity.NONE and self._services.abandon_after is None
+        if request.caller and (bindings or can_lend):
+            home.affinity = Affinity.EVERYTHING if bindings else home.affinity
+            home.borrow(request.caller)
+            self._services.pool.defer_clock(False)  # The caller will be too busy to start it.
+            return
+        for binding in bindings:
+            message = (
+                f"The run of {request.function_name} was started under {binding.name}, which holds "
+                "only for the thread that entered it. Use df.run, which computes on that thread, "
+                "or enter it inside the function."
+            )
+            if binding.changes_results:
+                raise GraphError(message)
+            fields = {"cause": "mode_not_carried", "call": request.function_name, "source": ""}
+            self._supervisor.emitter.emit(events.RUN_WARNING, "warning", **fields, message=message)
 
     def _warn_of_copy(self, name: str, graph: Graph) -> None:
         assert graph.signature is not None
@@ -337,6 +376,8 @@ class Execution:
     def _resolve(self) -> None:
         if self._timer:
             self._timer.cancel()
+        if self._can_outlast_caller:
+            drop_stale_casts(self._sampler.context.settings)
         self._done.set()
         if self._executor.safepoint:
             self._executor.safepoint.close()

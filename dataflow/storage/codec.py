@@ -17,11 +17,20 @@ from numpy.lib.array_utils import byte_bounds
 
 from dataflow.errors import FormatError, reading_file
 from dataflow.storage import archive
-from dataflow.values.arrays import is_dense, owner, shared_memory
+from dataflow.values.arrays import (
+    is_borrowed,
+    is_dense,
+    memory_groups,
+    owner,
+    shared_memory,
+    storage_of,
+)
 from dataflow.values.function_types import FUNCTION
-from dataflow.values.handlers import UNKNOWN, Medium, handler_of, readers, take_apart
+from dataflow.values.handlers import UNKNOWN, Medium, Obstacle, handler_of, readers, take_apart
 from dataflow.values.outside import is_outside
 from dataflow.values.spans import Spans
+from dataflow.values.tensor_types import is_torch_storage
+from dataflow.values.tensors.of_torch import shared_bytes
 from dataflow.values.user_types import REGISTERED
 
 FORMAT = archive.Format("dataflow value", 1)
@@ -38,12 +47,17 @@ class Unsavable(FormatError):
     """The error for a value of a type that no file can hold."""
 
     def __init__(self, value: Any, kind: str = "", way_out: str = "") -> None:
+        if type(value) is Obstacle:
+            kind, way_out = value.kind, value.way_out
         self.way_out, self.is_outside = way_out, is_outside(value)
+        self.is_passing = type(value) is Obstacle and value.is_passing
         self.kind = kind or (value if isinstance(value, type) else type(value)).__name__
         super().__init__(
-            f"A value of type {self.kind} cannot be saved. Use numbers, strings, arrays, sparse "
-            "matrices and random generators, in tuples, lists, dicts and sets. A job also takes "
-            "data frames, dates and paths, and df.register_type adds a type."
+            f"A {kind} cannot be saved. {way_out}"
+            if way_out
+            else f"A value of type {self.kind} cannot be saved. Use numbers, strings, arrays, "
+            "sparse matrices and random generators, in tuples, lists, dicts and sets. A job also "
+            "takes tensors, data frames, dates and paths, and df.register_type adds a type."
         )
 
 
@@ -93,16 +107,18 @@ class Encoder:
     ) -> None:
         self._medium, self._placeholder = medium, placeholder
         self._names = {id(value): name for name, value in [*known.items()][::-1]}
-        wholes: dict[int, list[Any]] = defaultdict(list)
+        wholes: dict[int | None, list[Any]] = defaultdict(list)
         for array in (x for x in known.values() if is_dense(x) and not x.dtype.hasobject):
             if array.flags.forc or owner(array).flags.forc:
                 wholes[id(owner(array))].append(array)
+                wholes[None].append(array)
         self._wholes = functools.cache(
             lambda key, is_writeable: Spans(
                 x for x in wholes.get(key, ()) if x.flags.writeable >= is_writeable
             )
         )
-        """The known arrays that a view may be of, by its owner's `id` and its writeability."""
+        """The known arrays that a view may be of, by its owner's `id` and its writeability. One
+        that has come through another library has no owner, and may be of any."""
         self._rows: list[list[Any]] = []
         self._seen: dict[int, tuple[Any, list[int]]] = {}
         """Each object, which must keep its `id`, and the reference to its row once it has one."""
@@ -148,15 +164,12 @@ class Encoder:
     def finish(self) -> tuple[list[list[Any]], list[Any]]:
         """The rows, and the arrays that they refer to by number."""
         arrays: list[Any] = []
-        groups: dict[int, list[tuple[Any, list[Any]]]] = defaultdict(list)
-        for view, row in self._views:
-            groups[id(owner(view))].append((view, row))
-        for group in groups.values():
-            views = [view for view, _ in group]
+        rows = {id(view): row for view, row in self._views}
+        for views in memory_groups(view for view, _ in self._views):
             is_whole = len(views) == 1 and views[0].flags.forc
             memory, offsets = (views[0], [0]) if is_whole else shared_memory(views)
-            for (_, row), offset in zip(group, offsets, strict=True):
-                row[1:3] = len(arrays), offset
+            for view, offset in zip(views, offsets, strict=True):
+                rows[id(view)][1:3] = len(arrays), offset
             arrays.append(memory)
         return self._rows, arrays
 
@@ -174,14 +187,18 @@ class Encoder:
             return ["known"], [name]
         if _is_plain_array(item):
             return self._start_array(item)
-        found = take_apart(item, self._medium)
+        found = None if type(item) is Obstacle else take_apart(item, self._medium)
         if found is None or (found[0].tag == FUNCTION and id(item.__code__) not in self._names):
             raise Unsavable(item)
         return [found[0].tag], found[1]
 
     def _start_array(self, array: Any) -> tuple[list[Any], Sequence[Any]]:
         layout = [array.dtype, array.flags.writeable, *array.shape, *array.strides]
-        wholes = self._wholes(id(owner(array)), array.flags.writeable)
+        if array.size and is_torch_storage(type(storage := storage_of(array))):
+            return ["view"], [storage, array.ctypes.data - storage.data_ptr(), *layout]
+        wholes = self._wholes(
+            None if is_borrowed(array) else id(owner(array)), array.flags.writeable
+        )
         if array.size and (found := wholes.around(array)):
             return ["view"], [*found, *layout]
         if self._medium is Medium.CHECKPOINT and self._would_detach(array):
@@ -305,6 +322,8 @@ def _bytes_of(array: Any) -> Any:
 
 
 def _view(memory: Any, offset: int, dtype: Any, is_writeable: bool, *layout: int) -> Any:
+    if is_torch_storage(type(memory)):
+        memory = shared_bytes(memory)
     if dtype.hasobject or memory.dtype.hasobject:
         raise ValueError("bytes cannot stand for objects")
     shape, strides = layout[: len(layout) // 2], layout[len(layout) // 2 :]

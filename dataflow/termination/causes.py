@@ -13,7 +13,13 @@ from dataflow.termination.reprieves import HUGE, Prospects
 from dataflow.termination.trends import Outlook
 from dataflow.termination.verdicts import Verdict
 
-_EPSILONS = {"float16": 2.0**-10, "float32": 2.0**-23, "float64": 2.0**-52, "float": 2.0**-52}
+_EPSILONS = {
+    "bfloat16": 2.0**-7,
+    "float16": 2.0**-10,
+    "float32": 2.0**-23,
+    "float64": 2.0**-52,
+    "float": 2.0**-52,
+}
 _ROUNDING_ERRORS = 1000
 """A computation may lose this many epsilons to rounding."""
 _TRIPS_PER_ITEM = 20

@@ -13,6 +13,8 @@ from dataflow.termination.laws import Track
 from dataflow.termination.variables import Quantity, is_among, magnitude, quantities
 
 HUGE = 1e12
+_RANGES = {x: x for x in ("float", "float16", "float32", "float64")} | {"bfloat16": "float32"}
+"""For each dtype of floats, one of NumPy's that reaches as far."""
 _SMALL = 1e-3
 """A change of this size counts as small, whatever the size of the state."""
 _OVERFLOW_HORIZON, _OVERFLOW_SECONDS = 20, 10.0
@@ -100,9 +102,9 @@ class Prospects:
     def _waits(self, size: Callable[[np.finfo[Any]], float]) -> Iterator[float]:
         """The iterations that each float which grows geometrically needs to reach a size."""
         for quantity in self._quantities:
-            rate = _log_rate(quantity.track) if quantity.dtype.startswith("float") else None
+            rate = _log_rate(quantity.track) if quantity.dtype in _RANGES else None
             if rate and rate > 0:
-                goal = size(np.finfo(quantity.dtype))
+                goal = size(np.finfo(_RANGES[quantity.dtype]))
                 yield (math.log(goal) - math.log(abs(quantity.track[-1][1]))) / rate
 
     def _arrives(self, track: Track, threshold: float, method: str | None = None) -> bool:
@@ -122,7 +124,7 @@ class Prospects:
 
 def _integer_ends(quantity: Quantity) -> list[int]:
     """NumPy's integers wrap round."""
-    if quantity.dtype == "int" or not quantity.dtype.startswith(("int", "uint")):
+    if quantity.dtype.removeprefix("u") not in ("int8", "int16", "int32", "int64"):
         return []
     limits = np.iinfo(quantity.dtype)
     return [int(limits.min), int(limits.max)]

@@ -10,13 +10,17 @@ from dataflow.values import (
     python_types,
     scientific_types,
     standard_types,
+    tensor_types,
+    training_types,
     user_types,  # noqa: F401 (it registers)
 )
 
 handlers.register(
+    *tensor_types.HANDLERS,
     *numpy_types.HANDLERS,
     *python_types.HANDLERS,
     *standard_types.HANDLERS,
+    *training_types.HANDLERS,
     *function_types.HANDLERS,
     *pandas_types.HANDLERS,
     *progress_types.HANDLERS,

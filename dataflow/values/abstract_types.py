@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from dataflow.values.arrays import arrays_in, is_generator, storage_of
+from dataflow.values import tensors
+from dataflow.values.arrays import arrays_in, is_generator, memory_groups
 from dataflow.values.handlers import ValueCategory, handler_of
 
 AbstractType = frozenset[Any]
@@ -38,16 +39,17 @@ def _abstract_type_of_all(values: list[Any], depth: int) -> AbstractType:
             items += [*value, *value.values()] if type(value) is dict else value
         else:
             parts.add(category)
-            if category is ValueCategory.ARRAY and not _is_plain_array(value):
-                parts.add(ValueCategory.OBJECT)
+            parts.update(_array_traits(value) if category is ValueCategory.ARRAY else ())
     if items is not None:
         parts.add(_abstract_type_of_all(items, depth - 1))
     return frozenset(parts)
 
 
-def _is_plain_array(array: Any) -> bool:
+def _array_traits(array: Any) -> list[ValueCategory]:
+    if library := tensors.library_of(array):
+        return [ValueCategory.TENSOR] + [ValueCategory.RECORDED] * library.needs_gradient(array)
     is_library_type = type(array).__module__.partition(".")[0] in ("numpy", "scipy")
-    return is_library_type and not array.dtype.hasobject
+    return [] if is_library_type and not array.dtype.hasobject else [ValueCategory.OBJECT]
 
 
 def may_hold(abstract_type: AbstractType, part: ValueCategory) -> bool:
@@ -58,15 +60,18 @@ def may_hold(abstract_type: AbstractType, part: ValueCategory) -> bool:
 
 def overlap_groups(values: list[Any], abstract_types: list[AbstractType]) -> list[int]:
     """For each value, a number that it shares with those whose memory it may overlap."""
+    held = [
+        [*arrays_in(value)]
+        if may_hold(kind, ValueCategory.ARRAY)
+        else [value] * is_generator(value)
+        for value, kind in zip(values, abstract_types, strict=True)
+    ]
+    found = enumerate(memory_groups(x for mutables in held for x in mutables))
+    memories = {id(x): number for number, members in found for x in members}
     groups = list(range(len(values)))
     first_user: dict[int, int] = {}
-    for index, (value, abstract_type) in enumerate(zip(values, abstract_types, strict=True)):
-        mutables = (
-            arrays_in(value)
-            if may_hold(abstract_type, ValueCategory.ARRAY)
-            else [value] * is_generator(value)
-        )
-        for other in {first_user.setdefault(id(storage_of(x)), index) for x in mutables} - {index}:
+    for index, mutables in enumerate(held):
+        for other in {first_user.setdefault(memories[id(x)], index) for x in mutables} - {index}:
             old, new = groups[index], groups[other]
             groups = [new if group == old else group for group in groups]
     return groups

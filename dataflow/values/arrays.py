@@ -4,14 +4,15 @@ import copy
 import operator
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from dataflow.values import nests
+from dataflow.values import nests, tensors
+from dataflow.values.handlers import ValueCategory, handler_of
 
 NUMBERS = (bool, int, float, complex, np.number, np.bool_, np.datetime64)
 
@@ -46,16 +47,23 @@ def is_sparse_type(kind: type) -> bool:
 
 
 def is_generator(value: object) -> bool:
-    return is_generator_type(type(value))
+    return handler_of(type(value)).category is ValueCategory.GENERATOR
 
 
 def is_generator_type(kind: type) -> bool:
-    return kind.__name__ in ("Generator", "RandomState") and hasattr(kind, "standard_t")
+    """Whether it is one of NumPy's."""
+    is_named_so = kind.__name__ in ("Generator", "RandomState") and hasattr(kind, "standard_t")
+    return is_named_so and not tensors.package_of(kind.__module__)
 
 
 def is_mutable(value: object) -> bool:
-    """Whether this is data that an op can write into."""
-    return is_dense(value) or is_generator(value) or is_sparse(value)
+    """Whether this is data of NumPy's or SciPy's that an op can write into."""
+    return is_dense(value) or is_generator_type(type(value)) or is_sparse(value)
+
+
+def is_writable_tensor(value: object) -> bool:
+    library = tensors.library_of(value)
+    return library is not None and library.storage(value) is not None
 
 
 def is_data(value: object) -> bool:
@@ -78,11 +86,65 @@ def storage_of(value: Any) -> Any:
 
     For an array that is its owner, or the buffer behind that. For a generator it is its bits.
     """
-    if is_generator(value):
+    if is_generator_type(type(value)):
         return getattr(value, "bit_generator", None) or value._bit_generator
+    if library := tensors.library_of(value):
+        storage = library.storage(value)
+        return storage_of(storage) if is_dense(storage) else value if storage is None else storage
     value = owner(value)
-    behind = value.base if is_dense(value) else None
-    return value if behind is None else behind.obj if type(behind) is memoryview else behind
+    if (behind := value.base if is_dense(value) else None) is None:
+        return value
+    return behind.obj if type(behind) is memoryview else storage_of(behind)
+
+
+def is_borrowed(array: Any) -> bool:
+    """Whether it may have its memory from another library, and no object shows from where."""
+    return is_writable_tensor(array) or type(storage_of(array)).__name__ == "PyCapsule"
+
+
+def bounds_of(array: Any) -> tuple[int, int]:
+    library = tensors.library_of(array)
+    return library.bounds(array) if library else byte_bounds(array) if array.size else (0, 0)
+
+
+def memory_groups(values: Iterable[Any]) -> list[list[Any]]:
+    """Sorts arrays, tensors and generators, so that two that may overlap are in one group."""
+    by_storage: dict[int, list[Any]] = defaultdict(list)
+    for value in {id(value): value for value in values}.values():
+        by_storage[id(storage_of(value))].append(value)
+    groups = [*by_storage.values()]
+    if not tensors.is_any_imported() or not any(is_borrowed(group[0]) for group in groups):
+        return groups
+    merged, spans = [], []
+    for group in groups:
+        found = (bounds_of(x) for x in group if is_dense(x) or is_writable_tensor(x))
+        if bounds := [(low, high) for low, high in found if low < high]:
+            spans.append((min(bounds)[0], max(high for _, high in bounds), group))
+        else:
+            merged.append(group)
+    end = 0
+    for low, high, group in sorted(spans, key=lambda span: span[0]):
+        if low < end:
+            merged[-1] += group
+        else:
+            merged.append(group)
+        end = max(end, high)
+    return merged
+
+
+def can_copy_together(members: Sequence[Any]) -> bool:
+    """Whether copies of one such group can take its place."""
+    if len({id(storage_of(x)) for x in members}) > 1:
+        return False
+    own = [*filter(tensors.is_tensor, map(_unwrapped, members))]
+    library = tensors.library_of(own[0]) if own else None
+    return library is None or (len(own) == len(members) and library.can_copy(own))
+
+
+def _unwrapped(array: Any) -> Any:
+    """NumPy's array, for a tensor that only wraps one."""
+    library = tensors.library_of(array)
+    return storage if library and is_dense(storage := library.storage(array)) else array
 
 
 def dense_parts(array: Any) -> list[Any]:
@@ -97,19 +159,25 @@ def private_copies(*values: Any) -> tuple[Any, ...]:
 
     A nest is copied with its arrays, if it has any.
     """
-    groups: dict[int, dict[int, Any]] = defaultdict(dict)
-    for value in [*filter(is_generator, values), *arrays_in(values)]:
-        groups[id(storage_of(value))][id(value)] = value
-    copies = {}
-    for group in groups.values():
-        members = list(group.values())
-        is_plain = not is_dense(members[0]) or (len(members) == 1 and members[0].flags.forc)
-        copied = _copy_plain(members) if is_plain else _copy_views(members)
-        for original, duplicate in zip(members, copied, strict=True):
-            if is_dense(original):
-                duplicate.flags.writeable = original.flags.writeable
-            copies[id(original)] = duplicate
+    copies: dict[int, Any] = {}
+    for members in memory_groups([*filter(is_generator, values), *arrays_in(values)]):
+        if can_copy_together(members):
+            copies.update(zip(map(id, members), _copy_group(members), strict=True))
     return tuple(_with_copies(value, copies) for value in values)
+
+
+def _copy_group(members: list[Any]) -> list[Any]:
+    arrays = [*map(_unwrapped, members)]
+    if library := tensors.library_of(arrays[0]):
+        return library.copies(arrays)
+    is_plain = not is_dense(arrays[0]) or (len(arrays) == 1 and arrays[0].flags.forc)
+    copies = _copy_plain(arrays) if is_plain else _copy_views(arrays)
+    for index, (member, array) in enumerate(zip(members, arrays, strict=True)):
+        if is_dense(array):
+            copies[index].flags.writeable = array.flags.writeable
+        if library := tensors.library_of(member):
+            copies[index] = library.build(copies[index], member.device)
+    return copies
 
 
 def _copy_plain(members: list[Any]) -> list[Any]:
@@ -124,7 +192,8 @@ def _copy_plain(members: list[Any]) -> list[Any]:
 
 
 def arrays_in(nest: Any) -> Iterator[Any]:
-    return (leaf for leaf in nests.leaves(nest) if is_dense(leaf) or is_sparse(leaf))
+    """Those that can be written into."""
+    return (x for x in nests.leaves(nest) if is_dense(x) or is_sparse(x) or is_writable_tensor(x))
 
 
 def _with_copies(value: Any, copies: dict[int, Any]) -> Any:

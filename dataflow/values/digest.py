@@ -9,13 +9,21 @@ from typing import Any
 
 import numpy as np
 
-from dataflow.values import nests
-from dataflow.values.arrays import dense_parts, is_dense, is_sparse, storage_of
+from dataflow.values import nests, tensors
+from dataflow.values.arrays import (
+    bounds_of,
+    dense_parts,
+    is_dense,
+    is_sparse,
+    is_writable_tensor,
+    memory_groups,
+)
 from dataflow.values.handlers import handler_of
 
 _PRINTED_EXACTLY = (bool, str, bytes, range, type(None), type(Ellipsis))
 _CHECKSUM_FROM = 1 << 16
 _COST_OF_ITEM = 1000
+_COST_OF_TRANSFER = 20_000
 _WEIGHTS = np.frombuffer(hashlib.shake_128(b"weights").digest(4096), np.uint64) | np.uint64(1)
 
 
@@ -74,9 +82,11 @@ def _parts(value: Any, strict: bool) -> Iterator[Any]:
         if strict:
             yield _Detail([value.flags.writeable])
         yield from [data] if strict or len(data) < _CHECKSUM_FROM else _checksum(data)
+    elif library := tensors.library_of(value):
+        children = ascii(library.outline(value)), np.ascontiguousarray(library.to_numpy(value))
     elif kind is int:
         yield hex(value).encode()  # Decimal printing refuses very long integers.
-    elif kind in _PRINTED_EXACTLY:
+    elif kind in _PRINTED_EXACTLY or _is_tensors_constant(kind):
         yield ascii(value).encode()
     elif (compared := handler_of(kind).compared(value)) is not None:
         children = compared
@@ -88,6 +98,12 @@ def _parts(value: Any, strict: bool) -> Iterator[Any]:
         raise Opaque
     for child in children:
         yield from _parts(child, strict)
+
+
+def _is_tensors_constant(kind: type) -> bool:
+    """Whether it is a dtype, a device or a shape."""
+    handler = handler_of(kind)
+    return handler.is_of_tensors and handler.category is None
 
 
 def _traits(value: Any) -> list[Any]:
@@ -102,20 +118,30 @@ def sharing_pattern(values: Any) -> list[tuple[int, int]]:
 
     Each gives the number of the first that it shares with, and its offset from that.
     """
-    first: dict[int, tuple[int, int]] = {}
-    pattern, pending = list[tuple[int, int]](), [values]
+    mutables, entered, pending = [], set(), [values]
     for value in pending:
-        if is_dense(value) or type(value) in (list, dict, deque, CellType):
-            address = value.ctypes.data if is_dense(value) else 0
-            number, start = first.setdefault(id(storage_of(value)), (len(pattern), address))
-            pattern.append((number, address - start))
-            if is_dense(value) or number < len(pattern) - 1:
+        is_container = type(value) in (list, dict, deque, CellType)
+        if is_container or is_dense(value) or is_writable_tensor(value):
+            mutables.append(value)
+            if not is_container or id(value) in entered:
                 continue
+            entered.add(id(value))
         if nests.is_nest(value) or type(value) in (deque, CellType):
             pending += gc.get_referents(value)
         elif is_sparse(value):
             pending += dense_parts(value)
+    memories = {id(x): i for i, group in enumerate(memory_groups(mutables)) for x in group}
+    first: dict[int, tuple[int, int]] = {}
+    pattern = list[tuple[int, int]]()
+    for value in mutables:
+        address = 0 if id(value) in entered else _address(value)
+        number, start = first.setdefault(memories[id(value)], (len(pattern), address))
+        pattern.append((number, address - start))
     return pattern
+
+
+def _address(array: Any) -> int:
+    return int(array.ctypes.data) if is_dense(array) else bounds_of(array)[0]
 
 
 def size_in_bytes(value: Any) -> int:
@@ -138,4 +164,6 @@ def digest_cost(value: Any, limit: float) -> float:
 def _leaf_size(leaf: Any) -> int:
     if is_dense(leaf):
         return int(leaf.nbytes)
+    if library := tensors.library_of(leaf):
+        return library.nbytes(leaf) + (0 if library.is_on_host(leaf) else _COST_OF_TRANSFER)
     return len(leaf) if type(leaf) in (str, bytes) else 12 * (leaf.nnz if is_sparse(leaf) else 1)

@@ -22,17 +22,27 @@ _PURE = {
     "math": [*filter(callable, vars(math).values())],
     "numpy": [getattr(np, name) for name in _STATISTICS],
 }
-_MODULES = ("itertools", "math", "numpy", "pandas", "random", "scipy", "time", *DATA_PACKAGES)
+_ACTIVATIONS = ("abs", "cos", "exp", "relu", "sigmoid", "sin", "tanh")
+_MODULES = (
+    *("itertools", "math", "numpy", "pandas", "random", "scipy", "time", *DATA_PACKAGES),
+    *("array_api_compat.torch", "array_api_strict", "cupy", "jax", "jax.numpy"),
+    *("torch", "torch.nn", "torch.nn.functional"),
+)
 """Those that a loop may hold, as after an `import` in its function."""
 _PRIVATELY_BOUND = ("scipy.integrate", "scipy.interpolate", "scipy.optimize", "scipy.stats._qmc")
 """Their objects keep private methods as attributes. Elsewhere, one such compiles its argument."""
-_PURE_PACKAGES = ("sklearn.feature_selection", "sklearn.metrics")
+_PURE_PACKAGES = (
+    *("sklearn.feature_selection", "sklearn.metrics"),
+    *("torch.nn.functional", "torch.utils.data._utils.collate"),
+)
 
 
 def _is_pure(function: Any, module: str) -> bool:
     """Whether a file may name a library's function: it must do nothing but compute."""
     if type(function) is FunctionType:
         return is_within(function.__module__, *_PURE_PACKAGES)
+    if is_within(module, "torch") and type(function) is BuiltinFunctionType:
+        return module == "torch._C._nn" or (module == "torch" and function.__name__ in _ACTIVATIONS)
     return type(function) is np.ufunc or any(function is x for x in _PURE.get(module, ()))
 
 

@@ -8,10 +8,14 @@ import enum
 import functools
 import weakref
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+
+tensors_are_known = ContextVar("tensors_are_known", default=True)
+"""Off for the checkpoints that were written while tensors were objects like any other."""
 
 
 class ValueCategory(enum.Enum):
@@ -26,6 +30,10 @@ class ValueCategory(enum.Enum):
     """A random generator."""
     OBJECT = enum.auto()
     """Anything else that is mutable. Any use of it may run the user's code."""
+    TENSOR = enum.auto()
+    """Said of an array besides: it may be another library's."""
+    RECORDED = enum.auto()
+    """Said of a tensor besides: autograd may record what is computed from it."""
 
 
 class Medium(enum.IntEnum):
@@ -34,6 +42,16 @@ class Medium(enum.IntEnum):
     GRAPH = enum.auto()
     JOB = enum.auto()
     CHECKPOINT = enum.auto()
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    """Among a value's parts, it says why that value cannot be saved."""
+
+    kind: str
+    way_out: str
+    is_passing: bool = False
+    """A loop holds such a value within an iteration, and as a rule not between two."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +85,8 @@ class TypeHandler:
     """`None` for an immutable value."""
     medium: Medium = Medium.GRAPH
     """The first kind of file that may hold it."""
+    is_of_tensors: bool = False
+    """It counts only where `tensors_are_known`."""
 
 
 of_a_run = functools.partial(TypeHandler, medium=Medium.CHECKPOINT)
@@ -109,7 +129,8 @@ def is_within(module: Any, *packages: str) -> bool:
 
 
 def handler_of(kind: Any) -> TypeHandler:
-    return _fitting(kind)[0]
+    handler = _fitting(kind)[0]
+    return UNKNOWN if handler.is_of_tensors and not tensors_are_known.get() else handler
 
 
 def take_apart(value: Any, medium: Medium) -> tuple[TypeHandler, Sequence[Any]] | None:

@@ -20,7 +20,8 @@ from dataflow.values.outside import is_outside_type
 from dataflow.values.ownership import is_users
 from dataflow.values.python_types import is_class, pairs, unpaired
 
-INSTANCE = "instance"
+INSTANCE, STATEFUL = "instance", "stateful"
+"""The second is the tag of an instance that may have state methods too."""
 ATTRIBUTES, ITEMS = "__dict__", "__items__"
 """In an instance's state: its dict of attributes, and what it holds as a container."""
 
@@ -28,6 +29,8 @@ DATA_PACKAGES = (
     *("sklearn", "networkx.classes", "numpy.polynomial"),
     *("scipy.integrate", "scipy.interpolate", "scipy.optimize", "scipy.signal"),
     *("scipy.sparse.linalg", "scipy.spatial", "scipy.stats"),
+    *("torch.amp.grad_scaler", "torch.nn.modules", "torch.optim"),
+    *(f"torch.utils.data.{name}" for name in ("dataloader", "dataset", "sampler")),
 )
 """Their objects only compute. A file may name their classes, as it may the user's own."""
 
@@ -113,12 +116,12 @@ def items_of(value: Any) -> list[Any] | None:
     return None if base in (object, SimpleNamespace) else [*base.__iter__(value)]
 
 
-def _state(value: Any) -> list[Any]:
+def instance_state(value: Any) -> list[Any]:
     items = items_of(value)
     return pairs(fields_of(value)) + ([] if items is None else [ITEMS, items])
 
 
-def _refill(value: Any, state: Sequence[Any]) -> None:
+def refill_instance(value: Any, state: Sequence[Any]) -> None:
     kind, fields = type(value), unpaired(state)
     if ITEMS in fields:
         _refill_items(value, plain_base(kind), fields[ITEMS])
@@ -147,22 +150,26 @@ def _refill_items(value: Any, base: Any, items: list[Any]) -> None:
     return None
 
 
+def is_instance_type(kind: type) -> bool:
+    return handler_of(kind).tag in (INSTANCE, STATEFUL)
+
+
 def _can_be_rebuilt(kind: Any) -> bool:
     """One with something to release stands for more than its attributes."""
-    is_plain = isinstance(kind, type) and handler_of(kind).tag == INSTANCE and kind is not object
+    is_plain = isinstance(kind, type) and is_instance_type(kind) and kind is not object
     return is_plain and not (hasattr(kind, "__del__") or is_outside_type(kind))
 
 
-def _parts(value: Any) -> list[Any] | None:
+def instance_parts(value: Any) -> list[Any] | None:
     is_bounded = isinstance(value, collections.deque) and value.maxlen is not None
     if is_bounded or not _can_be_rebuilt(type(value)):
         return None
     if isinstance(value, SimpleNamespace):  # It takes a copy, which must be whole by then.
         return [type(value), *pairs(fields_of(value) | {ATTRIBUTES: dict(vars(value))})]
-    return [type(value), *_state(value)]
+    return [type(value), *instance_state(value)]
 
 
-def _blank(kind: Any) -> Any:
+def blank_instance(kind: Any) -> Any:
     if not _can_be_rebuilt(kind):
         raise RestoreError(f"The file holds an instance of {kind!r:.80}, which is no plain class.")
     return plain_base(kind).__new__(kind)
@@ -231,15 +238,15 @@ HANDLERS = [
     of_a_run(
         INSTANCE,
         lambda kind: plain_base(kind) is not None,
-        _parts,
-        blank=_blank,
-        state=_state,
-        refill=_refill,
+        instance_parts,
+        blank=blank_instance,
+        state=instance_state,
+        refill=refill_instance,
     ),
     # How format 2 stored a dataclass.
     of_a_run(
         "record",
         lambda kind: False,
-        build=lambda kind, *parts: set_attributes(_blank(kind), unpaired(parts)),
+        build=lambda kind, *parts: set_attributes(blank_instance(kind), unpaired(parts)),
     ),
 ]

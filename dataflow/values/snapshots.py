@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from types import MemberDescriptorType, SimpleNamespace
 from typing import Any
 
-from dataflow.values import nests
+from dataflow.values import nests, tensors
 from dataflow.values.abstract_types import is_immutable_type
 from dataflow.values.arrays import is_dense, is_generator, is_sparse
 
@@ -62,6 +62,11 @@ class Snapshotter:
         if is_dense(value):
             self._charge(value.nbytes)
             return value.copy(order="K")
+        if library := tensors.library_of(value):
+            self._charge(library.nbytes(value))
+            return library.snapshot(value)
+        if tensors.library_of_type(kind) and getattr(value, "requires_grad", False):
+            return value.detach()  # A sparse one. A copy must keep no autograd graph alive.
         if is_sparse(value) or is_generator(value):
             self._charge(12 * getattr(value, "nnz", 0))
             return copy.deepcopy(value)

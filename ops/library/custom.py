@@ -1,13 +1,15 @@
 """Kernels made from users' own functions: with retries and timeouts."""
 
 import contextvars
+import dis
 import functools
 import inspect
+import re
 import threading
 from collections.abc import Callable, Container
 from concurrent import futures
 from dataclasses import dataclass
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any
 
 import anyio
@@ -16,6 +18,7 @@ from dataflow.ops.base import Kernel
 from dataflow.ops.definitions import ResultKind
 from dataflow.ops.library.read_only_arguments import ReadOnlyArguments
 from dataflow.ops.stopping import check_stop, current_attendance, entry_point
+from dataflow.ops.thread_settings import thread_settings, using_settings
 
 _CUSTOM = "__dataflow_op__"
 
@@ -41,6 +44,12 @@ class CustomOp:
     @functools.cached_property
     def is_async(self) -> bool:
         return is_async_callable(self.function)
+
+    @functools.cached_property
+    def may_write_tensors(self) -> bool:
+        """Whether its code shows a write. No tensor can be lent read-only, as an array is."""
+        code = getattr(inspect.unwrap(self.function), "__code__", None)
+        return not self.pure and (code is None or _shows_a_write(code))
 
     def kernel(self, lasting: Container[int]) -> Kernel:
         """The kernel for one trace. `lasting` has the ids of the caller's own lists and dicts."""
@@ -80,10 +89,11 @@ class CustomOp:
         if self.timeout is None:
             return self.function(*args, **kwargs)
         outcome: futures.Future[Any] = futures.Future()
+        settings = thread_settings()
 
         def work() -> None:
             try:
-                with current_attendance.get()():
+                with using_settings(settings), current_attendance.get()():
                     result = _call(self.function, args, kwargs)
                 outcome.set_result(result)
             except BaseException as error:
@@ -108,15 +118,31 @@ class CustomOp:
     def _timed_out(self) -> TimeoutError:
         return TimeoutError(f"The op {self.name} did not finish within {self.timeout} s.")
 
+    def _loan(self, lasting: Container[int]) -> ReadOnlyArguments:
+        is_watched = not (self.ordered or self.may_write_tensors)
+        return ReadOnlyArguments(lasting, read_only=not self.ordered, watches_tensors=is_watched)
+
     def _lend(self, lasting: Container[int], /, *args: Any, **kwargs: Any) -> Any:
-        with ReadOnlyArguments(lasting, read_only=not self.ordered) as loan:
+        with self._loan(lasting) as loan:
             return loan.take_back(self.call(*map(loan.lend, args), **loan.lend_each(kwargs)))
 
     async def _lend_async(self, lasting: Container[int], /, *args: Any, **kwargs: Any) -> Any:
-        with ReadOnlyArguments(lasting, read_only=not self.ordered) as loan:
+        with self._loan(lasting) as loan:
             return loan.take_back(
                 await self.call_async(*map(loan.lend, args), **loan.lend_each(kwargs))
             )
+
+
+def _shows_a_write(code: CodeType) -> bool:
+    """Whether it has `x[i] = v`, `x += v`, `x.add_(v)`, `out=x` or a step of training."""
+    steps = [*dis.get_instructions(code)]
+    return (
+        any(x.opname in ("STORE_SUBSCR", "STORE_SLICE", "STORE_ATTR") for x in steps)
+        or any(x.opname == "BINARY_OP" and x.argrepr.endswith("=") for x in steps)
+        or any(x in ("backward", "step") or re.fullmatch(r"\w*[^_]_", x) for x in code.co_names)
+        or any(type(x) is tuple and "out" in x for x in code.co_consts)
+        or any(_shows_a_write(x) for x in code.co_consts if type(x) is CodeType)
+    )
 
 
 @entry_point
@@ -130,7 +156,11 @@ def custom_op_of(function: Any) -> CustomOp | None:
     return found[1] if found and found[0] is function else None
 
 
+def op_behind(kernel: Kernel) -> CustomOp | None:
+    owner = getattr(getattr(kernel.function, "func", None), "__self__", None)
+    return owner if isinstance(owner, CustomOp) else None
+
+
 def users_function(kernel: Kernel) -> Callable[..., Any]:
     """The function that `@op` was put on, or for any other kernel its own."""
-    owner = getattr(getattr(kernel.function, "func", None), "__self__", None)
-    return owner.function if isinstance(owner, CustomOp) else kernel.function
+    return (op_behind(kernel) or kernel).function

@@ -11,8 +11,9 @@ from dataflow.errors import GraphError
 from dataflow.ops.base import Kernel
 from dataflow.ops.definitions import Category, Cost, ResultKind
 from dataflow.ops.library.table import spell
-from dataflow.values import nests
+from dataflow.values import nests, tensors
 from dataflow.values.arrays import is_dense, private_copies
+from dataflow.values.tensors.standard import namespace_of
 
 
 def common_length(*sequences: Any) -> int:
@@ -41,6 +42,8 @@ def stack(items: list[Any]) -> Any:
         return nests.rebuild(first, [stack([x[key] for x in items]) for key in nests.keys(first)])
     if all(item is None for item in items):
         return None
+    if tensors.is_tensor_like(first):
+        return namespace_of(first).stack(items)
     return np.stack(items) if is_dense(first) else np.array(items)
 
 

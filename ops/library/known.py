@@ -12,7 +12,7 @@ import numpy as np
 
 from dataflow.ops.base import Kernel
 from dataflow.ops.definitions import ResultKind
-from dataflow.ops.library import registry, table
+from dataflow.ops.library import registry, table, tensor_registry
 from dataflow.values.abstract_types import is_immutable
 from dataflow.values.handlers import ValueCategory
 
@@ -44,7 +44,7 @@ def known_kernel(function: Any) -> Kernel | None:
         is_home = module in sys.modules and vars(sys.modules[module]).get(name) is function
         if is_home and (listed := _listed_kernel(module, name, function)):
             return listed
-    return None
+    return tensor_registry.function_kernel(function, name)
 
 
 @functools.lru_cache(maxsize=4096)

@@ -6,8 +6,14 @@ from collections.abc import Container
 from typing import Any
 
 from dataflow.errors import GraphError
-from dataflow.values import nests
+from dataflow.values import nests, tensors
 from dataflow.values.arrays import is_dense, is_sparse, owner
+from dataflow.values.tensors.standard import TensorLibrary
+
+_WAY_OUT = (
+    "An op's array arguments are read-only, because other ops may be reading them. "
+    "Copy the array inside the op, or declare the op with @df.op(ordered=True)."
+)
 
 
 class _EveryContainer:
@@ -22,9 +28,11 @@ EVERY_CONTAINER = _EveryContainer()
 class ReadOnlyArguments:
     """The arguments of one call. An unordered op gets read-only views: others may be reading."""
 
-    def __init__(self, lasting: Container[int], *, read_only: bool) -> None:
+    def __init__(self, lasting: Container[int], *, read_only: bool, watches_tensors: bool) -> None:
         self._lasting = lasting
         self._read_only = read_only
+        self._watches_tensors = watches_tensors
+        self._versions: list[tuple[TensorLibrary, Any, int]] = []
         self._owners: set[int] = set()
         self._containers: list[tuple[Any, Any]] = []
 
@@ -33,16 +41,15 @@ class ReadOnlyArguments:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if self._owners and isinstance(error, ValueError) and "read-only" in str(error):
-            error.add_note(
-                "An op's array arguments are read-only, because other ops may be reading them. "
-                "Copy the array inside the op, or declare the op with @df.op(ordered=True)."
-            )
+            error.add_note(_WAY_OUT)
 
     def lend(self, value: Any) -> Any:
         if is_dense(value):
             return self._lend_array(value) if self._read_only else value
         if nests.is_nest(value):
             return value if id(value) in self._lasting else self._lend_nest(value)
+        if self._watches_tensors and (library := tensors.library_of(value)):
+            self._versions.append((library, value, library.version(value)))
         return self._lend_sparse(value) if self._read_only and is_sparse(value) else value
 
     def lend_each(self, values: dict[str, Any]) -> dict[str, Any]:
@@ -50,6 +57,8 @@ class ReadOnlyArguments:
 
     def take_back(self, result: Any) -> Any:
         """Check the op's arguments, and make views of them as writable as a direct call would."""
+        if any(library.version(tensor) != before for library, tensor, before in self._versions):
+            raise GraphError(f"The op wrote into a tensor that it was given. {_WAY_OUT}")
         for container, before in self._containers:
             if nests.contents(container) != before:
                 raise GraphError(

@@ -145,7 +145,7 @@ def method_kernel(name: str, *, maybe_random: bool) -> Kernel:
     if drawn := maybe_random and entries.get(f"generator.{name}"):
         definition, home = drawn, getattr(np.random.Generator, name, None)
     elif f"method.{name}" in entries:
-        definition, home = _of_receiver(entries[f"method.{name}"]), getattr(np.ndarray, name, None)
+        definition, home = of_receiver(entries[f"method.{name}"]), getattr(np.ndarray, name, None)
     else:
         # If the receiver proves to be a container, this is how it may raise and what it costs.
         definition, home = replace(entries.get(f"container.{name}", OpDef()), **UNKNOWN), None
@@ -171,11 +171,11 @@ def _resize(receiver: Any, /, *args: Any, **kwargs: Any) -> Any:
 @functools.lru_cache(maxsize=4096)
 def attribute_kernel(name: str) -> Kernel:
     view = OpDef(result=ResultKind.VIEW_OF_FIRST, spares_sparse=True, loadable=True)
-    definition = _of_receiver(registry.DEFINITIONS.get(f"attribute.{name}", view))
+    definition = of_receiver(registry.DEFINITIONS.get(f"attribute.{name}", view))
     traits = {"attribute": name, "quick": True, "cost": Cost.NOTHING}
     return spell(f"attribute.{name}", operator.attrgetter(name), definition, **traits)
 
 
-def _of_receiver(definition: OpDef) -> OpDef:
+def of_receiver(definition: OpDef) -> OpDef:
     is_view = definition.result is ResultKind.VIEW_OF_ANY
     return replace(definition, result=ResultKind.VIEW_OF_FIRST) if is_view else definition

@@ -191,6 +191,8 @@ class SlicedLoop:
         sampler.iteration = max(sampler.iteration, iteration - 1)
         self.limit = sys.maxsize
         """The iteration from which on the token scheduler is to run the loop."""
+        self.pauses_at_boundary = False
+        """Its next slice is to end with the iteration in hand."""
         self.calls = 0
         """How many calls it has made in its last slice."""
         plans = [sampler.plan]
@@ -208,8 +210,10 @@ class SlicedLoop:
     def run_slice(self) -> tuple[Any, ...] | None:
         """Run until paused. Returns the last variables if the loop has ended."""
         self.calls = 0
+        boundary = self.top.iteration + 1 if self.pauses_at_boundary else sys.maxsize
+        self.pauses_at_boundary = False
         try:
-            outcome = self.top.run(self.limit)
+            outcome = self.top.run(min(self.limit, boundary))
         finally:
             for plan in self.tallies:
                 self.flush(plan)

@@ -1,7 +1,7 @@
 """Evaluates an expression of an observed loop, if that can have no side effect.
 
-Only plain numbers and arrays are computed with, and only listed functions are called. No property,
-operator or other code of the user's ever runs.
+Only plain numbers, arrays and detached tensors are computed with, and only listed functions are
+called. No property, operator or other code of the user's ever runs.
 """
 
 import ast
@@ -16,8 +16,11 @@ import numpy as np
 from dataflow.frontend.conversion.environment import ABSENT, stored_attribute
 from dataflow.frontend.conversion.expressions import OPERATORS
 from dataflow.frontend.conversion.helper_tests import value_of
-from dataflow.ops.library import table
+from dataflow.ops.base import Call, Kernel, Slot
+from dataflow.ops.library import known, table, tensor_registry
+from dataflow.values import tensors
 from dataflow.values.arrays import is_number, is_sparse
+from dataflow.values.handlers import ValueCategory
 
 _MAX_ITEMS = 10_000
 _MAX_EXPONENT = 1024
@@ -33,7 +36,8 @@ _FUNCTIONS = {
     "scipy.linalg": "norm",
 }
 _CLOCKS = (time.monotonic, time.perf_counter, time.time)
-_KEYWORDS = frozenset(["axis", "check_finite", "ord"])
+_KEYWORDS = frozenset(["axis", "check_finite", "dim", "ord", "p"])
+_ERRORS = (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError)
 
 
 class Unreadable(Exception):
@@ -44,7 +48,7 @@ def read(node: ast.expr, variables: Mapping[str, Any]) -> Any:
     try:
         with np.errstate(all="ignore"):
             return _value(node, variables)
-    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+    except _ERRORS as error:
         raise Unreadable from error
 
 
@@ -96,7 +100,9 @@ def _value(node: ast.expr | None, variables: Mapping[str, Any]) -> Any:
 
 
 def _checked(value: Any) -> Any:
-    """The value, if computing with it runs only NumPy's and Python's own code."""
+    """The value, if computing with it runs none of the user's code."""
+    if library := tensors.library_of(value):
+        return library.detached(value)
     kind = type(value)
     if kind is np.ndarray:
         is_plain = value.dtype.kind in "biufc" and value.size > 0  # Empty ones give warnings.
@@ -117,6 +123,10 @@ def _is_scalar(value: Any) -> bool:
 def _attribute(holder: Any, name: str) -> Any:
     if name in _ARRAY_ATTRIBUTES and (type(holder) is np.ndarray or _is_scalar(holder)):
         return getattr(holder, name)
+    if name in _ARRAY_ATTRIBUTES and tensors.is_tensor(holder):
+        return getattr(_checked(holder), name)
+    if name == "grad" and tensors.is_tensor(holder) and holder.is_leaf:
+        return holder.grad
     if (value := stored_attribute(holder, name)) is ABSENT:
         raise Unreadable
     return value
@@ -134,16 +144,35 @@ def _call(node: ast.Call, variables: Mapping[str, Any]) -> Any:
     keywords = {str(k.arg): _checked(_value(k.value, variables)) for k in node.keywords}
     if not _KEYWORDS.issuperset(keywords):
         raise Unreadable
-    if isinstance(node.func, ast.Attribute) and node.func.attr in _ARRAY_METHODS:
-        holder = _value(node.func.value, variables)
-        if type(holder) is np.ndarray and len(args) <= 1:
-            return getattr(_checked(holder), node.func.attr)(*map(_checked, args), **keywords)
+    if isinstance(node.func, ast.Attribute):
+        holder, name = _value(node.func.value, variables), node.func.attr
+        if _is_listed_method(holder, name, len(args)):
+            return getattr(_checked(holder), name)(*map(_checked, args), **keywords)
     function = _value(node.func, variables)
-    if function is len and len(args) == 1 and type(args[0]) in _SIZED:
+    if (
+        function is len
+        and len(args) == 1
+        and (type(args[0]) in _SIZED or tensors.is_tensor(args[0]))
+    ):
         return len(args[0])
-    if not _is_listed(function, len(args)):
+    if not (_is_listed(function, len(args)) or _only_reads(known.known_kernel(function), args)):
         raise Unreadable
     return function(*map(_checked, args), **keywords)
+
+
+def _is_listed_method(holder: Any, name: str, count: int) -> bool:
+    if name in _ARRAY_METHODS:
+        return count <= 1 and (type(holder) is np.ndarray or tensors.is_tensor(holder))
+    kernels = tensor_registry.method_kernels(name, {ValueCategory.ARRAY})
+    is_known = name not in ("numpy", "sort") and any(_only_reads(x, [holder]) for x in kernels)
+    return is_known and count <= 1 and tensors.is_tensor(holder)
+
+
+def _only_reads(kernel: Kernel | None, args: list[Any]) -> bool:
+    """Whether it is an operation on tensors that neither writes nor draws."""
+    if kernel is None or not (kernel.is_of_tensors and any(map(tensors.is_tensor, args))):
+        return False
+    return not Call(kernel, (Slot(0),) * len(args)).is_required
 
 
 def _is_listed(function: Any, count: int) -> bool:

@@ -28,9 +28,8 @@ from dataflow.scheduler.observer.statements import (
 from dataflow.scheduler.telemetry.measures import comparison, contents
 from dataflow.scheduler.telemetry.object_state import StateHasher, global_generators
 from dataflow.scheduler.telemetry.sampling import RunSampler, Sampler
-from dataflow.scheduler.telemetry.summaries import compare, items_of
+from dataflow.scheduler.telemetry.summaries import compare, is_array, items_of
 from dataflow.scheduler.tuning import Tuning
-from dataflow.values.arrays import is_dense
 
 _SHARE_OF_TIME = 0.01
 """For samples, or twice that if someone reads them."""
@@ -258,7 +257,7 @@ class ObservedSampler(Sampler):
         values = {name: read_name(name, variables) for name in self._assigned}
         for name in self._loop.mentioned:
             value = variables.get(name)
-            if name in self._changed or is_dense(value) or type(value) in (list, dict, set):
+            if name in self._changed or is_array(value) or type(value) in (list, dict, set):
                 values.setdefault(name, value)
         shown = [(name, x) for name, x in values.items() if x is not None and _is_data(x)]
         parts = [part for name, x in shown for part in items_of(name, x).items()]

@@ -14,6 +14,10 @@ from dataflow.scheduler.tokens.frame_state import Firing
 from dataflow.scheduler.tuning import Tuning
 
 
+class Postponed(Exception):
+    """A state holds what lasts only for an iteration, as an autograd graph does."""
+
+
 class CheckpointSink(Protocol):
     """What stores a run's states, and finds the one to resume from."""
 
@@ -26,15 +30,16 @@ class CheckpointSink(Protocol):
     def unpark(self, propagator: ReplayingPropagator) -> None:
         """Give the loops that wait for it their state. All else that can run has run."""
 
-    def save(self, state: RunState) -> bool:
-        """Returns whether it could."""
+    def save(self, state: RunState, *, can_wait: bool) -> bool:
+        """Returns whether it could. If it `can_wait`, it may raise `Postponed`."""
 
 
 class Checkpointing:
     """One run's checkpoints. The executor calls it under its lock.
 
     When one is due, the run first *drains*: its loops admit no more iterations, and finish those
-    that have begun. If that takes too long, they are saved as they are.
+    that have begun. If that takes too long, they are saved as they are. If that is `Postponed`,
+    the run goes on until its outermost loops are between two iterations.
     """
 
     def __init__(self, sink: CheckpointSink, tuning: Tuning, loops: SliceQueue) -> None:
@@ -59,8 +64,16 @@ class Checkpointing:
         if not safepoint.is_wanted or has_failed or propagator.is_done or propagator.awaited:
             self._release(propagator)
             return True
-        propagator.is_admitting, self._loops.is_held = False, True
         firings = [*(firing for _, firing in ready), *awaited]
+        if propagator.holds_outermost and (
+            safepoint.busy or not self._is_at_boundary(propagator, firings)
+        ):
+            for frame, loop in self._loops:
+                loop.pauses_at_boundary = frame.is_outermost
+            if propagator.held_back:
+                safepoint.wait()
+            return True
+        propagator.is_admitting, self._loops.is_held = False, True
         steps = propagator.plan.steps
         is_replaying = any(firing.step is not steps[firing.step.position] for firing in firings)
         if is_replaying or (safepoint.may_drain() and any(map(_is_in_loop, firings))):
@@ -73,13 +86,28 @@ class Checkpointing:
         # An async op that is in flight is saved as one that is yet to start.
         capture = Capture(propagator.plan, propagator.keys, firings, dict(self._loops))
         root = propagator.root.live[0]
-        safepoint.hold(lambda: self.sink.save(capture.take(root, propagator.results)))
-        self._release(propagator)
+        state = capture.take(root, propagator.results)
+        can_wait = not (state.loops and self._is_at_boundary(propagator, firings))
+        try:
+            safepoint.hold(lambda: self.sink.save(state, can_wait=can_wait))
+        except Postponed:
+            safepoint.postpone()
+            self._release(propagator, but_outermost=True)
+        else:
+            self._release(propagator)
         return True
 
-    def _release(self, propagator: ReplayingPropagator) -> None:
-        if self._loops.is_held:
-            self._loops.is_held = False
+    def _is_at_boundary(self, propagator: ReplayingPropagator, firings: list[Firing]) -> bool:
+        """Whether no loop has an iteration under way."""
+        return (
+            all(frame.is_outermost and not loop.top.at for frame, loop in self._loops)
+            and all(frame.is_outermost for frame in propagator.held_back)
+            and all(firing.iteration.frame.parent is None for firing in firings)
+        )
+
+    def _release(self, propagator: ReplayingPropagator, *, but_outermost: bool = False) -> None:
+        if self._loops.is_held or propagator.holds_outermost:
+            self._loops.is_held, propagator.holds_outermost = False, but_outermost
             propagator.admit_again()
 
 

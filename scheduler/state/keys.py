@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Iterator
 
+from dataflow.analysis.frame_structure import is_loop_merge
 from dataflow.analysis.regions import Regions
 from dataflow.graph.nodes import Compound, Cond, Node, Value, While
 from dataflow.ops.base import Call
@@ -61,8 +62,9 @@ class Keys:
         return {names[key]: min(iterations) for key, iterations in loops.items()}
 
     def source_of(self, key: str) -> Node:
-        """A lowered node that has this key, for messages."""
-        return next(node for node, keys in self._keys.items() if key in keys)
+        """A lowered node that has this key, for messages. A loop's variable has a name."""
+        found = [node for node, keys in self._keys.items() if key in keys]
+        return next(filter(is_loop_merge, found), found[0])
 
     def decisions_around(self, node: Node) -> Iterator[tuple[str, bool]]:
         """The way that the branches of its own frame must have gone, for a node to be live."""

@@ -60,6 +60,10 @@ class Safepoint:
         self._end(now := self._clock(), cost=now - started)
         self._answer(requests, is_saved)
 
+    def postpone(self) -> None:
+        """It is still wanted, but no thread is idle for it."""
+        self._idle_since = None
+
     def close(self) -> None:
         self._answer(list(self._requests), False)
 

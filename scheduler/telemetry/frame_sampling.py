@@ -32,9 +32,9 @@ from dataflow.scheduler.telemetry.sampling import (
     Sampler,
     outermost,
 )
-from dataflow.scheduler.telemetry.summaries import has_summary, items_of, length
+from dataflow.scheduler.telemetry.summaries import has_summary, is_array, items_of, length
 from dataflow.scheduler.threads import blas
-from dataflow.values.arrays import is_dense, is_sparse
+from dataflow.values.arrays import is_sparse
 from dataflow.values.digest import Opaque, digest, digest_cost, sharing_pattern
 
 _FIRST_STRIDE = 16
@@ -87,8 +87,6 @@ class LoopSampler(Sampler):
         a capped loop, the user's own condition. If it `is_torn`, the loop may have written into
         them since.
         """
-        condition = self.plan.condition
-        assert condition is not None
         self.iteration = max(self.iteration, iteration)
         if not going:
             loop = self.plan.frame.loop
@@ -100,6 +98,14 @@ class LoopSampler(Sampler):
                 self.run.odd_exits.add(self.plan)
         elif iteration < self.due or iteration <= self._sampled:
             return
+        if self.run.context.settings:  # A tensor must be read on the stream that computes it.
+            self.run.context.with_settings(False, self._sample, iteration, report, going, is_torn)
+        else:
+            self._sample(iteration, report, going, is_torn)
+
+    def _sample(self, iteration: int, report: Sequence[Any], going: bool, is_torn: bool) -> None:
+        condition = self.plan.condition
+        assert condition is not None
         self.announce()
         self._sampled, self._sampled_at = iteration, time.perf_counter()
         count = len(condition.variables)
@@ -230,7 +236,7 @@ class LoopSampler(Sampler):
         hasher = StateHasher(allowance)
         unwritten = (self._entered[index] for index in hidden.unwritten)
         found = hasher.digest(
-            self._data(state, (x for x in unwritten if not (is_dense(x) or is_sparse(x)))),
+            self._data(state, (x for x in unwritten if not (is_array(x) or is_sparse(x)))),
             [*hidden.code, *global_generators()] if hidden.code else (),
         )
         self._digested_bytes += min(hasher.cost, allowance)

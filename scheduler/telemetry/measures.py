@@ -14,9 +14,11 @@ from dataflow.scheduler.telemetry.summaries import (
     CONTAINERS,
     MAX_ELEMENTS,
     compare,
+    sample_of,
     summarize,
     summarize_table,
 )
+from dataflow.values import tensors
 
 _QUEUES = (queue.Queue, queue.LifoQueue, queue.PriorityQueue)
 
@@ -57,6 +59,9 @@ def contents(
 
 def _numbers(value: Any) -> Any:
     """As an array, if computing with it runs only NumPy's code."""
+    value = tensors.untraced(value)
+    if library := tensors.library_of(value):
+        value, _ = sample_of(value, library)
     is_plain = type(value) in (int, float, complex, np.ndarray) or (
         issubclass(type(value), np.number) and type(value).__module__ == "numpy"
     )

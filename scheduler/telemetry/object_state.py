@@ -25,8 +25,11 @@ from typing import Any
 
 import numpy as np
 
-from dataflow.values.digest import fingerprint
+from dataflow.values import tensors
+from dataflow.values.digest import fingerprint, size_in_bytes
+from dataflow.values.handlers import handler_of
 from dataflow.values.ownership import is_users
+from dataflow.values.tensor_types import shared_torch_generators
 
 _COST_OF_ITEM = 1000
 """In bytes of an array that take as long to read."""
@@ -107,7 +110,20 @@ class StateHasher:
             return [*vars(value).values()] if is_users(value.__module__) else ()
         if kind is types.FunctionType:
             return _environment(value)
+        if handler_of(kind).is_of_tensors:
+            return self._visit_tensor(value)
         return self._visit_data(value, _compiled_base(kind))
+
+    def _visit_tensor(self, value: Any) -> Iterable[Any] | None:
+        """Or what goes with one. A parameter's gradient is state too."""
+        handler = handler_of(type(value))
+        if (behind := tensors.untraced(value)) is not value:
+            return [behind]
+        if not (tensors.is_tensor(value) or handler.category is None):
+            return handler.compared(value)
+        self._charge(size_in_bytes(value))
+        self._add(fingerprint(value))
+        return [value.grad] if getattr(value, "is_leaf", False) else ()
 
     def _visit_data(self, value: Any, base: Any) -> Iterable[Any] | None:
         if base in _COLLECTIONS:
@@ -151,10 +167,11 @@ class StateHasher:
 
 
 def global_generators() -> list[Any]:
-    """Those behind `random.random` and `np.random.rand`, which any code may draw from."""
+    """Those behind `random.random`, `np.random.rand` and `torch.rand`. Any code may use them."""
     numpys = sys.modules.get("numpy.random")
     functions = [random.random, getattr(numpys, "rand", None)]
-    return [getattr(function, "__self__", None) for function in functions]
+    found = [getattr(function, "__self__", None) for function in functions]
+    return [*found, *shared_torch_generators().values()]
 
 
 def attributes(value: Any) -> dict[str, Any]:

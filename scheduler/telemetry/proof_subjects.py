@@ -18,6 +18,7 @@ from dataflow.ops.base import Call
 from dataflow.ops.control import Enter, Switch
 from dataflow.scheduler.telemetry.summaries import CONTAINERS, MAX_ELEMENTS
 from dataflow.scheduler.threads.run_context import RunContext
+from dataflow.values import tensors
 from dataflow.values.abstract_types import is_immutable
 from dataflow.values.arrays import is_data, is_dense
 
@@ -109,13 +110,15 @@ def _can_change(value: Any) -> bool:
 
 
 def _holds_what_can_change(value: Any) -> bool:
-    if is_data(value) or is_immutable(value):
+    if is_data(value) or is_immutable(value) or tensors.is_tensor(value):
         return is_dense(value) and value.dtype.hasobject
     is_small = type(value) not in CONTAINERS or len(value) <= MAX_ELEMENTS
     return not is_small or any(map(_can_change, gc.get_referents(value)))
 
 
 def _outline(value: Any) -> str:
+    if library := tensors.library_of(value):
+        return repr(library.outline(value))
     is_array = issubclass(type(value), np.ndarray)
     return f"{type(value)} {(value.dtype, value.shape, value.flags.writeable) if is_array else ''}"
 

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from dataflow.events import encode_number
-from dataflow.values import nests
+from dataflow.values import nests, tensors
 from dataflow.values.arrays import is_dense, is_number, is_sparse
+from dataflow.values.tensors.standard import TensorLibrary, namespace_of
 
 MAX_ELEMENTS = 1 << 12
 _LISTED_UP_TO = 8
@@ -20,9 +21,12 @@ CONTAINERS = (list, tuple, set, deque, *_MAPPINGS)
 
 def has_summary(value: Any) -> bool:
     """Whether its summary says more than its type."""
-    return type(value) in (bool, int, float, complex, *CONTAINERS) or issubclass(
-        type(value), np.generic | np.ndarray
-    )
+    is_plain = type(value) in (bool, int, float, complex, *CONTAINERS)
+    return is_plain or issubclass(type(value), np.generic) or is_array(value)
+
+
+def is_array(value: Any) -> bool:
+    return is_dense(value) or tensors.is_tensor(value)
 
 
 def items_of(name: str, value: Any) -> dict[str, Any]:
@@ -32,7 +36,7 @@ def items_of(name: str, value: Any) -> dict[str, Any]:
     if type(value) is dict and not all(type(key) is str for key in value):
         return {}
     parts = ((key, value[key]) for key in nests.keys(value))
-    return {f"{name}[{key!r}]": x for key, x in parts if is_number(x) or is_dense(x)}
+    return {f"{name}[{key!r}]": x for key, x in parts if is_number(x) or is_array(x)}
 
 
 def summarize(value: Any, *, find_nan: bool = False) -> dict[str, Any]:
@@ -40,6 +44,10 @@ def summarize(value: Any, *, find_nan: bool = False) -> dict[str, Any]:
     if isinstance(value, np.generic) or type(value) in (bool, int, float, complex):
         return {"dtype": type(value).__name__, "value": _scalar(value)}
     if not is_dense(value):
+        if library := tensors.library_of(value):
+            return _summarize_tensor(value, library, find_nan=find_nan)
+        if (behind := tensors.untraced(value)) is not value:
+            return summarize(behind, find_nan=find_nan)
         if is_sparse(value):
             return {"dtype": value.dtype.name, "shape": list(value.shape), "stored": int(value.nnz)}
         if type(value) in CONTAINERS:
@@ -56,6 +64,31 @@ def summarize(value: Any, *, find_nan: bool = False) -> dict[str, Any]:
         if array.size <= _LISTED_UP_TO:
             summary["values"] = [_scalar(item) for item in array.ravel().tolist()]
     return summary
+
+
+def sample_of(tensor: Any, library: TensorLibrary) -> tuple[Any, int]:
+    """A small tensor's elements, or an even sample of a large one's. And the stride of that."""
+    stride = library.size(tensor) // MAX_ELEMENTS | 1
+    return library.sample(tensor, stride), stride
+
+
+def _summarize_tensor(tensor: Any, library: TensorLibrary, *, find_nan: bool) -> dict[str, Any]:
+    items, stride = sample_of(tensor, library)
+    summary = summarize(items) | {"dtype": library.dtype_name(tensor)}
+    if "nonfinite" in summary:
+        summary |= {"shape": list(tensor.shape), "nonfinite": stride * summary["nonfinite"]}
+        if find_nan and stride > 1 and not summary["nonfinite"] and _has_nan(tensor, library):
+            summary.update(min="nan", max="nan", mean="nan", nonfinite=1)
+    return summary
+
+
+def _has_nan(tensor: Any, library: TensorLibrary) -> bool:
+    if "float" not in library.dtype_name(tensor):
+        return False
+    if library.is_on_host(tensor):
+        return bool(np.isnan(library.to_numpy(tensor)).any())
+    xp = namespace_of(tensor)
+    return bool(xp.any(xp.isnan(library.detached(tensor))))
 
 
 def summarize_table(value: Any) -> dict[str, Any]:
@@ -91,13 +124,18 @@ def length(items: Any) -> int | None:
     """How many trips a `for` loop over these takes, if that can be told without using them."""
     if type(items) is range:
         return max(0, -((items.start - items.stop) // items.step))  # `len` overflows.
+    if tensors.is_tensor(items):
+        return next(iter(items.shape), None)
     is_sized = type(items) in (list, tuple, str, bytes, dict, set) or is_dense(items)
     return len(items) if is_sized else None
 
 
 def is_nan(value: Any) -> bool:
+    """It is asked whenever an inner loop ends, so it does not wait for a device."""
     if isinstance(value, float | np.floating):
         return math.isnan(value)
+    if library := tensors.library_of(value):
+        return library.is_on_host(value) and _has_nan(value, library)
     return is_dense(value) and value.dtype.kind == "f" and bool(np.isnan(value).any())
 
 

@@ -14,6 +14,7 @@ import sys
 import threading
 from collections import defaultdict
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from threadpoolctl import ThreadpoolController
@@ -204,6 +205,8 @@ def _find_libraries() -> None:
     global _modules_seen
     if len(sys.modules) != _modules_seen:  # An import may have brought another BLAS.
         _modules_seen = len(sys.modules)
-        _libraries[:] = ThreadpoolController().lib_controllers
+        found = ThreadpoolController().lib_controllers
+        # PyTorch's sums round by its number of threads, and it has a setting of its own for that.
+        _libraries[:] = (x for x in found if Path(x.filepath).parent.parent.name != "torch")
         for library in filter(_is_process_wide, _libraries):
             _intercept(library.__class__)

@@ -1,47 +1,14 @@
 """The context variables and thread-local settings that a run's code sees, on whichever thread."""
 
-import contextlib
 import contextvars
 import decimal
-import sys
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
+from dataflow.ops.thread_settings import ThreadSettings, change_settings, thread_settings
+
 Returned = TypeVar("Returned")
-
-
-class _ThreadLocalSetting(NamedTuple):
-    """Something that a library keeps for each thread, and that changes what its functions do."""
-
-    module: str
-    get: Callable[[Any], Any]
-    set: Callable[[Any, Any], object]
-    is_default: Callable[[Any], bool]
-
-
-SPECIAL_ERRORS = _ThreadLocalSetting(
-    "scipy.special",
-    lambda module: module.geterr(),
-    lambda module, state: module.seterr(**state),
-    lambda state: all(state[key] == "ignore" for key in state if key != "memory"),
-)
-_SETTINGS = (SPECIAL_ERRORS,)
-
-ThreadSettings = dict[_ThreadLocalSetting, Any]
-
-
-def _current() -> ThreadSettings:
-    found = {}
-    for setting in _SETTINGS:
-        # Its module may be missing, or another thread half way through importing it.
-        with contextlib.suppress(KeyError, AttributeError):
-            found[setting] = setting.get(sys.modules[setting.module])
-    return found
-
-
-def thread_settings() -> ThreadSettings:
-    """Those of this thread's settings that are not at their defaults."""
-    return {key: state for key, state in _current().items() if not key.is_default(state)}
 
 
 class Snapshot(NamedTuple):
@@ -69,33 +36,30 @@ class RunContext:
     def run_reading(self, task: Callable[..., Returned], *args: Any) -> Returned:
         """Run code that may overlap other code. It gets a copy: two threads cannot be in one."""
         if self.settings:
-            return self.variables.copy().run(self._with_settings, False, task, *args)
+            return self.variables.copy().run(self.with_settings, False, task, *args)
         return self.variables.copy().run(task, *args)
 
     def run_changing(self, task: Callable[..., Returned], *args: Any) -> Returned:
         """Run ordered code, whose changes last. All of it shares one context, as `reset` needs."""
-        return self.variables.run(self._with_settings, True, task, *args)
+        return self.variables.run(self.with_settings, True, task, *args)
 
     def snapshot(self) -> "Snapshot":
         variables = self.variables.copy()
         arithmetic = variables.run(decimal.getcontext).copy()
         arithmetic.clear_flags()
         held = {key: x for key, x in variables.items() if type(x) is not decimal.Context}
-        texts = {key.module: repr(state) for key, state in self.settings.items()}
-        return Snapshot(held, texts | {"decimal": repr(arithmetic)})
+        texts = defaultdict(str, decimal=repr(arithmetic))
+        for setting, state in self.settings.items():
+            texts[setting.module] += repr(state)
+        return Snapshot(held, texts)
 
-    def _with_settings(self, is_kept: bool, task: Callable[..., Returned], *args: Any) -> Returned:
-        before = _current()
-        _apply(self.settings)
+    def with_settings(self, is_kept: bool, task: Callable[..., Returned], *args: Any) -> Returned:
+        """Run code with the settings alone. If `is_kept`, what it changes becomes the run's."""
+        before = thread_settings()
+        change_settings(before, self.settings)
         try:
             return task(*args)
         finally:
-            after = _current()
-            if is_kept and (self.settings or after != before):
-                self.settings = thread_settings()
-            _apply({key: state for key, state in before.items() if after[key] != state})
-
-
-def _apply(settings: ThreadSettings) -> None:
-    for setting, state in settings.items():
-        setting.set(sys.modules[setting.module], state)
+            after = thread_settings()
+            self.settings = after if is_kept else self.settings
+            change_settings(after, before)

@@ -52,6 +52,10 @@ class FrameState:
         """While a wide loop is tried on tokens: when it was last judged."""
         self.may_hand_over = self.was_tried = False
 
+    @property
+    def is_outermost(self) -> bool:
+        return self.parent is not None and self.parent.frame.parent is None
+
 
 class Iteration:
     """One iteration of a frame, with the tokens that have arrived in it.

@@ -80,7 +80,9 @@ class Propagator:
         self.is_done = False
         self.is_admitting = True
         """While it is not, loops start no more iterations, but for maps."""
-        self._held_back: dict[FrameState, None] = {}
+        self.holds_outermost = False
+        """The same, for the outermost loops alone."""
+        self.held_back: dict[FrameState, None] = {}
 
     def start(self, arguments: Sequence[Any]) -> None:
         iteration = self.open(self.root)
@@ -121,7 +123,7 @@ class Propagator:
         self.run_due()
 
     def admit_again(self) -> None:
-        frames, self._held_back, self.is_admitting = self._held_back, {}, True
+        frames, self.held_back, self.is_admitting = self.held_back, {}, True
         for frame in frames:
             self._admit(frame)
         self.run_due()
@@ -282,8 +284,9 @@ class Propagator:
 
     def _admit(self, frame: FrameState) -> None:
         if frame.held and len(frame.live) < frame.window and frame.next_number < frame.limit:
-            if not self.is_admitting and not frame.plan.is_map:
-                self._held_back[frame] = None
+            is_held = not self.is_admitting or (self.holds_outermost and frame.is_outermost)
+            if is_held and not frame.plan.is_map:
+                self.held_back[frame] = None
                 return
             held, frame.held = frame.held, {}
             iteration = self.open(frame)

@@ -55,6 +55,9 @@ class Dispatch:
         if plan.signature.written_in_place:
             self._say_why(None, Unshippable("it writes into its caller's arrays"))
             return plan
+        for setting in self._run.sampler.context.settings:
+            self._say_why(None, Unshippable(f"its thread has settings of {setting.module}"))
+            return plan
         self._callers = containers_in(values)
         frames = [] if self._mirror else parts.top_frames(graph)
         if not parts.are_independent(frames):

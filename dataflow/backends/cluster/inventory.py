@@ -40,6 +40,10 @@ def check_ops(nodes: Iterable[Node]) -> None:
             raise Unshippable(
                 f"{node.text} ({node.source}) is async, and belongs on this event loop"
             )
+        if isinstance(node.op, Call) and node.op.kernel.is_of_tensors and OUTSIDE in node.writes:
+            raise Unshippable(
+                f"{node.text} ({node.source}) uses this process's autograd graph or random state"
+            )
         if node.op.kind.startswith("set_attribute."):
             raise Unshippable(f"{node.text} ({node.source}) assigns to a global or an attribute")
         for inner in node.op.graphs if isinstance(node.op, While) else ():

@@ -3,6 +3,7 @@
 import ast
 import functools
 import inspect
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from types import FunctionType, MethodType
@@ -28,6 +29,8 @@ from dataflow.ops.base import Kernel, Verbatim
 from dataflow.ops.library import known, syntax, table
 from dataflow.ops.library.custom import custom_op_of
 from dataflow.ops.library.read_only_arguments import EVERY_CONTAINER
+from dataflow.values import tensors
+from dataflow.values.tensors.standard import namespace_of
 
 Keywords = Mapping[str, SymbolicValue]
 
@@ -77,6 +80,12 @@ def _evaluate_call(node: ast.Call, activation: Activation, *, is_awaited: bool) 
         callee = activation.evaluate(node.func)
         return call(callee, *arguments(node, activation), activation, is_awaited=is_awaited)
     holder, name = activation.evaluate(node.func.value), node.func.attr
+    is_bare = not (node.args or node.keywords)
+    given = (
+        _given_tensors([holder], activation) if is_bare and name == "__array_namespace__" else []
+    )
+    if given and hasattr(given[0], name):
+        return Static(given[0].__array_namespace__())
     likely = None if is_awaited else _call_likely_method(node, holder, name, activation)
     if likely is not None:
         return likely
@@ -209,11 +218,29 @@ def call(
     if not is_spread:
         if (result := combinators.convert(function, args, kwargs, activation, call)) is not None:
             return result
+        if _is_array_namespace(function) and not kwargs and (x := _given_tensors(args, activation)):
+            return Static(namespace_of(x[0]))
         if kernel := known.known_kernel(function):
             return _call_known(kernel, args, kwargs, activation)
     _refuse_seterr_in_errstate(function, activation.builder)
     made = _with_maker(_call_unknown(callee, args, kwargs, activation), function)
     return made.left_to_python(inlining.why_not_inlined(callee, activation))
+
+
+def _is_array_namespace(function: Any) -> bool:
+    return function is getattr(sys.modules.get("array_api_compat"), "array_namespace", ABSENT)
+
+
+def _given_tensors(items: Sequence[SymbolicValue], at: Activation) -> list[Any]:
+    """Their values, if all are tensors of one library that the run is given. Each run checks it."""
+    origins = [item.origin for item in items if isinstance(item, Dynamic) and item.origin]
+    values = [*map(at.environment.example, origins)]
+    libraries = {*map(tensors.library_of, values)}
+    if len(values) < len(items) or len(libraries) != 1 or None in libraries:
+        return []
+    for origin in origins:
+        at.environment.assume(origin, tensors.library_of)
+    return values
 
 
 def _call_unknown(

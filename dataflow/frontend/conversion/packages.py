@@ -11,7 +11,8 @@ LIBRARIES = frozenset(
     [
         *("numpy", "scipy", "sklearn", "skimage", "statsmodels", "networkx", "sympy", "mpmath"),
         *("pandas", "polars", "xarray", "dask", "distributed", "joblib", "numba", "matplotlib"),
-        *("torch", "jax", "cupy", "tensorflow", "onnx", "dataflow", "rich", "structlog", "tqdm"),
+        *("torch", "jax", "cupy", "autograd", "array_api_compat", "array_api_strict"),
+        *("tensorflow", "onnx", "dataflow", "rich", "structlog", "tqdm"),
     ]
 )
 """Their loops drive objects and compiled code, of which a graph could tell nothing."""

@@ -65,7 +65,8 @@ def _kernels(call: ast.Call, inner: set[str], activation: Activation) -> list[Ke
         return []
     args = (Slot(0),) * (len(call.args) + (function is ABSENT))
     kwargs = {str(keyword.arg): Slot(0) for keyword in call.keywords}
-    pure = [k for k in kernels if k and not Call(k, args, kwargs).is_required]
+    plain = (k for k in kernels if k and not k.is_of_tensors)  # Its graph would not show them.
+    pure = [k for k in plain if not Call(k, args, kwargs).is_required]
     return pure if len(pure) == len(kernels) else []
 
 

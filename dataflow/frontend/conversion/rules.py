@@ -9,6 +9,8 @@ from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from dataclasses import asdict, dataclass, fields
 
+from dataflow.values.handlers import tensors_are_known
+
 
 @dataclass(frozen=True)
 class Rules:
@@ -33,6 +35,8 @@ class Rules:
     """A run writes in place into arguments that it can reach in another way, and orders sorting."""
     checked_registry: bool = True
     """The entries that `registry.BEFORE_CHECKS` lists have their corrected traits."""
+    tensors: bool = True
+    """Tensors are arrays, their operations are known, and a function that uses any is converted."""
 
     @classmethod
     def only(cls, names: Iterable[str]) -> "Rules":
@@ -54,8 +58,9 @@ def current() -> Rules:
 
 @contextlib.contextmanager
 def using(rules: Rules) -> Iterator[None]:
-    token = _current.set(rules)
+    token, of_tensors = _current.set(rules), tensors_are_known.set(rules.tensors)
     try:
         yield
     finally:
         _current.reset(token)
+        tensors_are_known.reset(of_tensors)

@@ -14,6 +14,7 @@ from dataflow.frontend.conversion.rules import ALL, Rules
 from dataflow.graph.nodes import Graph
 from dataflow.scheduler.codegen.regions import RegionRule
 from dataflow.scheduler.plan import Plan
+from dataflow.scheduler.state.checkpointing import Postponed
 from dataflow.scheduler.state.keys import Keys
 from dataflow.scheduler.state.replay import ReplayingPropagator
 from dataflow.scheduler.state.run_state import RunState
@@ -28,7 +29,7 @@ from dataflow.storage.checkpoints.objects import identity
 from dataflow.storage.checkpoints.programs import Program
 from dataflow.storage.checkpoints.resuming import Resume
 from dataflow.storage.checkpoints.tracking import Change, Readings
-from dataflow.storage.checkpoints.writer import write_checkpoint
+from dataflow.storage.checkpoints.writer import Untimely, write_checkpoint
 
 GraphMaker = Callable[[Rules], tuple[Graph, list[Any]]]
 """Gives a run's graph under some rules of conversion, and its parameters' values."""
@@ -162,7 +163,7 @@ class Checkpointer:
         self._report(events.CHECKPOINT_RESUMED, "info", self._keys.reached(loops), changed=True)
         propagator.unpark(loops)
 
-    def save(self, state: RunState) -> bool:
+    def save(self, state: RunState, *, can_wait: bool) -> bool:
         if self._program is None:
             return True
         started = time.perf_counter()
@@ -170,6 +171,8 @@ class Checkpointer:
         try:
             document, arrays = write_checkpoint(self._program, state, self._entries, self._keys)
         except CheckpointError as error:
+            if can_wait and isinstance(error, Untimely):
+                raise Postponed from None
             self._refuse(error)
             return False
         self._note_unsaved(self._context.snapshot().changes_since(self._first_context))
@@ -247,7 +250,7 @@ class Checkpointer:
     def _refuse(self, error: CheckpointError) -> None:
         """Converting more of a function must not make it fail where it would have run as one op."""
         if not self._plan.has_speculative_loop:
-            raise error
+            raise CheckpointError(str(error), error.cause) from None
         if not self._has_been_unsavable:
             self._has_been_unsavable = True
             self._warn(

@@ -6,6 +6,7 @@ The names depend neither on the plan nor on Python's version, and as little as c
 """
 
 import functools
+import importlib
 import random
 import re
 import sys
@@ -15,6 +16,7 @@ from types import CellType, FunctionType
 from typing import Any, NamedTuple
 
 from dataflow.frontend.conversion.opaque import Ending
+from dataflow.frontend.conversion.packages import LIBRARIES
 from dataflow.frontend.conversion.sources import SYNTAX_DIGEST
 from dataflow.graph.builder import unique
 from dataflow.graph.nodes import Graph, Node
@@ -34,6 +36,8 @@ from dataflow.storage.checkpoints.tracking import PLAIN, Change, Route, TrackedO
 from dataflow.values import nests
 from dataflow.values.handlers import is_within
 from dataflow.values.outside import is_outside, is_outside_module
+from dataflow.values.tensor_types import shared_torch_generators
+from dataflow.values.tensors.of_torch import pytorch
 
 CONSTANT = "constant"
 """How the names start that are only numbered, and that an edit may therefore shift."""
@@ -155,7 +159,7 @@ class ExternalState(TrackedObjects):
             self._add_root(op.value, label, Route(name, is_spared))
         if not isinstance(op, Call):
             return
-        if is_within(op.kernel.name, "random", "numpy.random", "scipy"):
+        if is_within(op.kernel.name, "random", "numpy.random", "scipy", "torch", "cupy.random"):
             self._libraries.add(op.kernel.name)
         place, literals = literals_of(op)
         if place:
@@ -229,6 +233,14 @@ class ExternalState(TrackedObjects):
         for module in ("random", "numpy"):
             if any(_may_draw(name, module) for name in self._libraries):
                 self.add(shared_generator(module), "", Route(""))
+        if any(is_within(name, "torch") for name in self._libraries):
+            pytorch()  # The run's own code may be about to import it.
+        if any(map(_may_draw_with_torch, self._libraries)):
+            for generator in shared_torch_generators().values():
+                self.add(generator, "", Route(""))
+        if any(is_within(name, "cupy.random") for name in self._libraries):
+            label = "the generator of cupy"
+            self.add(importlib.import_module("cupy.random").get_random_state(), label, Route(label))
 
     def _name_code(self, function: FunctionType) -> None:
         """A function that the run makes is saved with the names of its code and its globals."""
@@ -247,6 +259,12 @@ def _may_draw(name: str, module: str) -> bool:
     if package in ("", "dataflow") or is_outside_module(name) or package in sys.stdlib_module_names:
         return package == module
     return True
+
+
+def _may_draw_with_torch(name: str) -> bool:
+    """PyTorch itself may, and any library that we do not know."""
+    package = name.partition(".")[0]
+    return package == "torch" or (package not in LIBRARIES and _may_draw(name, "torch"))
 
 
 def _is_plain_tally(holder: Any) -> bool:

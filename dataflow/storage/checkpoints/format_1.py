@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from types import FunctionType
 from typing import Any
 
+from dataflow.frontend.conversion import rules
 from dataflow.frontend.conversion.sources import instructions
 from dataflow.graph.nodes import Graph, Node
 from dataflow.ops.base import Kernel
@@ -48,7 +49,8 @@ class Format1Resume(Resume):
         return found, plan, digest
 
     def find_inputs(self, program: Program) -> Inputs:
-        return _Inputs(self.plan, program.arguments).inputs()
+        with rules.using(program.rules):
+            return _Inputs(self.plan, program.arguments).inputs()
 
     def reached(self, keys: Keys) -> dict[str, int]:
         frames = (x for live in self.document["layout"]["live"] for x in live["children"])

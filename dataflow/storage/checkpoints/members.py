@@ -21,11 +21,13 @@ from dataflow.frontend.conversion.sources import instructions
 from dataflow.storage.checkpoints import code
 from dataflow.storage.checkpoints.atoms import is_same
 from dataflow.storage.checkpoints.objects import NAMESPACES, RANDOM, Place, contents, is_random
-from dataflow.values import instance_types, nests
+from dataflow.values import instance_types, nests, tensors
 from dataflow.values.arrays import is_sparse_type
 from dataflow.values.handlers import Medium, by_type, handler_of, is_within, take_apart
 from dataflow.values.instance_types import attributes_of, fields_of, plain_base
 from dataflow.values.outside import is_outside, is_outside_type
+from dataflow.values.tensor_types import TENSOR
+from dataflow.values.training_types import own_state
 from dataflow.values.user_types import REGISTERED, saved_state
 
 _CACHING_WRAPPERS = ("functools._lru_cache_wrapper", "numba", "jax", "jaxlib", "joblib.memory")
@@ -95,6 +97,10 @@ def _splitter(kind: type) -> Callable[[Any], Split]:
         return lambda value: (Reading([*value, type(value)]), None)
     if issubclass(kind, np.ndarray):
         return _split_array
+    if handler.tag == TENSOR:
+        return _split_tensor
+    if handler.tag == instance_types.STATEFUL:
+        return lambda value: (_split_instance(value)[0], own_state(value) or None)
     if handler.tag in RANDOM:
         return _split_generator
     if is_outside_type(kind):
@@ -116,6 +122,10 @@ def _splitter(kind: type) -> Callable[[Any], Split]:
 
 def _split_registered(value: Any) -> Split:
     return _keyed({"__class__": type(value)} | attributes_of(value), [saved_state(value)])
+
+
+def _split_tensor(tensor: Any) -> Split:
+    return _keyed(*tensors.library_for(tensor).members(tensor))
 
 
 def _split_mapping(mapping: Any) -> Split:

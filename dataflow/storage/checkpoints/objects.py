@@ -14,13 +14,14 @@ from dataflow.storage.checkpoints.code import namespace_of
 from dataflow.storage.codec import Unsavable
 from dataflow.values.arrays import is_dense
 from dataflow.values.handlers import handler_of
-from dataflow.values.instance_types import attributes_of, set_attributes
+from dataflow.values.instance_types import STATEFUL, attributes_of, set_attributes
 from dataflow.values.python_types import pairs, skip, unpaired
+from dataflow.values.tensor_types import TORCH_GENERATOR, shared_torch_generators
 from dataflow.values.user_types import REGISTERED, can_take_state
 
 NAMESPACES = (type, FunctionType, ModuleType)
 
-RANDOM = "Generator", "RandomState", "BitGenerator", "SeedSequence", "Random"
+RANDOM = "Generator", "RandomState", "BitGenerator", "SeedSequence", "Random", TORCH_GENERATOR
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,8 +66,12 @@ def shared_generator(module: str) -> Any:
 
 def sharer_of(value: Any) -> str | None:
     """The module whose own generator a value is, if any."""
-    modules = ("random", "numpy") if is_random(value) else ()
-    return next((module for module in modules if value is shared_generator(module)), None)
+    if not is_random(value):
+        return None
+    shared = {module: shared_generator(module) for module in ("random", "numpy")}
+    return next(
+        (name for name, x in (shared | shared_torch_generators()).items() if x is value), None
+    )
 
 
 def contents(value: Any) -> Any:
@@ -102,7 +107,9 @@ def put_back(value: Any, saved: Any, touched: Container[str] | None = None) -> N
 
 def filling_order(value: Any) -> int:
     """What may read other objects, as it is rebuilt or put back, comes after those."""
-    return 0 if is_dense(value) else 3 if is_registered(value) else 2 if is_iterator(value) else 1
+    if handler_of(type(value)).tag in (REGISTERED, STATEFUL):
+        return 3
+    return 0 if is_dense(value) else 2 if is_iterator(value) else 1
 
 
 def _refill(value: Any, saved: Any) -> None:

@@ -26,7 +26,7 @@ from dataflow.storage.checkpoints.objects import (
 from dataflow.values import nests
 from dataflow.values.arrays import is_dense, is_sparse, owner
 from dataflow.values.handlers import handler_of
-from dataflow.values.instance_types import INSTANCE
+from dataflow.values.instance_types import is_instance_type
 
 PLAIN = (list, dict)
 _MAX_NAME = 200
@@ -213,7 +213,7 @@ class TrackedObjects:
     def touched(self, name: str, change: Change) -> list[str] | None:
         """For a dict or the like: the keys that the run has set or deleted."""
         value, sides = change.value, (change.first.items, change.last.items)
-        is_instance = handler_of(type(value)).tag == INSTANCE and type(value) is not Place
+        is_instance = is_instance_type(type(value)) and type(value) is not Place
         has_entries = type(value) is dict or is_registered(value) or isinstance(value, NAMESPACES)
         if not (has_entries or (is_instance and not hasattr(value, "__len__"))):
             return None

@@ -25,6 +25,10 @@ _CHANNELS = ("SimpleQueue", "_local")
 """As a rule, these only take a run's progress, or its scratch work."""
 
 
+class Untimely(CheckpointError):
+    """A refusal that may not hold between two iterations of the outermost loops."""
+
+
 def write_checkpoint(
     program: Program, state: RunState, entries: Mapping[str, LoopEntry], keys: Keys
 ) -> tuple[dict[str, Any], list[Any]]:
@@ -94,7 +98,7 @@ class _ChangeWriter:
         for name, error in failures.items():
             subject = f"the run has changed {external.path_of(name)}, which"
             way, is_variable = external.routes[name].way, type(external.known[name]) is Place
-            if way is Way.GRAPH:
+            if way is Way.GRAPH or error.is_passing:
                 raise _refusal(subject, error)
             # A pure op can only be keeping a cache, and a log that is opened late is opened again.
             if not (way is Way.PURE_OP or (error.is_outside and is_variable)):
@@ -159,7 +163,7 @@ def _refusal(subject: str, error: Unsavable) -> CheckpointError:
         "A lock, or a file that is only written, may be made outside the run. For an iterator, "
         "give a list."
     )
-    return CheckpointError(
+    return (Untimely if error.is_passing else CheckpointError)(
         f"The run cannot be saved: {subject} is or holds a {error.kind}, which no checkpoint can "
         f"hold. {way_out}",
         "unsavable",

@@ -1,0 +1,73 @@
+"""Every library's tensors in checkpoints and jobs."""
+
+import numpy as np
+import pytest
+from crashing import Crash, Crashes, all_settings
+
+import dataflow as df
+from dataflow.storage import codec
+from dataflow.values import tensors
+
+
+def outline(tensor):
+    return type(tensor), tensors.library_for(tensor).outline(tensor)
+
+
+@pytest.mark.parametrize("shape", [(), (0, 2), (2, 3)])
+@pytest.mark.parametrize("dtype", ["bool", "int32", "float32", "complex64", "bfloat16"])
+def test_a_job_keeps_dtype_and_device(place, shape, dtype):
+    if not hasattr(place.xp, dtype):
+        pytest.skip(f"it has no {dtype}")
+    plain = place.make(np.random.default_rng(0).normal(size=shape) * 9)
+    kind = getattr(place.xp, dtype)
+    tensor = plain.to(kind) if place.name == "torch" else place.xp.astype(plain, kind)
+    given = [tensor, tensor.T if shape else tensor]
+    for found, expected in zip(codec.loads(codec.dumps(given)), given, strict=True):
+        assert outline(found) == outline(expected)
+        assert place.read(found).tobytes() == place.read(expected).tobytes()
+
+
+@df.function
+def iterate(a, x, kind):
+    rows = a * 1
+    first = rows[0, :]
+    for step in range(40):
+        x = a @ x / 3 + first
+        rows += step / 100
+    return x, first, kind
+
+
+def test_a_run_resumes_with_its_views(place, tmp_path):
+    def arguments():
+        return place.make([[1, 2], [0, 1]]), place.make([1, 1]), place.xp.float32
+
+    crashes = Crashes()
+    *found, kind = crashes.through(iterate, arguments, tmp_path, all_settings())
+    assert len(crashes.saved) > 1 and kind == place.xp.float32
+    for one, expected in zip(found, iterate(*arguments()), strict=False):
+        assert outline(one) == outline(expected)
+        assert place.read(one).tobytes() == place.read(expected).tobytes()
+
+
+class Holder:
+    def __init__(self, x):
+        self.x = x
+
+
+def test_a_given_tensor_is_put_back(place, tmp_path):
+    @df.function
+    def grow(holder):
+        for step in range(40):
+            holder.x += step
+        return holder.x
+
+    found = Crashes().through(grow, lambda: [Holder(place.make([0]))], tmp_path)
+    assert place.read(found) == sum(range(40))
+
+
+def test_another_tensor_is_another_input(place, tmp_path):
+    a, x = place.make(np.eye(2)), place.make([1, 1])
+    with pytest.raises(Crash):
+        Crashes().once(iterate, a, x, None, checkpoint=tmp_path)
+    with pytest.raises(df.CheckpointError, match="the argument a of iterate differs"):
+        df.run(iterate, a * 2, x, None, checkpoint=tmp_path)

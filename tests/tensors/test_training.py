@@ -1,0 +1,244 @@
+"""PyTorch's training loops resume bit for bit."""
+
+import asyncio
+import os
+
+import numpy as np
+import pytest
+from crashing import Crash, Crashes, all_settings
+
+import dataflow as df
+from dataflow.storage import codec
+
+torch = pytest.importorskip("torch")
+nn, data, schedules = torch.nn, torch.utils.data, torch.optim.lr_scheduler
+
+
+class Network(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body = nn.Sequential(nn.Linear(4, 6), nn.BatchNorm1d(6), nn.Dropout(0.3))
+        self.head, self.activation = nn.Linear(6, 1), torch.tanh
+        self.register_buffer("calls", torch.zeros(()), persistent=False)
+
+    def forward(self, x):
+        self.calls += 1
+        return self.head(self.activation(self.body(x)))[:, 0] + self.calls / 100
+
+
+def parts():
+    model = Network()
+    optimizer = torch.optim.AdamW(model.parameters(), lr=0.05)
+    return model, optimizer, schedules.CosineAnnealingLR(optimizer, 9)
+
+
+def table():
+    torch.manual_seed(0)
+    return torch.randn(12, 4), torch.randn(12)
+
+
+def by_steps(x, y, model, optimizer, schedule):
+    group, losses = optimizer.param_groups[0], []
+    for step in range(16):
+        rows = torch.randperm(len(x))[:6]
+        loss = nn.functional.mse_loss(model(x[rows]), y[rows])
+        loss.backward()
+        if step % 3 == 2:  # The gradients of several steps add up.
+            group["weight_decay"] *= 1.5
+            optimizer.step()
+            optimizer.zero_grad()
+            schedule.step()
+        model.train(step % 5 != 3)
+        losses.append(loss.item())
+    return model.state_dict(), losses, loss
+
+
+def by_epochs(x, y, model, optimizer, schedule):
+    loader = data.DataLoader(data.TensorDataset(x, y), batch_size=4, shuffle=True)
+    criterion, losses = nn.MSELoss(), []
+    for _ in range(6):
+        for inputs, targets in loader:
+            optimizer.zero_grad()
+            hidden = model(inputs)
+            for _ in range(3):
+                hidden = hidden.tanh() + 0.1
+            loss = criterion(hidden, targets)
+            loss.backward()
+            optimizer.step()
+            losses.append(loss.item())
+        schedule.step()
+    return model.state_dict(), losses, loss
+
+
+def from_scratch(x, y):
+    torch.manual_seed(1)
+    return by_steps(x, y, *parts())
+
+
+def with_its_own_schedule(x, y, model, optimizer):
+    return by_epochs(x, y, model, optimizer, schedules.StepLR(optimizer, 2))
+
+
+def bare():
+    model = Network()
+    return model, torch.optim.SGD(model.parameters(), lr=0.05, momentum=0.9)
+
+
+@pytest.mark.parametrize("drains", [False, True])
+@pytest.mark.parametrize(
+    ("function", "more"),
+    [(by_steps, parts), (by_epochs, parts), (from_scratch, tuple), (with_its_own_schedule, bare)],
+)
+def test_training_resumes_to_the_same_weights(function, more, drains, tmp_path):
+    def arguments():
+        return *table(), *more()
+
+    crashes = Crashes(drains=drains, growth=2)
+    weights, losses, loss = crashes.through(function, arguments, tmp_path, all_settings())
+    state = torch.get_rng_state()
+    expected = function(*arguments())
+    assert len(crashes.saved) > 2 and losses == expected[1] and loss.requires_grad
+    assert all(torch.equal(weights[name], x) for name, x in expected[0].items())
+    assert torch.equal(state, torch.get_rng_state())
+    assert [x["message"] for x in crashes.events if x["event"] == "checkpoint.warning"] == []
+
+
+def test_the_same_objects_may_be_given_again(tmp_path):
+    arguments = *table(), *parts()
+    losses = Crashes().through(by_steps, lambda: arguments, tmp_path)[1]
+    assert losses == by_steps(*table(), *parts())[1]
+
+
+def test_a_resume_after_an_edit_keeps_the_training_state(tmp_path):
+    def train(model, optimizer, x, steps):
+        for _ in range(steps):
+            optimizer.zero_grad()
+            model(x).square().mean().backward()
+            optimizer.step()
+        return model.head.weight
+
+    def arguments():
+        return table()[0], *parts()[:2]
+
+    x, model, optimizer = arguments()
+    with pytest.raises(Crash):
+        Crashes(steps=60, drains=True).once(train, model, optimizer, x, 50, checkpoint=tmp_path)
+    x, model, optimizer = arguments()
+    found = df.run(train, model, optimizer, x, 60, checkpoint=tmp_path, allow_changes=True)
+    x, model, optimizer = arguments()
+    assert torch.equal(found, train(model, optimizer, x, 60))
+
+
+def test_a_modules_own_state_methods_are_used(tmp_path, monkeypatch):
+    class Counter(nn.Module):
+        def forward(self):
+            os.environ["COUNTED"] += "x"
+
+        def get_extra_state(self):
+            return os.environ["COUNTED"]
+
+        def set_extra_state(self, state):
+            os.environ["COUNTED"] = state
+
+    def count(counter):
+        for _ in range(40):
+            counter()
+
+    def arguments():
+        monkeypatch.setenv("COUNTED", "")
+        return [Counter()]
+
+    crashes = Crashes()
+    crashes.through(count, arguments, tmp_path)
+    assert crashes.saved and os.environ["COUNTED"] == "x" * 40
+
+
+def test_generators_and_memory_shared_with_numpy_resume(tmp_path):
+    def walk(generator, given):
+        own, array = torch.Generator().manual_seed(1), np.zeros(3, np.float32)
+        borrowed, lender, tail = torch.from_numpy(array), torch.zeros(3), torch.from_numpy(given)
+        lent = lender.numpy()[1:]
+        for _ in range(30):
+            borrowed += torch.randn(3, generator=generator)
+            lent += array[1:]
+            lender.add_(torch.rand(3, generator=own))
+            tail += lender.max(0).values
+        return array.tolist(), lender.tolist(), lent.tolist(), given.tolist()
+
+    def arguments():
+        return torch.Generator().manual_seed(0), np.zeros(2, np.float32)
+
+    assert Crashes().through(walk, arguments, tmp_path, all_settings()) == walk(*arguments())
+
+
+def test_a_sparse_matrix_may_be_given(tmp_path):
+    def power(a, x):
+        a = a * 1
+        for _ in range(40):
+            x = a @ x / 2
+        return x.tolist()
+
+    def arguments():
+        return torch.tensor([[1.0, 1], [1, 0]]).to_sparse(), torch.ones(2)
+
+    assert Crashes().through(power, arguments, tmp_path) == power(*arguments())
+
+
+def test_a_live_graph_is_refused(tmp_path, fuse):
+    def unrolled(w):
+        x = w * 1
+        for _ in range(10**6):
+            x = x * w
+        return x
+
+    with pytest.raises(df.CheckpointError, match=r"x .*live autograd graph.*detach") as caught:
+        Crashes().once(unrolled, torch.ones(1, requires_grad=True), checkpoint=tmp_path, fuse=fuse)
+    assert caught.value.cause == "unsavable"
+
+
+def test_a_stored_value_keeps_its_part_in_autograd():
+    w = nn.Parameter(torch.ones(2, dtype=torch.bfloat16))
+    loss = (w * w).sum()
+    with pytest.raises(df.FormatError, match="live autograd graph"):
+        codec.dumps(loss)
+    loss.backward()
+    w, loss, conjugate = codec.loads(codec.dumps([w, loss, torch.tensor(1j).conj()]))
+    assert type(w) is nn.Parameter and w.requires_grad and w.grad.tolist() == [2, 2]
+    assert (loss.item(), loss.requires_grad, conjugate.item()) == (2, True, -1j)
+    with pytest.raises(RuntimeError, match="a second time"):
+        codec.loads(codec.dumps(loss)).backward()
+
+
+def test_a_tensor_outside_its_storage_is_a_damaged_file():
+    encoder = codec.Encoder(medium=codec.Medium.JOB)
+    encoder.add(torch.ones(2))
+    rows, arrays = encoder.finish()
+    rows[-1][-5] = 10**6
+    with pytest.raises(RuntimeError, match="out of bounds"):
+        codec.Decoder(rows, arrays, medium=codec.Medium.JOB)
+
+
+def test_jax_keeps_weak_types_keys_and_wide_floats():
+    jax = pytest.importorskip("jax")
+    with jax.enable_x64(True):
+        third = jax.numpy.ones(1) / 3
+    given = [jax.numpy.asarray(1.0), jax.random.key(3), third]
+    weak, key, wide = codec.loads(codec.dumps(given))
+    assert weak.weak_type and key == given[1] and np.asarray(wide)[0] == 1 / 3
+
+
+def scaled(x, factor):
+    for _ in range(3):
+        x = x * factor
+    return x.detach()
+
+
+def test_a_job_takes_and_gives_tensors(tmp_path):
+    async def work():
+        async with df.JobQueue(tmp_path / "jobs.db") as queue:
+            job = await queue.submit(f"{__file__}:scaled", torch.ones(2, dtype=torch.bfloat16), 2)
+            await queue.work(until_empty=True)
+            return await queue.result(job)
+
+    result = asyncio.run(work())
+    assert (result.dtype, result.tolist()) == (torch.bfloat16, [8, 8])
