@@ -18,11 +18,20 @@ def labels(picture):
     return sorted(re.findall(r">([^<]+)</text>", picture.read_text()))
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
-def test_the_code_of_a_page_runs(page, tmp_path):
-    (tmp_path / "page.py").write_text("\n".join(blocks(page, "python")))
-    run = subprocess.run([sys.executable, "page.py"], cwd=tmp_path, capture_output=True, text=True)
+def run_code_of(page, folder):
+    (folder / "page.py").write_text("\n".join(blocks(page, "python")))
+    run = subprocess.run([sys.executable, "page.py"], cwd=folder, capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
+    return run
+
+
+# That of tensors.md is run by tests/tensors, where PyTorch is installed.
+WITH_CODE = [page for page in PAGES if blocks(page, "python") and page.name != "tensors.md"]
+
+
+@pytest.mark.parametrize("page", WITH_CODE, ids=lambda page: page.name)
+def test_the_code_of_a_page_runs(page, tmp_path):
+    run = run_code_of(page, tmp_path)
     for picture in tmp_path.glob("*.svg"):
         assert labels(picture) == labels(page.parent / picture.name)
     if page.name == "README.md":

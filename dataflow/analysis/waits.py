@@ -78,7 +78,7 @@ class SharedReads:
             yield from {node.inputs[1].node} - {self._condition.node}
 
     def _moved(self, shared: set[Node]) -> set[Node]:
-        """The variables that are computed from themselves or swapped, and private memory written."""
+        """The variables that are swapped or follow from themselves, and written private memory."""
         written = frozenset[int]().union(*(node.writes for node in self._inside))
         moved = {x for x in self._frame.enters if x.reads & written} - (shared & self.enters)
         for merge in self._condition.variables:

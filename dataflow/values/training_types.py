@@ -6,7 +6,7 @@ attributes, which are a superset, and then by the state methods that a subclass 
 """
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from types import FunctionType
 from typing import Any
 
@@ -43,6 +43,17 @@ def _own_getters(kind: type) -> list[str]:
 def own_state(value: Any) -> list[Any]:
     """What a class's own state methods give, after the name of each."""
     return [part for name in _own_getters(type(value)) for part in (name, getattr(value, name)())]
+
+
+def parameters_of(value: Any) -> Iterator[tuple[str, Any]]:
+    """A module's, by their dotted names. Unlike `named_parameters`, it runs no subclass's code."""
+    seen, modules = {id(value)}, [("", value)]
+    for prefix, module in modules:
+        attributes = instance_types.own_dict(module) or {}
+        yield from ((prefix + name, x) for name, x in attributes.get("_parameters", {}).items())
+        inner = attributes.get("_modules", {}).items()
+        modules += [(f"{prefix}{name}.", x) for name, x in inner if id(x) not in seen]
+        seen.update(id(x) for _, x in inner)
 
 
 def _parts(value: Any) -> list[Any] | None:

@@ -57,15 +57,18 @@ _ARITHMETIC = """
     remainder sign square sub subtract tril triu true_divide
 """
 _ELEMENTWISE = """
-    acos acosh asin asinh atan atan2 atanh ceil cos cosh erf exp expm1 floor hypot lgamma log log10
-    log1p log2 pow relu rsqrt sigmoid sin sinh sqrt tan tanh trunc
+    acos acosh asin asinh atan atan2 atanh cos cosh erf exp expm1 hypot lgamma log log10
+    log1p log2 pow relu rsqrt sigmoid sin sinh sqrt tan tanh
 """
+_ROUNDING = "ceil floor round trunc"
+"""Of integers, some libraries give the tensor itself."""
 _PRODUCTS = "addmm addmv addr"
 
 _define(f"{_STANDARD} method", _ARITHMETIC, _MEMORY)
 _define(f"{_STANDARD} method", f"{_ELEMENTWISE} {_PRODUCTS}")
 _define("method", _in_place(f"{_ARITHMETIC} copy fill fill_diagonal zero"), _WRITES, _MEMORY)
-_define("method", _in_place(f"{_ELEMENTWISE} {_PRODUCTS} round"), _WRITES)
+_define("method", _in_place(f"{_ELEMENTWISE} {_PRODUCTS} {_ROUNDING}"), _WRITES)
+_define(f"{_STANDARD} method", _ROUNDING, _VIEW)
 _define(f"{_STANDARD} method", """
     all amax amin any argmax argmin count_nonzero max mean min nansum norm prod std sum trace var
 """, category=Category.REDUCTION)
@@ -74,10 +77,10 @@ _define(f"{_STANDARD} method", """
     lt maximum minimum ne not_equal roll where
 """, _MEMORY)
 _define(f"{_STANDARD} method", """
-    allclose arccos arcsin arctan arctan2 argsort array_equal bmm cdist cross det dist dot gather
-    index_select inner inverse isclose kron log_softmax logaddexp logsumexp matmul median mm mv
-    nonzero outer power searchsorted softmax sort take take_along_axis tensordot tile topk unique
-    vdot vecdot
+    allclose arccos arcsin arctan arctan2 argsort array_equal bmm cdist cross cumprod cumsum det
+    dist dot gather index_select inner inverse isclose kron log_softmax logaddexp logsumexp matmul
+    median mm mv nonzero outer power searchsorted softmax sort take take_along_axis tensordot tile
+    topk unique vdot vecdot
 """)
 _define(_STANDARD, """
     arange cat concat concatenate eye full full_like hstack linspace ones ones_like stack tensor
@@ -87,7 +90,7 @@ _define("method", "new_full new_ones new_zeros", _MEMORY)
 _define(f"{_STANDARD} method", """
     as_tensor asarray array astype broadcast_to conj diag diagonal diff einsum expand_dims flatten
     flip from_numpy imag matrix_transpose moveaxis movedim narrow permute permute_dims positive
-    ravel real reshape round squeeze swapaxes t transpose unsqueeze
+    ravel real reshape squeeze swapaxes t transpose unsqueeze
 """, _VIEW)
 _define("method", """
     bfloat16 block_until_ready bool contiguous cpu cuda detach double expand expand_as float half

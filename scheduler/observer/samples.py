@@ -184,10 +184,14 @@ class ObservedSampler(Sampler):
         self._is_final = True
 
     def warn_if_unsaved(self) -> None:
-        """No checkpoint can be taken while it runs. Inside a frame, a short wait does no harm."""
+        """No checkpoint can be taken while it runs. Inside a frame, a short wait does no harm.
+
+        Until it has gone round once, it is no worse than any slow call, such as an import.
+        """
         age, parent = perf_counter() - self._started, self._parent_sampler
         is_costly = parent is None or (not parent.is_observed and age > Tuning.checkpoint_interval)
-        if self.run.has_checkpoints and is_costly and self.name not in self.run.unsaved:
+        is_new = self.iteration and self.name not in self.run.unsaved
+        if self.run.has_checkpoints and is_costly and is_new:
             self.run.unsaved.add(self.name)
             place = self.description
             message = (

@@ -36,8 +36,12 @@ from dataflow.scheduler.telemetry.summaries import has_summary, is_array, items_
 from dataflow.scheduler.threads import blas
 from dataflow.values.arrays import is_sparse
 from dataflow.values.digest import Opaque, digest, digest_cost, sharing_pattern
+from dataflow.values.handlers import handler_of
+from dataflow.values.instance_types import STATEFUL
+from dataflow.values.training_types import parameters_of
 
 _FIRST_STRIDE = 16
+_SHOWN_PARAMETERS = 4
 _COUNTED = type(iter(range(0))), type(iter(np.empty(0)))
 
 # Digests may read this much at once, and then at a rate that keeps them near 2% of the time.
@@ -273,10 +277,17 @@ def _variables(
     shown = dict(_named(condition.variables[:MAX_LISTED], values))
     others = dict(invariants)
     for name, holder in (invariants | shown).items():
-        others |= {f"{name}.{key}": x for key, x in attributes(holder).items()}
+        others |= {f"{name}.{key}": x for key, x in _shown_attributes(holder).items()}
         others |= items_of(name, holder)
     shown |= {name: x for name, x in others.items() if name not in shown and has_summary(x)}
     return dict(itertools.islice(shown.items(), MAX_LISTED))
+
+
+def _shown_attributes(holder: Any) -> dict[str, Any]:
+    """Of PyTorch's modules and optimizers, which are mostly tables of hooks, only some weights."""
+    if handler_of(type(holder)).tag == STATEFUL:
+        return dict(itertools.islice(parameters_of(holder), _SHOWN_PARAMETERS))
+    return attributes(holder)
 
 
 def _comparisons(

@@ -18,11 +18,13 @@ from dataflow.ops.base import Call
 from dataflow.ops.control import Enter, Switch
 from dataflow.scheduler.telemetry.summaries import CONTAINERS, MAX_ELEMENTS
 from dataflow.scheduler.threads.run_context import RunContext
-from dataflow.values import tensors
+from dataflow.values import nests, tensors
 from dataflow.values.abstract_types import is_immutable
 from dataflow.values.arrays import is_data, is_dense
 
 _MAX_ANALYSES = 16
+_UNREPEATABLE = ("cumprod", "cumsum", "tensor.cumprod", "tensor.cumsum", "put")
+"""The known operations that may give other bits for the same tensors, on a GPU."""
 
 
 class ProofSubject(NamedTuple):
@@ -72,6 +74,8 @@ class ProofSubjects:
         outlines: list[Any] = [_outline(variables[index]) for index in state.outlines]
         outlines += state.variables, state.outlines, state.invariants, [*errstate.values()]
         is_provable = not (state.compares_identities or "waits_for" in analysis.fields)
+        if any(node.operation in _UNREPEATABLE for node in state.nodes):
+            is_provable &= all(map(_is_on_host, nests.leaves([*given.values()])))
         return ProofSubject(values, outlines, is_provable, analysis.fields)
 
     def _fields(
@@ -84,6 +88,11 @@ class ProofSubjects:
         compared = {self._frame.enters[index] for index in state.invariants} - holders
         fixed = (shared & state.nodes) - compared - (self._shared.enters - self._invariants.keys())
         return {"assumes": _names(fixed)} if fixed else {}
+
+
+def _is_on_host(value: Any) -> bool:
+    library = tensors.library_of(value)
+    return library is None or library.is_on_host(value)
 
 
 def _names(nodes: set[Node]) -> list[str]:

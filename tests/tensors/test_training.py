@@ -1,14 +1,18 @@
 """PyTorch's training loops resume bit for bit."""
 
 import asyncio
+import dataclasses
 import os
 
 import numpy as np
 import pytest
-from crashing import Crash, Crashes, all_settings
+from crashing import Crash, Crashes, Recorder, all_settings
+from support import events_of, named
 
 import dataflow as df
+from dataflow.frontend.conversion import rules
 from dataflow.storage import codec
+from dataflow.storage.checkpoints import checkpointer
 
 torch = pytest.importorskip("torch")
 nn, data, schedules = torch.nn, torch.utils.data, torch.optim.lr_scheduler
@@ -101,6 +105,12 @@ def test_training_resumes_to_the_same_weights(function, more, drains, tmp_path):
     assert all(torch.equal(weights[name], x) for name, x in expected[0].items())
     assert torch.equal(state, torch.get_rng_state())
     assert [x["message"] for x in crashes.events if x["event"] == "checkpoint.warning"] == []
+
+
+def test_a_sample_shows_a_modules_weights_and_not_its_hooks(tmp_path):
+    events = events_of(tmp_path, by_steps, *table(), *parts())
+    shown = named(events, "loop.iteration")[1]["variables"]
+    assert shown["model.head.weight"]["shape"] == [1, 6] and not [x for x in shown if "._" in x]
 
 
 def test_the_same_objects_may_be_given_again(tmp_path):
@@ -242,3 +252,22 @@ def test_a_job_takes_and_gives_tensors(tmp_path):
 
     result = asyncio.run(work())
     assert (result.dtype, result.tolist()) == (torch.bfloat16, [8, 8])
+
+
+def test_a_checkpoint_from_before_tensors_were_known_keeps_its_graph(tmp_path, monkeypatch):
+    @df.function
+    def mixed(x, w):
+        for _ in range(60):
+            x = x / 2 + torch.tanh(torch.sum(w * x)).item()
+        return x
+
+    older = dataclasses.replace(rules.ALL, tensors=False)
+    with rules.using(older):
+        kinds = {node.op.kind for node in df.trace(mixed, 1.0, torch.ones(2)).nodes}
+    assert "call.tanh" in kinds
+    with monkeypatch.context() as patch, pytest.raises(Crash):
+        patch.setattr(checkpointer, "ALL", older)
+        Crashes().once(mixed, 1.0, torch.ones(2), checkpoint=tmp_path)
+    recorder = Recorder()
+    found = df.run(mixed, 1.0, torch.ones(2), checkpoint=tmp_path, log=recorder)
+    assert named(recorder.events, "checkpoint.resumed") and found == mixed(1.0, torch.ones(2))

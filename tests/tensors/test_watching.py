@@ -71,6 +71,22 @@ def test_a_fixed_point_is_proven(place):
     assert (report.cause, report.certainty) == ("fixed_point", "proven")
 
 
+def test_a_kernel_that_may_not_repeat_on_a_device_proves_nothing(monkeypatch, tmp_path):
+    torch = pytest.importorskip("torch")
+
+    def count(x):
+        while x[0] < 3:
+            x = x.cumsum(0) + 1
+
+    def is_proof():
+        sample = named(events_of(tmp_path, count, torch.zeros(2)), "loop.iteration")[0]
+        return "digest_partial" not in sample
+
+    assert is_proof()
+    monkeypatch.setattr(type(tensors.LIBRARIES["torch"]), "is_on_host", lambda *_: False)
+    assert not is_proof()
+
+
 def test_a_change_that_the_sample_misses_is_no_repeat(place):
     @df.function
     def creep(x, step):
