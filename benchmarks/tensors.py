@@ -12,14 +12,16 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 from measure import race, row, seconds
 
 import dataflow as df
+from dataflow.scheduler.telemetry.sampling import Sampler
 
 COST = 1.05
-SECONDS, ROUNDS = 1.0, 9
+SECONDS, ROUNDS = 1.0, 7
 SIZES = {"small": 32, "large": 1024}
 
 
@@ -66,6 +68,13 @@ def _is_installed(name: str) -> bool:
     return importlib.util.find_spec(name) is not None
 
 
+async def share_of_samples(run: Callable[[], Any]) -> float:
+    """By the samplers' own clocks. Unlike a ratio of two runs, it is not lost in the noise."""
+    with mock.patch.object(Sampler, "close", autospec=True, side_effect=Sampler.close) as close:
+        elapsed = await seconds(run)
+    return sum(x._spent for x in {call.args[0] for call in close.call_args_list}) / elapsed
+
+
 async def measure(sessions: list[df.Session], label: str, loop: Any, args: tuple[Any, ...]) -> None:
     """A time ends when the result has been read, and so when the device has done its work."""
 
@@ -78,9 +87,11 @@ async def measure(sessions: list[df.Session], label: str, loop: Any, args: tuple
     direct(200)
     steps = round(200 * SECONDS / await seconds(lambda: direct(200)))
     assert await watched(sessions[0]) == direct(steps)
-    runs = (functools.partial(watched, session) for session in sessions)
+    runs = [functools.partial(watched, session) for session in sessions]
     bare, ours, logged = await race(lambda: asyncio.to_thread(direct, steps), *runs, rounds=ROUNDS)
-    detail = f"{logged / bare:.2f} x with a log; {1e6 * bare / steps:.0f} us an iteration"
+    shares = [await share_of_samples(run) for run in runs]
+    detail = f"with a log {logged / bare:.2f} x; samples {shares[0]:.1%}, {shares[1]:.1%}; "
+    detail += f"{1e6 * bare / steps:.0f} us an iteration"
     row(label, ours / bare, "x", COST, detail)
 
 

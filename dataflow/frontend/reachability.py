@@ -11,7 +11,7 @@ import logging
 import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from types import BuiltinFunctionType, CodeType, CoroutineType, FrameType, FunctionType, ModuleType
+from types import CodeType, CoroutineType, FrameType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,15 +29,13 @@ from dataflow.values.arrays import (
     memory_groups,
     storage_of,
 )
-from dataflow.values.handlers import by_type
 from dataflow.values.ownership import is_library_module, is_standard_module
 from dataflow.values.spans import Spans
 
 MAX_OBJECTS = 2_000_000
 """Code that leads to more is taken to reach every array."""
-_SEARCHED_FOR_TENSORS = 20_000
 
-_ATOMS = frozenset([bool, int, float, complex, str, bytes, type(None), CodeType])
+ATOMS = frozenset([bool, int, float, complex, str, bytes, type(None), CodeType])
 _PROCESS_WIDE = (
     FrameType,
     CoroutineType,
@@ -104,6 +102,8 @@ def _kept_for_tensors(arrays: list[Any], found: dict[int, Any]) -> set[int]:
     """The ids of the arguments' arrays that cannot be copied because of a tensor, or as one."""
     if not tensors.is_any_imported():
         return set()
+    gradients = map(tensors.gradient_of, [*arrays, *found.values()])
+    found = found | {id(x): x for x in gradients}
     others = (x for x in found.values() if is_dense(x) or is_writable_tensor(x))
     return {
         id(x)
@@ -112,37 +112,6 @@ def _kept_for_tensors(arrays: list[Any], found: dict[int, Any]) -> set[int]:
         and (any(id(x) in found for x in group) or not can_copy_together(group))
         for x in group
     }
-
-
-def tensor_packages(roots: Iterable[Any]) -> set[str]:
-    """The libraries of tensors whose modules, functions or objects lie near the roots."""
-    if not tensors.is_any_imported():
-        return set()
-    packages = set[str | None]()
-    for item in itertools.islice(_walk(roots), _SEARCHED_FOR_TENSORS):
-        packages.update(_packages_of(type(item)))
-        if issubclass(type(item), ModuleType):
-            packages.add(tensors.package_of(item.__name__))
-        elif issubclass(type(item), type):
-            packages.update(_packages_of(item))
-        elif type(item) in (FunctionType, BuiltinFunctionType):
-            packages.add(tensors.package_of(item.__module__))
-    return {package for package in packages if package}
-
-
-@by_type
-def _packages_of(kind: type) -> set[str | None]:
-    return {tensors.package_of(base.__module__) for base in kind.__mro__}
-
-
-def _walk(roots: Iterable[Any]) -> Iterator[Any]:
-    """All that code can get at from the roots, the nearest first. Of a long list, only some."""
-    found: dict[int, Any] = {}
-    for item in (pending := list(roots)):
-        if type(item) not in _ATOMS and id(item) not in found:
-            found[id(item)] = item
-            yield item
-            pending += itertools.islice(_referents(item), _SEARCHED_FOR_TENSORS // 100)
 
 
 def reaches_generator(generators: Iterable[Any], roots: Iterable[Any]) -> bool:
@@ -162,13 +131,14 @@ def objects_within(roots: Iterable[Any]) -> dict[int, Any] | None:
         check_stop()
         if (count := count + len(level)) > MAX_OBJECTS:
             return None
-        new = {id(x): x for x in level if type(x) not in _ATOMS and id(x) not in found}
+        new = {id(x): x for x in level if type(x) not in ATOMS and id(x) not in found}
         found |= new
-        level = [inner for item in new.values() for inner in _referents(item)]
+        level = [inner for item in new.values() for inner in referents(item)]
     return found
 
 
-def _referents(item: Any) -> Iterable[Any]:
+def referents(item: Any) -> Iterable[Any]:
+    """What code can get at from an object in one step."""
     kind = type(item)
     if kind is FunctionType:
         own = item.__closure__, item.__defaults__, item.__kwdefaults__, vars(item)

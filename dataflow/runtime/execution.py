@@ -16,8 +16,8 @@ from dataflow.errors import GraphError
 from dataflow.events import Event
 from dataflow.frontend.conversion import rules
 from dataflow.frontend.conversion.function import graph_for
-from dataflow.frontend.reachability import tensor_packages
 from dataflow.frontend.specialization import copied_memory_maps, specialize
+from dataflow.frontend.tensor_search import tensor_packages
 from dataflow.frontend.tracing.trace import name_of
 from dataflow.graph.nodes import Graph
 from dataflow.graph.signature import checked_keywords

@@ -125,8 +125,8 @@ def _attribute(holder: Any, name: str) -> Any:
         return getattr(holder, name)
     if name in _ARRAY_ATTRIBUTES and tensors.is_tensor(holder):
         return getattr(_checked(holder), name)
-    if name == "grad" and tensors.is_tensor(holder) and holder.is_leaf:
-        return holder.grad
+    if name == "grad" and tensors.is_tensor(holder):
+        return tensors.gradient_of(holder)
     if (value := stored_attribute(holder, name)) is ABSENT:
         raise Unreadable
     return value

@@ -123,7 +123,7 @@ class StateHasher:
             return handler.compared(value)
         self._charge(size_in_bytes(value))
         self._add(fingerprint(value))
-        return [value.grad] if getattr(value, "is_leaf", False) else ()
+        return [tensors.gradient_of(value)]
 
     def _visit_data(self, value: Any, base: Any) -> Iterable[Any] | None:
         if base in _COLLECTIONS:

@@ -217,6 +217,33 @@ def test_the_switch_interval_is_put_back():
     assert sys.getswitchinterval() == before
 
 
+@pytest.mark.parametrize("has_begun", [False, True])
+def test_a_ctrl_c_while_the_event_loop_starts_stops_the_run(has_begun, monkeypatch):
+    start, is_running, threads = threading.Thread.start, threading.Event(), []
+
+    def interrupted(thread):
+        if thread.name != "dataflow-loop":
+            return start(thread)
+        threads.append(thread)
+        if has_begun:
+            start(thread)
+            assert is_running.wait(PATIENCE)
+        raise KeyboardInterrupt
+
+    @df.function
+    def endless():
+        while True:
+            is_running.set()
+
+    monkeypatch.setattr(threading.Thread, "start", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        df.run(endless)
+    if not has_begun:  # The thread comes to life only now.
+        start(threads[0])
+        threads[0].join(PATIENCE)
+    assert not threads[0].is_alive() and is_running.is_set() == has_begun
+
+
 def test_a_ctrl_c_while_the_clock_starts_leaves_no_thread(monkeypatch):
     start, join, joined = threading.Thread.start, threading.Thread.join, []
 

@@ -8,6 +8,7 @@ from array_api_compat import array_namespace
 from support import PATIENCE
 
 import dataflow as df
+from dataflow import primitives
 
 
 def relax(a, x, meet):
@@ -101,6 +102,28 @@ def test_scan_and_map_stack_tensors(place):
     for found in (df.run(sums, xs, place.make(0)), sums(xs, place.make(0))):
         assert [(type(x), x.device) for x in found] == [(type(xs), xs.device)] * 2
         assert [place.read(x).tolist() for x in found] == [[0, 1, 3], [-1, -2, -3]]
+
+
+def test_a_function_whose_ops_alone_use_tensors_is_still_traced(place):
+    halve = df.op(pure=True)(lambda x: place.read(place.make(x) / 2))
+
+    def shrink(xs):
+        return [df.while_loop(lambda x: x[0] > 1, halve, x) for x in xs]
+
+    graph = df.trace(shrink, [np.ones(1)] * 2)
+    assert df.find_parallelizable_frames(graph) == [{"shrink", "shrink_2"}]
+
+
+def test_so_is_one_that_wires_its_frames(place):
+    scale = df.op(pure=True)(lambda x, factor: x * float(factor))
+
+    def grow(x, factor):
+        merged = primitives.merge(primitives.enter(x, "grow"))
+        done, going = primitives.switch(merged, primitives.loop_cond(merged < 9))
+        primitives.next_iteration(scale(going, factor), merged)
+        return primitives.exit(done)
+
+    assert df.run(grow, 1.0, place.make(2)) == 16
 
 
 def test_one_function_serves_numpy_and_tensors(place):

@@ -178,6 +178,23 @@ def test_so_is_a_leaf_that_needs_its_gradient():
     assert w.item() == 0.25
 
 
+def test_and_so_is_its_gradient():
+    def restart(w, gradient):
+        gradient.zero_()
+        w.sum().backward()
+        return gradient.item()
+
+    w = torch.ones(1, requires_grad=True)
+    (5 * w).backward()
+    assert df.run(restart, w, w.grad) == 1
+
+
+def test_a_copy_has_the_attributes_of_the_argument():
+    x = torch.ones(1)
+    x.label, x.grad = "given", torch.full((1,), 2.0)
+    assert df.run(lambda x: (x.add_(x.grad).item(), x.label), x) == (3, "given")
+
+
 def test_a_result_of_autograds_is_left_unchanged():
     w = torch.ones(1, requires_grad=True)
     given = w * 2

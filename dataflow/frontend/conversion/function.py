@@ -12,8 +12,9 @@ from dataflow.frontend.conversion import rules, stand_ins
 from dataflow.frontend.conversion.convert import Root, convert, convert_into_trace
 from dataflow.frontend.conversion.inlining import ORIGINAL, decorated
 from dataflow.frontend.conversion.sources import read_source
-from dataflow.frontend.reachability import reaches_generator, tensor_packages
+from dataflow.frontend.reachability import reaches_generator
 from dataflow.frontend.specialization import shared_arguments
+from dataflow.frontend.tensor_search import needs_conversion
 from dataflow.frontend.tracing import callsite
 from dataflow.frontend.tracing import trace as tracing
 from dataflow.frontend.tracing.scope import current_scope
@@ -68,7 +69,7 @@ def trace(fn: Callable[..., Any], *args: Any) -> Graph:
     """
     graphs, first, keywords = _unwrap(fn)
     if graphs is None:
-        if callable(fn) and tensor_packages([fn, *args]):
+        if callable(fn) and needs_conversion([fn, *args]):
             return trace(function(fn), *args)
         graph, complete = tracing.trace_call(fn, args, {}).graph, None
         if _is_shared(fn, args, graph, graph.bind(args)):
@@ -118,7 +119,7 @@ def _traced(
     that as it is before the run. And no tracer can stand for a tensor.
     """
     given = [*args, *kwargs.values()]
-    if rules.current().tensors and callable(fn) and tensor_packages([fn, *given]):
+    if rules.current().tensors and callable(fn) and needs_conversion([fn, *given]):
         return None
     static, generators = _static_leaves(fn, given), filter(is_generator, nests.leaves(given))
     if rules.current().specialized and callable(fn) and reaches_generator(generators, static):

@@ -40,6 +40,11 @@ def is_tensor(value: Any) -> bool:
     return library_of(value) is not None
 
 
+def gradient_of(value: Any) -> Any:
+    library = library_of(value)
+    return library and library.gradient(value)
+
+
 def is_tensor_like(value: Any) -> bool:
     """Whether it is a tensor of any sort, or stands for one."""
     return bool(library_of_type(type(value))) or is_traced_type(type(value))

@@ -146,6 +146,9 @@ class PyTorch(TensorLibrary):
     def needs_gradient(self, tensor: Any) -> bool:
         return bool(tensor.requires_grad)
 
+    def gradient(self, tensor: Any) -> Any:
+        return tensor.grad if tensor.is_leaf else None
+
     def outline(self, tensor: Any) -> list[Any]:
         flags = tensor.requires_grad, tensor.is_leaf, tensor.is_inference()
         return [*super().outline(tensor), tensor.stride(), *flags]
@@ -193,10 +196,18 @@ class PyTorch(TensorLibrary):
 
     def copies(self, tensors: Sequence[Any]) -> list[Any]:
         first = tensors[0]
-        if first.requires_grad or first.is_conj() or first.is_neg():
-            with pytorch().enable_grad():
-                return [first.clone()]
-        storage = first.untyped_storage()
+        with pytorch().enable_grad():
+            is_cloned = first.requires_grad or first.is_conj() or first.is_neg()
+            copies = [first.clone()] if is_cloned else self._over_a_copy(tensors)
+        for tensor, copy in zip(tensors, copies, strict=True):
+            vars(copy).update(vars(tensor))
+            if (gradient := self.gradient(tensor)) is not None:
+                copy.grad = gradient
+        return copies
+
+    def _over_a_copy(self, tensors: Sequence[Any]) -> list[Any]:
+        """The same views, of a copy of the memory that they span."""
+        storage = tensors[0].untyped_storage()
         spans = [self.bounds(x) for x in tensors if x.numel()] or [(storage.data_ptr(),) * 2]
         # Kernels round differently at another alignment.
         start = (min(low for low, _ in spans) - storage.data_ptr()) // _ALIGNMENT * _ALIGNMENT
@@ -210,7 +221,8 @@ class PyTorch(TensorLibrary):
             return None
         if tensor._backward_hooks or tensor._post_accumulate_grad_hooks:
             return [_HOOK]
-        return [type(tensor).__name__, dict(vars(tensor)), *self._autograd(tensor), *data]
+        autograd = _gradient_role(tensor), self.gradient(tensor)
+        return [type(tensor).__name__, dict(vars(tensor)), *autograd, *data]
 
     def build(self, *parts: Any) -> Any:
         torch, (kind, attributes, role, gradient, *data) = pytorch(), parts
@@ -230,12 +242,12 @@ class PyTorch(TensorLibrary):
             return {}, self.parts(tensor) or [tensor.shape, tensor.dtype, tensor.device]
         # Writing into one that is inside a graph adds to that graph.
         role = tensor.requires_grad if tensor.is_leaf else tensor._version
-        held = [role, tensor.grad if tensor.is_leaf else None, *(self._data(tensor) or ())]
+        held = [role, self.gradient(tensor), *(self._data(tensor) or ())]
         return {f"part {i}": x for i, x in enumerate(held)} | {"__dict__": vars(tensor)}, None
 
     def state(self, tensor: Any) -> Any:
-        role, gradient = self._autograd(tensor) if tensor.is_leaf else (_LIVE_GRAPH, None)
-        return [role, gradient, *(self._data(tensor) or [tensor])]
+        role = tensor.requires_grad if tensor.is_leaf else _LIVE_GRAPH
+        return [role, self.gradient(tensor), *(self._data(tensor) or [tensor])]
 
     def refill(self, tensor: Any, state: Any) -> None:
         role, gradient, *data = state
@@ -243,9 +255,6 @@ class PyTorch(TensorLibrary):
             tensor.grad = None
             tensor.data = _from_data(*data)
             tensor.requires_grad_(role).grad = gradient
-
-    def _autograd(self, tensor: Any) -> tuple[Any, Any]:
-        return _gradient_role(tensor), tensor.grad if tensor.is_leaf else None
 
     def _data(self, tensor: Any) -> list[Any] | None:
         if self.is_plain(tensor):

@@ -35,6 +35,10 @@ class TensorLibrary:
     def needs_gradient(self, tensor: Any) -> bool:
         return False
 
+    def gradient(self, tensor: Any) -> Any:
+        """The tensor that its gradients are added to, or `None`."""
+        return None
+
     def size(self, tensor: Any) -> int:
         return math.prod(tensor.shape)
 
