@@ -132,7 +132,23 @@ def _set_torch_streams(cuda: Any, state: tuple[int, list[Any]] | None) -> None:
     _, before = _torch_streams(cuda) or (0, [])
     for stream in [*(cuda.default_stream(x.device) for x in before), *streams]:
         cuda.set_stream(stream)
-    cuda.set_device(device)
+    cuda._maybe_exchange_device(device)  # `set_device` would make a context there.
+
+
+def _flushes_denormals(torch: Any) -> bool:
+    return sys.float_info.min / 2 == 0
+
+
+def torch_threads() -> int | None:
+    """How many threads this one's ops use. Sums round by that."""
+    count = getattr(sys.modules.get("torch"), "get_num_threads", None)
+    return count and int(count())
+
+
+def adopt_torch_threads(count: int) -> None:
+    """It is not undone, as setting it also sets what each new thread starts with."""
+    if torch_threads() != count:
+        sys.modules["torch"].set_num_threads(count)
 
 
 # CuPy and JAX.
@@ -170,6 +186,7 @@ _SETTINGS = (
     _Setting("scipy.special", _special_errors, _set_special_errors),
     _Setting("torch", _modes, _set_modes),
     _Setting("torch", _function_modes, _set_function_modes),
+    _Setting("torch", _flushes_denormals, lambda torch, on: torch.set_flush_denormal(bool(on))),
     _Setting("torch.cuda", _torch_streams, _set_torch_streams),
     _Setting("cupy.cuda", _cupy_stream, _set_cupy_stream),
     _Setting("jax._src.config", _jax_options, _set_jax_options),
@@ -223,6 +240,7 @@ _BINDINGS = (
         "a transformation of torch.func",
         lambda torch: torch._C._are_functorch_transforms_active(),
     ),
+    Binding("torch", "torch.jit.trace", lambda torch: torch._C._get_tracing_state()),
     Binding(
         "torch",
         "a dispatch mode",

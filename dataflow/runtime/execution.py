@@ -27,6 +27,7 @@ from dataflow.ops.thread_settings import (
     drop_stale_casts,
     thread_bindings,
     thread_settings,
+    torch_threads,
 )
 from dataflow.runtime.supervisor import Supervisor
 from dataflow.scheduler.codegen.regions import RegionRule
@@ -87,6 +88,7 @@ class Request:
     """What each of its events says besides its name."""
     settings: ThreadSettings = field(default_factory=thread_settings)
     """Those of the caller's thread."""
+    torch_threads: int | None = field(default_factory=torch_threads)
     bindings: Sequence[Binding] = field(default_factory=thread_bindings)
     caller: Mailbox | None = None
     """Served by the caller's thread, if that only waits for the run."""
@@ -316,7 +318,9 @@ class Execution:
         )
         packages = tensor_packages([code, *request.args, *request.kwargs.values()])
         bindings = [binding for binding in request.bindings if binding.package in packages]
-        home.affinity = Affinity.UNKNOWN_CODE if "torch" in packages else Affinity.NONE
+        if "torch" in packages:
+            home.affinity = Affinity.UNKNOWN_CODE
+            self._sampler.context.torch_threads = request.torch_threads
         can_lend = home.affinity is not Affinity.NONE and self._services.abandon_after is None
         if request.caller and (bindings or can_lend):
             home.affinity = Affinity.EVERYTHING if bindings else home.affinity

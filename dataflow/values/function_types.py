@@ -33,7 +33,7 @@ _PRIVATELY_BOUND = ("scipy.integrate", "scipy.interpolate", "scipy.optimize", "s
 """Their objects keep private methods as attributes. Elsewhere, one such compiles its argument."""
 _PURE_PACKAGES = (
     *("sklearn.feature_selection", "sklearn.metrics"),
-    *("torch.nn.functional", "torch.utils.data._utils.collate"),
+    *("torch.amp.grad_scaler", "torch.nn.functional", "torch.utils.data._utils.collate"),
 )
 
 

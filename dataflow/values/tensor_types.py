@@ -4,6 +4,7 @@ import functools
 import importlib
 import sys
 from collections.abc import Callable
+from types import GeneratorType
 from typing import Any
 
 import numpy as np
@@ -16,8 +17,9 @@ from dataflow.values.handlers import (
     ValueCategory,
     is_within,
     named,
+    of_a_run,
 )
-from dataflow.values.tensors import of_cupy, of_jax, of_strict, of_torch
+from dataflow.values.tensors import of_cupy, of_jax, of_strict, of_torch, rows
 from dataflow.values.tensors.of_torch import pytorch
 
 TENSOR, TORCH_GENERATOR = "tensor", "torch_generator"
@@ -56,30 +58,40 @@ def _constant(tag: str, module: str, is_kind: Callable[[type], bool]) -> TypeHan
 # PyTorch's generators.
 
 
-class AcceleratorGenerators:
-    """Stands for the generators behind PyTorch's draws on a GPU, which it makes on first use."""
+class TorchGlobals:
+    """Stands for the rest of what PyTorch keeps for the process, and a run may move on.
+
+    That is the generators of a GPU, which it makes on first use, the default dtype, and the count
+    from which hooks get their keys.
+    """
 
     def get_state(self) -> list[Any]:
-        module = self._module()
+        torch, module = pytorch(), self._accelerator()
         is_in_use = module and getattr(module, "is_initialized", module.is_available)()
-        return [module.get_rng_state(i) for i in range(module.device_count())] if is_in_use else []
+        states = [*map(module.get_rng_state, range(module.device_count()))] if is_in_use else []
+        return [torch.get_default_dtype(), torch.utils.hooks.RemovableHandle.next_id, *states]
 
-    def set_state(self, states: list[Any]) -> None:
-        for index, state in enumerate(states):
-            self._module().set_rng_state(state, index)
+    def set_state(self, state: list[Any]) -> None:
+        torch, module, (dtype, next_hook, *states) = pytorch(), self._accelerator(), state
+        torch.set_default_dtype(dtype)
+        handle = torch.utils.hooks.RemovableHandle
+        handle.next_id = max(handle.next_id, next_hook)
+        for index, one in enumerate(states):
+            module.get_rng_state(index)  # This starts the device, which applies a pending seed.
+            module.set_rng_state(one, index)
 
-    def _module(self) -> Any:
+    def _accelerator(self) -> Any:
         device = pytorch()._C._get_accelerator()
         return None if device.type == "cpu" else getattr(pytorch(), device.type)
 
 
-_ON_ACCELERATORS = AcceleratorGenerators()
+_GLOBALS = TorchGlobals()
 
 
 def shared_torch_generators() -> dict[str, Any]:
     """Those that any draw may use, by their modules' names. None unless PyTorch is imported."""
     on_host = getattr(sys.modules.get("torch"), "default_generator", None)
-    return {"torch": on_host, "torch.accelerator": _ON_ACCELERATORS} if on_host else {}
+    return {"torch": on_host, "torch.accelerator": _GLOBALS} if on_host else {}
 
 
 def _generator(device: Any, state: Any) -> Any:
@@ -127,7 +139,7 @@ HANDLERS = [
         refill=of_torch.refill_storage,
     ),
     _generators(named("torch", "Generator"), lambda x: [x.device, x.get_state()]),
-    _generators(AcceleratorGenerators),
+    _generators(TorchGlobals),
     _constant("torch_constant", "torch", named("torch", "dtype", "layout", "memory_format")),
     _immutable(
         "torch_device", named("torch", "device"), lambda x: [str(x)], lambda x: pytorch().device(x)
@@ -142,6 +154,8 @@ HANDLERS = [
         compared=tuple,
         category=ValueCategory.CONTAINER,
     ),
+    of_a_run("tensor_rows", rows.TensorRows, lambda x: [x.tensor, x.position], rows.TensorRows),
+    of_a_run("tensor_rows", GeneratorType, rows.loop_parts, rows.TensorRows),
     _constant("jax_dtype", "jax.numpy", named("jax", "_ScalarMeta")),
     _immutable("jax_device", named("jaxlib", "Device"), of_jax.device_parts, of_jax.find_device),
     _of_a_job(

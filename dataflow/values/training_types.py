@@ -18,8 +18,9 @@ _STATE_METHODS = {"state_dict": "load_state_dict", "get_extra_state": "set_extra
 _COUNTED = "_wrapped_by_lr_sched"
 _IN_AN_EPOCH = Obstacle(
     "DataLoader's iterator",
-    "Put its loop inside one over epochs, so that the run is saved between two of those. Or loop "
-    "over the batches' indexes, as in `for rows in torch.randperm(n).split(size)`.",
+    "Put its loop inside one over epochs, so that the run is saved between two of those, and leave "
+    "persistent_workers off. Or loop over the batches' indexes, as in "
+    "`for rows in torch.randperm(n).split(size)`.",
     is_passing=True,
 )
 
@@ -94,6 +95,11 @@ def _counted_step(optimizer: Any) -> Any:
 
 
 HANDLERS = [
+    of_a_run(
+        "compiled_module",
+        named("torch", "OptimizedModule"),
+        members=lambda module: {"original": module._orig_mod},
+    ),
     of_a_run(
         instance_types.STATEFUL,
         _is_stateful,

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from dataflow.targets import TargetError
-from dataflow.values import nests
+from dataflow.values import nests, tensors
 from dataflow.values.handlers import handler_of
 from dataflow.values.user_types import REGISTERED, saved_state
 
@@ -115,7 +115,9 @@ def _as_array(value: Any, key: str) -> np.ndarray:
         value = json.dumps(value.bit_generator.state, default=np.ndarray.tolist)
     if isinstance(value, datetime.date | datetime.time | PurePath):
         value = str(value)
-    array = np.asarray(value)
+    if library := tensors.library_of(value):
+        return np.array(library.to_numpy(value))
+    array = np.array(None) if tensors.is_tensor_like(value) else np.asarray(value)
     if not array.dtype.hasobject:
         return array
     if all(isinstance(item, int) for item in array.flat):  # They are too large for 64 bits.

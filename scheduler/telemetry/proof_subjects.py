@@ -2,7 +2,7 @@
 
 import gc
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,13 +18,13 @@ from dataflow.ops.base import Call
 from dataflow.ops.control import Enter, Switch
 from dataflow.scheduler.telemetry.summaries import CONTAINERS, MAX_ELEMENTS
 from dataflow.scheduler.threads.run_context import RunContext
-from dataflow.values import nests, tensors
+from dataflow.values import tensors
 from dataflow.values.abstract_types import is_immutable
 from dataflow.values.arrays import is_data, is_dense
 
 _MAX_ANALYSES = 16
-_UNREPEATABLE = ("cumprod", "cumsum", "tensor.cumprod", "tensor.cumsum", "put")
-"""The known operations that may give other bits for the same tensors, on a GPU."""
+_UNREPEATABLE = ("at", "cumprod", "cumsum", "put", "setitem")
+"""The known calls that may give other bits for the same tensors, on a GPU."""
 
 
 class ProofSubject(NamedTuple):
@@ -74,8 +74,7 @@ class ProofSubjects:
         outlines: list[Any] = [_outline(variables[index]) for index in state.outlines]
         outlines += state.variables, state.outlines, state.invariants, [*errstate.values()]
         is_provable = not (state.compares_identities or "waits_for" in analysis.fields)
-        if any(node.operation in _UNREPEATABLE for node in state.nodes):
-            is_provable &= all(map(_is_on_host, nests.leaves([*given.values()])))
+        is_provable = is_provable and not _may_differ_on_a_device(state, given.values())
         return ProofSubject(values, outlines, is_provable, analysis.fields)
 
     def _fields(
@@ -90,9 +89,14 @@ class ProofSubjects:
         return {"assumes": _names(fixed)} if fixed else {}
 
 
-def _is_on_host(value: Any) -> bool:
-    library = tensors.library_of(value)
-    return library is None or library.is_on_host(value)
+def _may_differ_on_a_device(state: ProofState, given: Iterable[Any]) -> bool:
+    calls = [node.op for node in state.nodes if isinstance(node.op, Call)]
+    if not (tensors.is_any_imported() and any(x.kernel.label in _UNREPEATABLE for x in calls)):
+        return False
+    values = [x for value in given for x in (value if type(value) is tuple else [value])]
+    libraries = ((tensors.library_of(value), value) for value in values)
+    is_given = any(library and not library.is_on_host(value) for library, value in libraries)
+    return is_given or any(x.kernel.method in ("cuda", "to") or "device" in x.kwargs for x in calls)
 
 
 def _names(nodes: set[Node]) -> list[str]:

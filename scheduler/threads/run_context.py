@@ -6,7 +6,13 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
-from dataflow.ops.thread_settings import ThreadSettings, change_settings, thread_settings
+from dataflow.ops.thread_settings import (
+    ThreadSettings,
+    adopt_torch_threads,
+    change_settings,
+    thread_settings,
+    torch_threads,
+)
 
 Returned = TypeVar("Returned")
 
@@ -32,16 +38,25 @@ class RunContext:
     def __init__(self, settings: ThreadSettings) -> None:
         self.variables = contextvars.copy_context()
         self.settings = settings
+        self.torch_threads: int | None = None
+        """Set for a run that uses PyTorch."""
 
     def run_reading(self, task: Callable[..., Returned], *args: Any) -> Returned:
         """Run code that may overlap other code. It gets a copy: two threads cannot be in one."""
+        if self.torch_threads:
+            adopt_torch_threads(self.torch_threads)
         if self.settings:
             return self.variables.copy().run(self.with_settings, False, task, *args)
         return self.variables.copy().run(task, *args)
 
     def run_changing(self, task: Callable[..., Returned], *args: Any) -> Returned:
         """Run ordered code, whose changes last. All of it shares one context, as `reset` needs."""
-        return self.variables.run(self.with_settings, True, task, *args)
+        if not self.torch_threads:
+            return self.variables.run(self.with_settings, True, task, *args)
+        adopt_torch_threads(self.torch_threads)
+        result = self.variables.run(self.with_settings, True, task, *args)
+        self.torch_threads = torch_threads()
+        return result
 
     def snapshot(self) -> "Snapshot":
         variables = self.variables.copy()

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import os
 import signal
 import threading
@@ -178,6 +179,37 @@ def test_large_sums_keep_their_bits_beside_another_loop():
 
     x = torch.randn(1 << 20)
     assert df.run(lambda: (total(x), total(-x))) == (total(x), total(-x))
+
+
+async def test_a_session_follows_the_callers_number_of_threads(request):
+    request.addfinalizer(functools.partial(torch.set_num_threads, torch.get_num_threads()))
+    count = df.op(lambda: torch.get_num_threads())
+
+    def switch():
+        before = count()
+        torch.set_num_threads(5)
+        return before, count()
+
+    async with df.Session(threads=1) as session:
+        for threads in (2, 1, 3):
+            torch.set_num_threads(threads)
+            assert await session.run(switch) == (threads, 5)
+
+
+def test_denormals_are_flushed_as_the_run_says(call):
+    def tiny(x):
+        is_supported = torch.set_flush_denormal(True)
+        flushed = x * 1e-39
+        torch.set_flush_denormal(False)
+        return is_supported, flushed.item(), (x * 1e-39).item()
+
+    assert call(tiny, torch.ones(())) == tiny(torch.ones(()))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_torch_jit_traces_through_df_run():
+    traced = torch.jit.trace(lambda x: df.run(lambda x: x * 8, x), torch.ones(1), check_trace=False)
+    assert traced(torch.full((1,), 5.0)) == 40
 
 
 # JAX.

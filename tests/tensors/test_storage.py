@@ -7,6 +7,9 @@ from crashing import Crash, Crashes, all_settings
 import dataflow as df
 from dataflow.storage import codec
 from dataflow.values import tensors
+from dataflow.values.handlers import Medium, take_apart
+from dataflow.values.python_types import skip
+from dataflow.worker import export
 
 
 def outline(tensor):
@@ -71,3 +74,37 @@ def test_another_tensor_is_another_input(place, tmp_path):
         Crashes().once(iterate, a, x, None, checkpoint=tmp_path)
     with pytest.raises(df.CheckpointError, match="the argument a of iterate differs"):
         df.run(iterate, a * 2, x, None, checkpoint=tmp_path)
+
+
+@pytest.mark.parametrize("count", [60, 200, 230])
+def test_a_loop_over_a_tensor_resumes(place, count, tmp_path):
+    @df.function
+    def weigh(xs):
+        total = 0.0
+        for index, x in enumerate(xs):
+            total += index * float(x)
+        return total
+
+    crashes = Crashes(growth=9)
+    found = crashes.through(weigh, lambda: [place.make(np.arange(count))], tmp_path)
+    assert crashes.saved and found == sum(x * x for x in range(count))
+
+
+@pytest.mark.parametrize("taken", [0, 1, 100, 101, 200, 229])
+def test_jaxs_iterators_are_saved_wherever_they_are(taken):
+    jax = pytest.importorskip("jax")
+    for items in (jax.numpy.arange(230), jax.random.split(jax.random.key(0), 230)):
+        iterator = iter(items)
+        skip(iterator, taken)
+        handler, parts = take_apart(iterator, Medium.CHECKPOINT)
+        rest = [*handler.build(*parts)]
+        assert len(rest) == 230 - taken and rest[0] == next(iterator)
+
+
+def test_a_result_is_exported_as_numpys_array(place, tmp_path):
+    tensor = place.make([1, 2])
+    if place.name in ("torch", "jax"):
+        half = place.xp.bfloat16
+        tensor = tensor.to(half).requires_grad_() if place.name == "torch" else tensor.astype(half)
+    export.write(tensor, tmp_path / "result.npy")
+    assert np.load(tmp_path / "result.npy").tolist() == [1, 2]

@@ -239,3 +239,37 @@ def test_an_op_that_hides_its_write_is_told():
     hidden = df.op(lambda x: helper(x))
     with pytest.raises(df.GraphError, match="ordered=True"):
         df.run(lambda x: hidden(x), torch.zeros(()))
+
+
+@pytest.mark.parametrize("views", [lambda x: (x, x[:2]), lambda x: (x[:3], x[1:3])])
+def test_copied_views_pass_gradients_to_each_other(views):
+    def through(whole, part, w):
+        part += w
+        return torch.autograd.grad(whole.sum() + w.sum(), w)[0].tolist()
+
+    given, w = views(torch.zeros(4)), torch.ones(2, requires_grad=True)
+    assert df.run(through, *given, w) == [2, 2] and not given[0].any()
+
+
+def test_an_argument_keeps_its_tangent_and_its_retained_gradient():
+    layer, forward = torch.nn.Identity(), torch.autograd.forward_ad
+    with forward.dual_level():
+        dual = forward.make_dual(torch.ones(1), torch.full((1,), 3.0))
+        assert forward.unpack_dual(df.run(lambda x: layer(x), dual)).tangent == 3
+    y = torch.ones(1, requires_grad=True) * 2
+    y.retain_grad()
+    df.run(lambda y: y.mul_(3).sum().backward(), y)
+    assert y.grad == 1
+
+
+def test_tensors_that_cannot_be_read_are_passed_over(tmp_path):
+    def hold(x):
+        count = 0
+        while count < 3:
+            count, last = count + 1, x
+        return last
+
+    freed = torch.ones(2)
+    freed.untyped_storage().resize_(0)
+    for x in (freed, torch.empty(2, dtype=torch.uint4), torch.empty(2, device="meta")):
+        assert df.run(hold, x, log=tmp_path / "log.jsonl") is x

@@ -2,12 +2,13 @@
 
 import asyncio
 import dataclasses
+import importlib
 import os
 
 import numpy as np
 import pytest
 from crashing import Crash, Crashes, Recorder, all_settings
-from support import events_of, named
+from support import events_of, named, until
 
 import dataflow as df
 from dataflow.frontend.conversion import rules
@@ -15,6 +16,7 @@ from dataflow.storage import codec
 from dataflow.storage.checkpoints import checkpointer
 
 torch = pytest.importorskip("torch")
+importlib.import_module("torch.utils.checkpoint")
 nn, data, schedules = torch.nn, torch.utils.data, torch.optim.lr_scheduler
 
 
@@ -223,7 +225,7 @@ def test_a_tensor_outside_its_storage_is_a_damaged_file():
     encoder = codec.Encoder(medium=codec.Medium.JOB)
     encoder.add(torch.ones(2))
     rows, arrays = encoder.finish()
-    rows[-1][-5] = 10**6
+    rows[-1][-3] = 10**6
     with pytest.raises(RuntimeError, match="out of bounds"):
         codec.Decoder(rows, arrays, medium=codec.Medium.JOB)
 
@@ -271,3 +273,112 @@ def test_a_checkpoint_from_before_tensors_were_known_keeps_its_graph(tmp_path, m
     recorder = Recorder()
     found = df.run(mixed, 1.0, torch.ones(2), checkpoint=tmp_path, log=recorder)
     assert named(recorder.events, "checkpoint.resumed") and found == mixed(1.0, torch.ones(2))
+
+
+def resumes(function, arguments, folder):
+    crashes = Crashes()
+    found = crashes.through(function, arguments, folder, all_settings())
+    assert crashes.saved and not named(crashes.events, "checkpoint.warning")
+    assert found == function(*arguments())
+
+
+def leaf():
+    return [torch.ones(2, requires_grad=True)]
+
+
+def test_a_checkpoint_does_not_recompute_what_autograd_has_dropped(tmp_path):
+    def recomputing(norm, x):
+        for _ in range(8):
+            y = torch.utils.checkpoint.checkpoint(norm, x, use_reentrant=False)
+            for _ in range(9):
+                y = y + 1
+            y.sum().backward()
+        return norm.num_batches_tracked.item()
+
+    resumes(recomputing, lambda: (nn.BatchNorm1d(4), table()[0]), tmp_path)
+
+
+def test_a_restored_view_passes_gradients_to_its_base(tmp_path):
+    def through_views(w):
+        for _ in range(8):
+            whole = torch.zeros(4)
+            head = whole[:2]
+            for _ in range(9):
+                head += 1
+            head.mul_(w)
+            (whole.sum() + w.sum()).backward()
+        return w.grad.tolist()
+
+    resumes(through_views, leaf, tmp_path)
+
+
+def test_the_leaves_behind_an_argument_are_put_back(tmp_path):
+    def accumulate(y):
+        for step in range(40):
+            (y * step).sum().backward(retain_graph=True)
+        return y.grad_fn.next_functions[0][0].variable.grad.tolist()
+
+    resumes(accumulate, lambda: [leaf()[0] * 2], tmp_path)
+
+
+def test_flags_and_the_default_dtype_resume(tmp_path, request):
+    request.addfinalizer(lambda: torch.set_default_dtype(torch.float32))
+
+    def flagged(w):
+        y = w * w
+        y.retain_grad()
+        y.sum().backward()
+        with torch.inference_mode():
+            z = w * 2
+        torch.set_default_dtype(torch.float64)
+        for _ in range(40):
+            third = torch.ones(()) / 3
+        return y.grad.tolist(), z.is_inference(), third.item()
+
+    resumes(flagged, lambda: torch.set_default_dtype(torch.float32) or leaf(), tmp_path)
+
+
+def test_a_new_hook_does_not_take_a_restored_ones_key(tmp_path, monkeypatch):
+    def hooked(layer):
+        for step in range(40):
+            if step in (0, 39):
+                layer.register_forward_hook(lambda module, inputs, output: output + 1)
+        return layer(torch.zeros(1)).item()
+
+    def as_in_a_new_process():
+        monkeypatch.setattr(torch.utils.hooks.RemovableHandle, "next_id", 0)
+        return [nn.Identity()]
+
+    resumes(hooked, as_in_a_new_process, tmp_path)
+
+
+def test_a_compiled_module_and_a_scaler_resume(tmp_path):
+    def scaled_steps(model, x):
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        scaler = torch.amp.GradScaler("cpu", growth_interval=3)
+        for _ in range(20):
+            optimizer.zero_grad()
+            scaler.scale(model(x).square().mean()).backward()
+            scaler.step(optimizer)
+            scaler.update()
+        return scaler.get_scale(), model.weight.tolist()
+
+    def arguments():
+        return [table()[0], torch.compile(nn.Linear(4, 1), backend="eager")][::-1]
+
+    resumes(scaled_steps, arguments, tmp_path)
+
+
+async def test_two_runs_that_share_the_global_generator_are_told(tmp_path, caplog):
+    def draw():
+        while torch.rand(()) < 2:
+            pass
+
+    async with df.Session() as session:
+        for name in ("first", "second"):
+            assert "global generator" not in caplog.text
+            run = session.start(draw, checkpoint=tmp_path / name)
+            await until(run, lambda event: event.get("iteration"))
+            while not await run.save():
+                pass
+    assert "global generator" in caplog.text

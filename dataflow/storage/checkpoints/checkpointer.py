@@ -3,6 +3,7 @@
 import contextlib
 import os
 import time
+import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -39,6 +40,9 @@ _REMEMBERED = 16
 _left_changed: OrderedDict[Path, dict[Any, Change]] = OrderedDict()
 """By folder: the objects that this process's last run there had changed when it stopped. The very
 same objects may be given again, as they are put back anyway."""
+_TORCHS_GENERATOR = "the generator of torch"
+_drawing: weakref.WeakSet["Checkpointer"] = weakref.WeakSet()
+"""The live runs during which PyTorch's global generator has moved on."""
 
 
 class Checkpointer:
@@ -176,6 +180,8 @@ class Checkpointer:
             self._refuse(error)
             return False
         self._note_unsaved(self._context.snapshot().changes_since(self._first_context))
+        if _TORCHS_GENERATOR in document["changes"]:
+            self._note_drawing()
         for gap in set(document["gaps"]) - self._gaps:
             self._gaps.add(gap)
             self._warn(
@@ -207,6 +213,7 @@ class Checkpointer:
 
     def _tidy(self, is_done: bool) -> None:
         """A run that is done has no use for its checkpoints, and the next must not find them."""
+        _drawing.discard(self)
         if self._threads is not None:
             blas.unpin()
         if is_done and self._resume and self._resume.edited and self._resume.edited.loops:
@@ -265,6 +272,14 @@ class Checkpointer:
                     f"The run has changed {setting}. A checkpoint does not hold that, so a resumed "
                     "run goes on without the change. Make it before you start the run."
                 )
+
+    def _note_drawing(self) -> None:
+        if self not in _drawing and len(_drawing) > 0:
+            self._warn(
+                "Another run in this process uses PyTorch's global generator too, so what each "
+                "draws depends on their timing. Run one at a time, or pass generators of their own."
+            )
+        _drawing.add(self)
 
     def _pass_over(self, path: Path, error: FormatError) -> None:
         cause, self._has_damaged = error.__cause__ or error, True

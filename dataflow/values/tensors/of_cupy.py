@@ -12,7 +12,8 @@ from dataflow.values.tensors.standard import TensorLibrary
 def memory_parts(memory: Any) -> list[Any]:
     import cupy
 
-    with cupy.cuda.Device(memory.device_id):
+    with cupy.cuda.Device(memory.device_id) as device:
+        device.synchronize()  # A checkpoint's thread is on none of the run's streams.
         whole = cupy.ndarray((memory.size,), np.uint8, cupy.cuda.MemoryPointer(memory, 0))
         return [memory.device_id, whole.get()]
 
@@ -82,6 +83,7 @@ class CuPy(TensorLibrary):
 
     def members(self, tensor: Any) -> tuple[Mapping[str, Any], list[Any] | None]:
         """A block is padded with whatever was there before, so the elements are what counts."""
+        tensor.device.synchronize()
         return {"memory": self.storage(tensor)}, super().members(tensor)[1]
 
     def state(self, tensor: Any) -> Any:
@@ -90,5 +92,7 @@ class CuPy(TensorLibrary):
     def refill(self, tensor: Any, state: Any) -> None:
         import cupy
 
-        with tensor.device:
+        with tensor.device as device:
+            device.synchronize()
             tensor[...] = cupy.array(state, blocking=True)
+            device.synchronize()

@@ -11,10 +11,12 @@ from typing import Any
 import numpy as np
 
 from dataflow.errors import RestoreError
-from dataflow.values.handlers import Obstacle, by_type, named
+from dataflow.values.handlers import Obstacle, named
+from dataflow.values.tensors.autograd_graphs import as_spent, is_spent, leaves_behind
 from dataflow.values.tensors.standard import TensorLibrary
 
 _ALIGNMENT = 64
+_SPENT = "spent"
 _SHARED_WITH_NUMPY = {
     *("bool", "float16", "float32", "float64", "complex64", "complex128"),
     *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
@@ -26,8 +28,8 @@ _SPARSE_PARTS = {
 }
 _LIVE_GRAPH = Obstacle(
     "tensor with a live autograd graph",
-    "Call backward() in the iteration that makes it. If no gradient is to flow through it, keep "
-    "its detach() or its item(), or compute it under torch.no_grad().",
+    "From one iteration to the next, keep only its detach() or its item(). Compute under "
+    "torch.no_grad() what needs no gradient.",
     is_passing=True,
 )
 _HOOK = Obstacle("tensor with a hook", "Make the tensor and register its hook before the run.")
@@ -45,8 +47,15 @@ def _whole(storage: Any) -> Any:
     return pytorch().empty(0, dtype=pytorch().uint8, device=storage.device).set_(storage)
 
 
+def _wait_for(device: Any) -> None:
+    """A checkpoint's thread is on none of the run's streams, so it waits for them all."""
+    if device.type not in ("cpu", "meta"):
+        getattr(pytorch(), device.type).synchronize(*[device] * (device.type != "mps"))
+
+
 def bytes_of(storage: Any) -> Any:
     """A view of it on the host, or else a copy."""
+    _wait_for(storage.device)
     return np.from_dlpack(_whole(storage).cpu())
 
 
@@ -69,64 +78,41 @@ def build_storage(device: Any, data: Any, is_resizable: bool) -> Any:
 
 
 def refill_storage(storage: Any, data: Any) -> None:
+    _wait_for(storage.device)
     if storage.nbytes() != len(data):
         storage.resize_(len(data))
     storage.copy_(build_storage("cpu", data, is_resizable=False))
 
 
-# Autograd.
-
-
-def _is_spent(tensor: Any) -> bool:
-    """Whether `backward` has freed a part of its graph, so that it cannot be called again."""
-    nodes, seen = [tensor.grad_fn], set[Any]()
-    for node in nodes:
-        if _has_been_freed(node):
-            return True
-        fresh = {inner for inner, _ in node.next_functions if inner is not None} - seen
-        seen |= fresh
-        nodes += fresh
-    return False
-
-
-def _has_been_freed(node: Any) -> bool:
-    try:
-        for name in _saved_names(type(node)):
-            getattr(node, name)
-    except RuntimeError as error:
-        return "a second time" in str(error) or "been freed" in str(error)
-    return False
-
-
-@by_type
-def _saved_names(kind: type) -> list[str]:
-    names = [name.removeprefix("_raw") for name in dir(kind) if name.startswith("_raw_saved_")]
-    return ["saved_tensors" if name == "_saved_tensors" else name for name in names]
-
-
-@functools.cache
-def _spent_function() -> Any:
-    """An autograd function that stands for a graph which has been freed."""
-
-    def backward(context: Any, *gradients: Any) -> None:
-        raise RuntimeError(
-            "Trying to backward through the graph a second time. It had been freed before this "
-            "tensor was saved."
-        )
-
-    def forward(context: Any, anchor: Any, tensor: Any) -> Any:
-        return tensor.detach()
-
-    methods = {"forward": forward, "backward": backward}
-    base = pytorch().autograd.Function
-    return type(base)("Spent", (base,), {name: staticmethod(x) for name, x in methods.items()})
+# Tensors.
 
 
 def _gradient_role(tensor: Any) -> Any:
-    if tensor.is_leaf:
-        return tensor.requires_grad
-    is_restored = tensor.grad_fn.name() == "SpentBackward"
-    return "spent" if is_restored or _is_spent(tensor) else _LIVE_GRAPH
+    return tensor.requires_grad if tensor.is_leaf else _SPENT if is_spent(tensor) else _LIVE_GRAPH
+
+
+def _is_dense(tensor: Any) -> bool:
+    torch = pytorch()
+    return (
+        tensor.layout is torch.strided
+        and not (tensor.is_meta or tensor.is_nested or tensor.is_quantized)
+        and not torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+    )
+
+
+@functools.cache
+def _is_readable(dtype: Any) -> bool:
+    name = str(dtype).removeprefix("torch.")
+    return name in _SHARED_WITH_NUMPY or name.startswith(("bfloat16", "complex32", "float8"))
+
+
+def _linked_base(tensor: Any) -> Any:
+    """What it is a view of, if a gradient that is later written into it would pass through that."""
+    base = tensor._base
+    is_alike = base is not None and (base.dtype, base.is_conj()) == (tensor.dtype, tensor.is_conj())
+    if not is_alike or base.requires_grad or tensor.requires_grad:
+        return None
+    return base if base.untyped_storage() is tensor.untyped_storage() else None
 
 
 class PyTorch(TensorLibrary):
@@ -136,18 +122,15 @@ class PyTorch(TensorLibrary):
     has_type = staticmethod(named("torch", "Tensor", "Parameter"))
 
     def is_plain(self, tensor: Any) -> bool:
-        torch = pytorch()
-        return (
-            tensor.layout is torch.strided
-            and not (tensor.is_meta or tensor.is_nested or tensor.is_quantized)
-            and not torch._C._functorch.is_functorch_wrapped_tensor(tensor)
-        )
+        if not (_is_dense(tensor) and _is_readable(tensor.dtype)):
+            return False
+        return bool(tensor.untyped_storage().nbytes() or not tensor.numel())  # It may be freed.
 
     def needs_gradient(self, tensor: Any) -> bool:
         return bool(tensor.requires_grad)
 
     def gradient(self, tensor: Any) -> Any:
-        return tensor.grad if tensor.is_leaf else None
+        return tensor.grad if tensor.is_leaf or tensor.retains_grad else None
 
     def outline(self, tensor: Any) -> list[Any]:
         flags = tensor.requires_grad, tensor.is_leaf, tensor.is_inference()
@@ -188,11 +171,11 @@ class PyTorch(TensorLibrary):
         return 0 if tensor.is_inference() else int(tensor._version)
 
     def can_copy(self, tensors: Sequence[Any]) -> bool:
-        """A module holds its parameter, and autograd holds a leaf, to add the gradient to."""
-        if any(type(x).__name__ == "Parameter" or (x.is_leaf and x.requires_grad) for x in tensors):
+        """Others may hold it: a module its parameter, and autograd what it has hooks on."""
+        if pytorch().autograd.forward_ad._current_level >= 0 or any(map(_is_held, tensors)):
             return False
         is_simple = not any(x.requires_grad or x.is_conj() or x.is_neg() for x in tensors)
-        return is_simple or (len(tensors) == 1 and not _is_view_of_a_leaf(tensors[0]))
+        return is_simple or len(tensors) == 1
 
     def copies(self, tensors: Sequence[Any]) -> list[Any]:
         first = tensors[0]
@@ -212,37 +195,54 @@ class PyTorch(TensorLibrary):
         # Kernels round differently at another alignment.
         start = (min(low for low, _ in spans) - storage.data_ptr()) // _ALIGNMENT * _ALIGNMENT
         copy = storage[start : max(high for _, high in spans) - storage.data_ptr()].clone()
-        offsets = (max(0, x.storage_offset() - start // x.itemsize) for x in tensors)
-        made = zip(tensors, offsets, strict=True)
-        return [_view(copy, x.dtype, offset, x.shape, x.stride()) for x, offset in made]
+
+        def layout(x: Any) -> tuple[Any, Any, int]:
+            return x.shape, x.stride(), max(0, x.storage_offset() - start // x.itemsize)
+
+        bases = [*map(_linked_base, tensors)]
+        made = {id(x): _view(copy, x.dtype, *layout(x)) for x in tensors}
+        for tensor, base in zip(tensors, bases, strict=True):
+            if base is not None and len(tensors) > 1:
+                whole = _view(copy, base.dtype, (copy.nbytes() // base.itemsize,), (1,), 0)
+                made[id(tensor)] = made.setdefault(id(base), whole).as_strided(*layout(tensor))
+        return [made[id(x)] for x in tensors]
 
     def parts(self, tensor: Any) -> list[Any] | None:
         if (data := self._data(tensor)) is None:
             return None
         if tensor._backward_hooks or tensor._post_accumulate_grad_hooks:
             return [_HOOK]
-        autograd = _gradient_role(tensor), self.gradient(tensor)
-        return [type(tensor).__name__, dict(vars(tensor)), *autograd, *data]
+        kind, autograd = type(tensor).__name__, (_gradient_role(tensor), self.gradient(tensor))
+        base = _linked_base(tensor) if _is_dense(tensor) else None
+        return [kind, dict(vars(tensor)), tensor.is_inference(), base, *autograd, *data]
 
     def build(self, *parts: Any) -> Any:
-        torch, (kind, attributes, role, gradient, *data) = pytorch(), parts
-        tensor = _from_data(*data)
-        if role == "spent":
-            with torch.enable_grad():
-                anchor = torch.zeros((), device="cpu", requires_grad=True)
-                tensor = _spent_function().apply(anchor, tensor)
-        else:
-            tensor = torch.nn.Parameter(tensor, False) if kind == "Parameter" else tensor
-            tensor.requires_grad_(role).grad = gradient
+        torch, (kind, attributes, is_inference, base, role, gradient, *data) = pytorch(), parts
+        with torch.inference_mode(is_inference), torch.enable_grad():
+            tensor = _from_data(*data)
+            if base is not None:
+                tensor = base.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+            if role == _SPENT:
+                tensor = as_spent(tensor)
+            elif kind == "Parameter":
+                tensor = torch.nn.Parameter(tensor, role)
+            elif role:
+                tensor.requires_grad_()
+            if gradient is not None:
+                if role == _SPENT:
+                    tensor.retain_grad()
+                tensor.grad = gradient
         vars(tensor).update(attributes)
         return tensor
 
     def members(self, tensor: Any) -> tuple[Mapping[str, Any], list[Any] | None]:
-        if not self.is_plain(tensor):
+        if not _is_dense(tensor):
             return {}, self.parts(tensor) or [tensor.shape, tensor.dtype, tensor.device]
+        held = [self.gradient(tensor), *(self._data(tensor) or ())]
         # Writing into one that is inside a graph adds to that graph.
-        role = tensor.requires_grad if tensor.is_leaf else tensor._version
-        held = [role, self.gradient(tensor), *(self._data(tensor) or ())]
+        held += (
+            [tensor.requires_grad] if tensor.is_leaf else [tensor._version, *leaves_behind(tensor)]
+        )
         return {f"part {i}": x for i, x in enumerate(held)} | {"__dict__": vars(tensor)}, None
 
     def state(self, tensor: Any) -> Any:
@@ -252,13 +252,14 @@ class PyTorch(TensorLibrary):
     def refill(self, tensor: Any, state: Any) -> None:
         role, gradient, *data = state
         if role is not _LIVE_GRAPH:
-            tensor.grad = None
-            tensor.data = _from_data(*data)
-            tensor.requires_grad_(role).grad = gradient
+            with pytorch().inference_mode(tensor.is_inference()):
+                tensor.grad = None
+                tensor.data = _from_data(*data)
+                tensor.requires_grad_(role).grad = gradient
 
     def _data(self, tensor: Any) -> list[Any] | None:
-        if self.is_plain(tensor):
-            layout = tensor.storage_offset(), tuple(tensor.shape), tensor.stride()
+        if _is_dense(tensor):
+            layout = tuple(tensor.shape), tensor.stride(), tensor.storage_offset()
             flags = tensor.is_conj(), tensor.is_neg()
             return [tensor.layout, self.storage(tensor), tensor.dtype, *layout, *flags]
         if (names := _SPARSE_PARTS.get(str(tensor.layout))) is None:
@@ -268,11 +269,14 @@ class PyTorch(TensorLibrary):
         return [tensor.layout, tuple(tensor.shape), is_coalesced, *arrays]
 
 
-def _is_view_of_a_leaf(tensor: Any) -> bool:
-    return tensor._base is not None and bool(tensor._base.is_leaf and tensor._base.requires_grad)
+def _is_held(tensor: Any) -> bool:
+    root = tensor if tensor._base is None else tensor._base
+    is_leaf = any(x.is_leaf and x.requires_grad for x in (tensor, root))
+    is_hooked = tensor.retains_grad or tensor._backward_hooks
+    return bool(is_leaf or is_hooked or type(root).__name__ == "Parameter")
 
 
-def _view(storage: Any, dtype: Any, offset: int, shape: Any, strides: Any) -> Any:
+def _view(storage: Any, dtype: Any, shape: Any, strides: Any, offset: int) -> Any:
     """`as_strided` checks the bounds, where `set_` would enlarge the storage."""
     whole = pytorch().empty(0, dtype=dtype, device=storage.device)
     whole.set_(storage, 0, (storage.nbytes() // dtype.itemsize,), (1,))
