@@ -48,7 +48,7 @@ def _near(roots: Iterable[Any], *, into_ops: bool) -> Iterator[Any]:
 
 def _module_of(item: Any) -> str | None:
     if issubclass(type(item), ModuleType):
-        return vars(item).get("__name__")
+        return str(vars(item).get("__name__"))
     return item.__module__ if type(item) in (FunctionType, BuiltinFunctionType) else None
 
 
