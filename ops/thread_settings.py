@@ -58,19 +58,24 @@ _guards = _Guards()
 _AUTOCAST_DEVICES = ("cpu", "cuda", "mps", "xpu")
 
 
+def _casting(torch: Any) -> list[str]:
+    """The kinds of device for which autocast is on. Before 2.5, not all can be asked for."""
+    is_recent = hasattr(torch, "get_autocast_dtype") and torch.amp.is_autocast_available("mps")
+    return [*filter(torch.is_autocast_enabled, _AUTOCAST_DEVICES)] if is_recent else []
+
+
 def _modes(torch: Any) -> _Modes | None:
-    devices = filter(torch.is_autocast_enabled, _AUTOCAST_DEVICES)
     modes = _Modes(
         torch.is_inference_mode_enabled(),
         torch.is_grad_enabled(),
-        tuple((device, torch.get_autocast_dtype(device)) for device in devices),
+        tuple((device, torch.get_autocast_dtype(device)) for device in _casting(torch)),
         torch.is_autocast_cache_enabled(),
     )
     return None if modes == _Modes() else modes
 
 
 def _set_modes(torch: Any, modes: _Modes | None) -> None:
-    modes, was_casting = modes or _Modes(), any(map(torch.is_autocast_enabled, _AUTOCAST_DEVICES))
+    modes, was_casting = modes or _Modes(), _casting(torch)
     if modes.is_inference != torch.is_inference_mode_enabled():
         if guard := _guards.inference:
             _guards.inference = guard.__exit__(None, None, None)
@@ -79,7 +84,7 @@ def _set_modes(torch: Any, modes: _Modes | None) -> None:
             _guards.inference.__enter__()
     torch._C._set_grad_enabled(modes.records)
     dtypes = dict(modes.autocast)
-    for device in _AUTOCAST_DEVICES:
+    for device in {*_casting(torch), *dtypes}:
         torch.set_autocast_enabled(device, device in dtypes)
         if device in dtypes:
             torch.set_autocast_dtype(device, dtypes[device])
@@ -99,7 +104,7 @@ def drop_stale_casts(settings: ThreadSettings) -> None:
     """
     if any(type(state) is _Modes and state.autocast for state in settings.values()):
         torch = sys.modules["torch"]
-        if not any(map(torch.is_autocast_enabled, _AUTOCAST_DEVICES)):
+        if not _casting(torch):
             torch.clear_autocast_cache()
 
 
@@ -260,6 +265,6 @@ def thread_bindings() -> list[Binding]:
     """Those that this thread is in."""
     found = []
     for binding in (x for x in _BINDINGS if x.package in sys.modules):
-        with contextlib.suppress(AttributeError):
+        with contextlib.suppress(AttributeError, TypeError):  # An older release lacks the test.
             found += [binding] * bool(binding.holds(sys.modules[binding.package]))
     return found

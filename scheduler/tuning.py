@@ -40,5 +40,7 @@ class Tuning:
     checkpoint_interval: float = 1.0
     checkpoint_share: float = 0.05
     """The interval grows where standing still would take more than this share of the time."""
+    longest_postponement: float = 30.0
+    """A checkpoint that has waited this long for an iteration to end is warned of."""
     patience: float = 0.25
     """For how long a checkpoint at first waits for the kernels in flight."""

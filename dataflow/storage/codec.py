@@ -194,13 +194,14 @@ class Encoder:
 
     def _start_array(self, array: Any) -> tuple[list[Any], Sequence[Any]]:
         layout = [array.dtype, array.flags.writeable, *array.shape, *array.strides]
-        if array.size and is_torch_storage(type(storage := storage_of(array))):
-            return ["view"], [storage, array.ctypes.data - storage.data_ptr(), *layout]
         wholes = self._wholes(
             None if is_borrowed(array) else id(owner(array)), array.flags.writeable
         )
         if array.size and (found := wholes.around(array)):
             return ["view"], [*found, *layout]
+        storage = storage_of(array) if self._medium is Medium.CHECKPOINT and array.size else None
+        if storage is not None and is_torch_storage(type(storage)):  # The run may be given that.
+            return ["view"], [storage, array.ctypes.data - storage.data_ptr(), *layout]
         if self._medium is Medium.CHECKPOINT and self._would_detach(array):
             raise Unsavable(array, "memory map, or a view of a buffer", _OPEN_OUTSIDE)
         row = ["array", None, None]

@@ -33,6 +33,9 @@ class CheckpointSink(Protocol):
     def save(self, state: RunState, *, can_wait: bool) -> bool:
         """Returns whether it could. If it `can_wait`, it may raise `Postponed`."""
 
+    def warn_of_delay(self) -> None:
+        """The checkpoint that it postponed is still waiting."""
+
 
 class Checkpointing:
     """One run's checkpoints. The executor calls it under its lock.
@@ -72,6 +75,8 @@ class Checkpointing:
                 loop.pauses_at_boundary = frame.is_outermost
             if propagator.held_back:
                 safepoint.wait()
+            if safepoint.is_overdue:
+                self.sink.warn_of_delay()
             return True
         propagator.is_admitting, self._loops.is_held = False, True
         steps = propagator.plan.steps
@@ -86,10 +91,14 @@ class Checkpointing:
         # An async op that is in flight is saved as one that is yet to start.
         capture = Capture(propagator.plan, propagator.keys, firings, dict(self._loops))
         root = propagator.root.live[0]
-        state = capture.take(root, propagator.results)
-        can_wait = not (state.loops and self._is_at_boundary(propagator, firings))
+        is_at_boundary = self._is_at_boundary(propagator, firings)
+
+        def save() -> bool:
+            state = capture.take(root, propagator.results)
+            return self.sink.save(state, can_wait=not (state.loops and is_at_boundary))
+
         try:
-            safepoint.hold(lambda: self.sink.save(state, can_wait=can_wait))
+            safepoint.hold(save)
         except Postponed:
             safepoint.postpone()
             self._release(propagator, but_outermost=True)

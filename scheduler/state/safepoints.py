@@ -28,6 +28,11 @@ class Safepoint:
             self._wanted_since = now
         return self._wanted_since is not None
 
+    @property
+    def is_overdue(self) -> bool:
+        since = self._wanted_since
+        return since is not None and self._clock() - since > self._tuning.longest_postponement
+
     def request(self, on_done: Callable[[bool], None]) -> None:
         self._requests.append(on_done)
 

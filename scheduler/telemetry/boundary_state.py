@@ -10,6 +10,7 @@ from collections.abc import Callable
 from time import perf_counter
 from typing import Any
 
+from dataflow.values import tensors
 from dataflow.values.snapshots import NotCopied, Snapshotter
 
 LoopValues = dict[str, Any]
@@ -67,5 +68,7 @@ class BoundaryState:
         self._spent += now - started
 
     def settle(self, values: LoopValues) -> None:
-        """The loop has stopped at a boundary, with these values."""
-        self.values, self._requested = values, None
+        """The loop has stopped at a boundary, with these values. It keeps no autograd graph."""
+        libraries = {name: tensors.library_of(value) for name, value in values.items()}
+        detached = {name: x.detached(values[name]) for name, x in libraries.items() if x}
+        self.values, self._requested = values | detached, None

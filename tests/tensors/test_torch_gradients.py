@@ -134,6 +134,18 @@ def test_an_errors_state_keeps_no_graph_alive():
     assert graphs and not any(graph() for graph in graphs)
 
 
+def test_nor_does_that_of_an_observed_loop():
+    def climb(w):
+        with torch.enable_grad():
+            x = w * 1
+            while x >= 0:
+                x = x.detach() + w + 1
+
+    with pytest.raises(TimeoutError) as caught:
+        df.run(climb, torch.zeros((), requires_grad=True), timeout=1)
+    assert caught.value.state["climb"]["x"].grad_fn is None
+
+
 def test_a_loop_that_autograd_records_is_proven():
     def flip(x):
         while x.sum() > 0:

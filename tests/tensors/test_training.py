@@ -4,14 +4,16 @@ import asyncio
 import dataclasses
 import importlib
 import os
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from crashing import Crash, Crashes, Recorder, all_settings
-from support import events_of, named, until
+from support import events_of, first_event, named, until
 
 import dataflow as df
 from dataflow.frontend.conversion import rules
+from dataflow.scheduler.tuning import Tuning
 from dataflow.storage import codec
 from dataflow.storage.checkpoints import checkpointer
 
@@ -99,10 +101,9 @@ def test_training_resumes_to_the_same_weights(function, more, drains, tmp_path):
     def arguments():
         return *table(), *more()
 
+    expected, state = function(*arguments()), torch.get_rng_state()
     crashes = Crashes(drains=drains, growth=2)
     weights, losses, loss = crashes.through(function, arguments, tmp_path, all_settings())
-    state = torch.get_rng_state()
-    expected = function(*arguments())
     assert len(crashes.saved) > 2 and losses == expected[1] and loss.requires_grad
     assert all(torch.equal(weights[name], x) for name, x in expected[0].items())
     assert torch.equal(state, torch.get_rng_state())
@@ -183,6 +184,28 @@ def test_generators_and_memory_shared_with_numpy_resume(tmp_path):
     assert Crashes().through(walk, arguments, tmp_path, all_settings()) == walk(*arguments())
 
 
+def test_an_array_that_a_tensor_has_lent_is_stored_as_numpys():
+    for medium in (codec.Medium.GRAPH, codec.Medium.JOB):
+        encoder = codec.Encoder(medium=medium)
+        encoder.add(torch.ones(2).numpy())
+        assert {row[0] for row in encoder.finish()[0]} == {"array", "dtype"}
+    tensor = torch.ones(2)
+    tensor, array = codec.loads(codec.dumps([tensor, tensor.numpy()]))
+    tensor += 1
+    assert array.tolist() == [2, 2]
+
+
+def test_a_view_of_such_an_array_that_is_given_stays_one(tmp_path):
+    @df.function
+    def fill(holder):
+        tail = holder.array[1:]
+        for _ in range(40):
+            tail += 1
+        return holder.array.tolist()
+
+    resumes(fill, lambda: [SimpleNamespace(array=torch.zeros(9)[2:5].numpy())], tmp_path)
+
+
 def test_a_sparse_matrix_may_be_given(tmp_path):
     def power(a, x):
         a = a * 1
@@ -206,6 +229,20 @@ def test_a_live_graph_is_refused(tmp_path, fuse):
     with pytest.raises(df.CheckpointError, match=r"x .*live autograd graph.*detach") as caught:
         Crashes().once(unrolled, torch.ones(1, requires_grad=True), checkpoint=tmp_path, fuse=fuse)
     assert caught.value.cause == "unsavable"
+
+
+async def test_a_checkpoint_that_waits_long_says_why(tmp_path, fuse):
+    def one_endless_epoch(w):
+        for _ in range(1):
+            y = w * w
+            for _ in range(10**12):
+                y = y.detach() * w
+
+    tuning = Tuning(checkpoint_interval=0.01, longest_postponement=0.01)
+    async with df.Session(fuse=fuse, _tuning=tuning) as session:
+        run = session.start(one_endless_epoch, *leaf(), checkpoint=tmp_path)
+        message = (await first_event(run, "checkpoint.warning"))["message"]
+    assert "waits for the outermost loop" in message and "live autograd graph" in message
 
 
 def test_a_stored_value_keeps_its_part_in_autograd():
@@ -276,10 +313,10 @@ def test_a_checkpoint_from_before_tensors_were_known_keeps_its_graph(tmp_path, m
 
 
 def resumes(function, arguments, folder):
-    crashes = Crashes()
-    found = crashes.through(function, arguments, folder, all_settings())
+    """The direct call comes first, so that no slow import or compilation is warned of."""
+    expected, crashes = function(*arguments()), Crashes()
+    assert crashes.through(function, arguments, folder, all_settings()) == expected
     assert crashes.saved and not named(crashes.events, "checkpoint.warning")
-    assert found == function(*arguments())
 
 
 def leaf():

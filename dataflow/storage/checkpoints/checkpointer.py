@@ -71,6 +71,7 @@ class Checkpointer:
         self._last_good: Path | None = None
         self._threads: int | None = None
         self._has_damaged = self._has_been_unsavable = False
+        self._delay_cause, self._has_been_delayed = "", False
         self._program: Program | None = None
         self._plan: Plan
         self._keys: Keys
@@ -176,6 +177,7 @@ class Checkpointer:
             document, arrays = write_checkpoint(self._program, state, self._entries, self._keys)
         except CheckpointError as error:
             if can_wait and isinstance(error, Untimely):
+                self._delay_cause = str(error)
                 raise Postponed from None
             self._refuse(error)
             return False
@@ -197,6 +199,13 @@ class Checkpointer:
         iterations, duration = self._keys.reached(state.loops), time.perf_counter() - started
         self._report(events.CHECKPOINT_SAVED, "debug", iterations, bytes=size, duration=duration)
         return True
+
+    def warn_of_delay(self) -> None:
+        if not self._has_been_delayed:
+            self._has_been_delayed = True
+            self._warn(
+                f"A checkpoint waits for the outermost loop's iteration. {self._delay_cause}"
+            )
 
     def end(self, *, is_done: bool) -> None:
         try:

@@ -33,7 +33,7 @@ def _extent(shape: Sequence[int], strides: Sequence[int], itemsize: int) -> tupl
 
 
 class CuPy(TensorLibrary):
-    """CuPy."""
+    """CuPy's arrays, which are always on a device."""
 
     package = "cupy"
     has_type = staticmethod(named("cupy", "ndarray"))

@@ -38,7 +38,7 @@ def _numbers(array: Any) -> Any:
 
 
 class Jax(TensorLibrary):
-    """JAX."""
+    """JAX's arrays. They have no `storage`, so no run copies one."""
 
     package = "jax"
     has_type = staticmethod(lambda kind: _is_numbers(kind) or _is_keys(kind))

@@ -23,7 +23,7 @@ def device_named(name: str) -> Any:
 
 
 class Strict(TensorLibrary):
-    """`array-api-strict`."""
+    """The strict library's arrays. Their `storage` is NumPy's, and is copied and saved so."""
 
     package = "array_api_strict"
     has_type = staticmethod(named("array_api_strict", "Array"))

@@ -49,8 +49,8 @@ def _whole(storage: Any) -> Any:
 
 def _wait_for(device: Any) -> None:
     """A checkpoint's thread is on none of the run's streams, so it waits for them all."""
-    if device.type not in ("cpu", "meta"):
-        getattr(pytorch(), device.type).synchronize(*[device] * (device.type != "mps"))
+    if device.type not in ("cpu", "mps"):  # The second has only one.
+        getattr(pytorch(), device.type).synchronize(device)
 
 
 def bytes_of(storage: Any) -> Any:
@@ -116,7 +116,7 @@ def _linked_base(tensor: Any) -> Any:
 
 
 class PyTorch(TensorLibrary):
-    """PyTorch."""
+    """PyTorch's tensors and parameters. Dense ones are plain. Sparse ones can be saved too."""
 
     package = "torch"
     has_type = staticmethod(named("torch", "Tensor", "Parameter"))
