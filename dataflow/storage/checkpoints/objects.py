@@ -145,10 +145,12 @@ def _refill_place(place: Place, saved: list[Any]) -> None:
 def _refill_array(array: Any, saved: Any) -> None:
     if not is_dense(saved) or (saved.shape, saved.dtype) != (array.shape, array.dtype):
         raise RestoreError("The run has written into an array that now has another shape or type.")
-    is_writeable = array.flags.writeable
+    if array.flags.writeable:  # On a tensor's memory, NumPy would not even confirm that flag.
+        array[...] = saved
+        return
     try:
         array.flags.writeable = True
     except ValueError:
         return  # It is a view of memory that only others can write.
     array[...] = saved
-    array.flags.writeable = is_writeable
+    array.flags.writeable = False
