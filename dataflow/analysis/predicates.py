@@ -13,7 +13,8 @@ import numpy as np
 from dataflow.graph.nodes import Node
 from dataflow.ops.base import Call
 from dataflow.ops.library import tensor_registry
-from dataflow.ops.library.table import comparison_symbol
+from dataflow.ops.library.registry import OPERATOR_OF_UFUNC
+from dataflow.ops.library.table import COMPARISON_SYMBOLS, comparison_symbol
 
 MEASURED_BY = {"close": "<=", "close_numbers": "<=", "finite": "<=", "truth": "!="}
 """The operator of each measure's comparison. `truth` is that of a value, as in `while heap`."""
@@ -23,10 +24,16 @@ class Predicate(NamedTuple):
     """A function whose result is that of a comparison."""
 
     measure: str
+    """It may be a mere operator, as for `np.greater`."""
     parameters: Mapping[str, float | None]
     """Those that the measure takes, and their defaults."""
     connective: str | None = None
     """What stands around the comparison in a loop's logic."""
+
+    @property
+    def arity(self) -> int:
+        """How many arguments a call must have."""
+        return [*self.parameters.values()].count(None)
 
     def operands(self, args: Sequence[Any], kwargs: Mapping[Any, Any]) -> list[Any] | None:
         """The measure's operands in a call. `None` if one is missing."""
@@ -40,32 +47,43 @@ class Predicate(NamedTuple):
 
 _TOLERANCES = {"a": None, "b": None, "rtol": 1e-5, "atol": 1e-8}
 _FINITE, _NOT_FINITE = Predicate("finite", {"x": None}), Predicate("finite", {"x": None}, "not")
+_OF_OPERATORS = {
+    name: Predicate(symbol, {"a": None, "b": None}) for name, symbol in COMPARISON_SYMBOLS.items()
+}
+_OF_ARRAYS = {
+    "allclose": Predicate("close", _TOLERANCES, "all"),
+    "isclose": Predicate("close", _TOLERANCES),
+    "isfinite": _FINITE,
+    **dict.fromkeys(["isinf", "isnan"], _NOT_FINITE),
+    **{name: _OF_OPERATORS[x] for name, x in OPERATOR_OF_UFUNC.items() if x in _OF_OPERATORS},
+}
+"""By NumPy's names, which are the standard's too."""
 _PREDICATES = [
-    (np.allclose, Predicate("close", _TOLERANCES, "all")),
-    (np.isclose, Predicate("close", _TOLERANCES)),
+    *((getattr(np, name), predicate) for name, predicate in _OF_ARRAYS.items()),
     (
         math.isclose,
         Predicate("close_numbers", {"a": None, "b": None, "rel_tol": 1e-9, "abs_tol": 0}),
     ),
-    *((function, _FINITE) for function in (np.isfinite, math.isfinite)),
-    *((function, _NOT_FINITE) for function in (np.isinf, np.isnan, math.isinf, math.isnan)),
+    (math.isfinite, _FINITE),
+    *((function, _NOT_FINITE) for function in (math.isinf, math.isnan)),
 ]
-_OF_TENSORS = ("allclose", "isclose", "isfinite", "isinf", "isnan")
+OF_METHODS = _OF_ARRAYS | _OF_OPERATORS | {"equal": _OF_OPERATORS["eq"]._replace(connective="all")}
+"""PyTorch's, which are its functions too. Its `equal` is NumPy's `array_equal`."""
 
 
 def predicate_of(function: Any) -> Predicate | None:
-    name = getattr(function, "__name__", None) if callable(function) else None
-    if name in _OF_TENSORS and tensor_registry.function_kernel(function, name):
-        function = getattr(np, name)
+    if callable(function) and (kernel := tensor_registry.function_kernel(function)):
+        return (OF_METHODS if kernel.module == "torch" else _OF_ARRAYS).get(kernel.label)
     return next((predicate for known, predicate in _PREDICATES if function is known), None)
 
 
 def measured(node: Node) -> tuple[Predicate, list[Any]] | None:
     """The predicate that a node calls, if any, and the arguments that its measure takes."""
-    if not isinstance(node.op, Call) or not (found := predicate_of(node.op.kernel.function)):
+    if not isinstance(call := node.op, Call):
         return None
-    operands = found.operands(node.op.args, node.op.kwargs)
-    return (found, operands) if operands else None
+    found = OF_METHODS.get(call.kernel.method or "") or predicate_of(call.kernel.function)
+    operands = found and found.operands(call.args, call.kwargs)
+    return (found, operands) if found and operands else None
 
 
 def relation_of(node: Node) -> tuple[str, Sequence[Any]]:

@@ -44,7 +44,7 @@ def known_kernel(function: Any) -> Kernel | None:
         is_home = module in sys.modules and vars(sys.modules[module]).get(name) is function
         if is_home and (listed := _listed_kernel(module, name, function)):
             return listed
-    return tensor_registry.function_kernel(function, name)
+    return tensor_registry.function_kernel(function)
 
 
 @functools.lru_cache(maxsize=4096)

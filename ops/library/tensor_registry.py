@@ -6,16 +6,15 @@ operations are named `tensor.*`, and no rule or back end of NumPy's takes them f
 
 import functools
 import sys
-from collections.abc import Callable
 from typing import Any
 
 from dataflow.ops.base import Kernel
 from dataflow.ops.definitions import OF_TENSORS, Category, Cost, OpDef, ResultKind
 from dataflow.ops.library import table
-from dataflow.values.handlers import ValueCategory, tensors_are_known
+from dataflow.values.handlers import ValueCategory, is_within, tensors_are_known
 
 FUNCTIONS: dict[str, dict[str, OpDef]] = {}
-"""By name, and then by module."""
+"""By module, and then by name."""
 METHODS: dict[ValueCategory, dict[str, OpDef]] = {
     ValueCategory.ARRAY: {},
     ValueCategory.GENERATOR: {},
@@ -24,6 +23,8 @@ METHODS: dict[ValueCategory, dict[str, OpDef]] = {
 _STANDARD = "torch jax.numpy cupy array_api_strict array_api_compat.torch array_api_compat.cupy"
 _LINALG, _FFT = (" ".join(f"{x}.{part}" for x in _STANDARD.split()) for part in ("linalg", "fft"))
 _LAYERS = "torch.nn.functional jax.nn"
+_HOMES = ("torch", "jax", "jaxlib", "ml_dtypes", "cupy", "array_api_strict", "array_api_compat")
+"""The packages that define their functions."""
 _RECEIVERS = {"method": ValueCategory.ARRAY, "generator": ValueCategory.GENERATOR}
 
 
@@ -35,7 +36,7 @@ def _define(modules: str, names: str, *traits: dict[str, Any], **more: Any) -> N
             if module in _RECEIVERS:
                 METHODS[_RECEIVERS[module]][name] = definition
             else:
-                FUNCTIONS.setdefault(name, {})[module] = definition
+                FUNCTIONS.setdefault(module, {})[name] = definition
 
 
 def _in_place(names: str) -> str:
@@ -88,9 +89,9 @@ _define(_STANDARD, """
 """, _MEMORY)
 _define("method", "new_full new_ones new_zeros", _MEMORY)
 _define(f"{_STANDARD} method", """
-    as_tensor asarray array astype broadcast_to conj diag diagonal diff einsum expand_dims flatten
-    flip from_numpy imag matrix_transpose moveaxis movedim narrow permute permute_dims positive
-    ravel real reshape squeeze swapaxes t transpose unsqueeze
+    as_tensor asarray array astype broadcast_to conj conj_physical diag diagonal diff einsum
+    expand_dims flatten flip from_numpy imag matrix_transpose moveaxis movedim narrow permute
+    permute_dims positive ravel real reshape squeeze swapaxes t transpose unsqueeze
 """, _VIEW)
 _define("method", """
     bfloat16 block_until_ready bool contiguous cpu cuda detach double expand expand_as float half
@@ -132,17 +133,17 @@ _define("jax.random", """
 
 # fmt: on
 
-_C_PREFIXES = ("linalg_", "fft_")
-"""PyTorch's compiled functions have their module in their names."""
 
-
-def function_kernel(function: Callable[..., Any], name: str) -> Kernel | None:
-    """`name` is the function's own."""
-    for prefix in _C_PREFIXES:
-        name = name.removeprefix(prefix)
-    for module in FUNCTIONS.get(name, ()) if tensors_are_known.get() else ():
-        if getattr(_imported(module), "__dict__", {}).get(name) is function:
-            return _function_kernel(module, name, function)
+def function_kernel(function: Any) -> Kernel | None:
+    """It goes by identity: `cupy.add` calls itself `cupy_add`, and `torch.linalg.inv` likewise."""
+    home = getattr(function, "__module__", type(function).__module__)
+    if not (tensors_are_known.get() and is_within(home, *_HOMES)):
+        return None
+    for module, entries in FUNCTIONS.items():
+        members = getattr(_imported(module), "__dict__", {})
+        if names := [name for name in entries if members and members.get(name) is function]:
+            own = getattr(function, "__name__", None)
+            return _function_kernel(module, own if own in names else names[0], function)
     return None
 
 
@@ -155,7 +156,7 @@ def _imported(module: str) -> Any:
 def _function_kernel(module: str, name: str, function: Any) -> Kernel:
     is_ufunc = module.endswith("cupy") and hasattr(function, "nin")
     parameters = ("",) * function.nin + ("out",) if is_ufunc else table.positional_names(function)
-    return table.spell(f"{module}.{name}", function, FUNCTIONS[name][module], parameters=parameters)
+    return table.spell(f"{module}.{name}", function, FUNCTIONS[module][name], parameters=parameters)
 
 
 def method_kernels(name: str, parts: set[ValueCategory | None]) -> list[Kernel]:

@@ -73,15 +73,19 @@ def faults_of(kernels, make, drawn):
     return faults
 
 
+def functions(package):
+    """By name, those of the registry's that this library has."""
+    for module in (x for x in tensor_registry.FUNCTIONS if tensors.package_of(x) == package):
+        root, *path = module.removeprefix("array_api_compat.").split(".")
+        root = importlib.import_module(module.partition(root)[0] + root)
+        home = operator.attrgetter(".".join(path))(root) if path else root
+        names = (name for name in tensor_registry.FUNCTIONS[module] if hasattr(home, name))
+        yield from ((f"{module}.{name}", getattr(home, name)) for name in names)
+
+
 def operations(package, sample):
     """By name, the kernels of all that a tensor of this library may meet."""
-    for name, modules in tensor_registry.FUNCTIONS.items():
-        for module in (x for x in modules if tensors.package_of(x) == package):
-            root, *path = module.removeprefix("array_api_compat.").split(".")
-            root = importlib.import_module(module.partition(root)[0] + root)
-            function = getattr(operator.attrgetter(".".join(path))(root) if path else root, name, 0)
-            if kernel := known.known_kernel(function):
-                yield f"{module}.{name}", [kernel]
+    yield from ((name, [known.known_kernel(function)]) for name, function in functions(package))
     of_numpy = (x.removeprefix("method.") for x in DEFINITIONS if x.startswith("method."))
     for name in {*of_numpy, *tensor_registry.METHODS[ValueCategory.ARRAY]}:
         if callable(getattr(type(sample), name, None)):
@@ -108,6 +112,14 @@ def test_an_operation_does_only_what_its_entry_says(package, least):
     found = {name: check(x, xp, drawn) for name, x in operations(package, xp.ones(1))}
     assert {name: faults for name, (_, faults) in found.items() if faults} == {}
     assert sum(worked for worked, _ in found.values()) > least
+
+
+@pytest.mark.parametrize("package", tensors.LIBRARIES)
+def test_each_function_is_known_whatever_it_calls_itself(package):
+    pytest.importorskip(package)
+    kernels = {name: known.known_kernel(function) for name, function in functions(package)}
+    assert len(kernels) > 100
+    assert [name for name, kernel in kernels.items() if kernel is None] == []
 
 
 def test_a_wrong_entry_is_found():

@@ -4,9 +4,16 @@ import ast
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from dataflow.analysis.predicates import predicate_of, side_texts
-from dataflow.frontend.conversion import names
+from dataflow.analysis.predicates import (
+    MEASURED_BY,
+    OF_METHODS,
+    Predicate,
+    predicate_of,
+    side_texts,
+)
+from dataflow.frontend.conversion import names, rules
 from dataflow.frontend.conversion.activation import NodePath
+from dataflow.frontend.conversion.environment import ABSENT
 from dataflow.frontend.conversion.helper_tests import look_up, path_of, written_out
 from dataflow.ops.source import shortened
 
@@ -111,10 +118,9 @@ class Exits:
                 return [name.removeprefix("logical_"), *(self._logic(x, depth) for x in node.args)]
             case ast.Call(ast.Name("len"), [operand]):
                 return self._truth(operand)
-            case ast.Call(function, args, keywords) if found := predicate_of(
-                look_up(function, self._find)
-            ):
-                given = found.operands(args, {x.arg: x.value for x in keywords})
+            case ast.Call() if called := _called_predicate(node, self._find):
+                found, args = called
+                given = found.operands(args, {x.arg: x.value for x in node.keywords})
                 if given is None or any(isinstance(x, ast.Starred) for x in args):
                     return None
                 operands = (x if isinstance(x, ast.expr) else ast.Constant(x) for x in given)
@@ -172,6 +178,20 @@ class Exits:
             is_set = joined("or", [self._of_path(path, depth) for _, path in setting])
             return is_set if literals.pop() else ["not", is_set]
         return self._logic(values[0], depth) if len(values) == 1 else None
+
+
+def _called_predicate(
+    call: ast.Call, find: Callable[[str], Any]
+) -> tuple[Predicate, list[ast.expr]] | None:
+    """It comes with its arguments. A method of what has no value yet goes by its name."""
+    function, is_whole = look_up(call.func, find), rules.current().whole_conditions
+    if (found := predicate_of(function)) and (is_whole or found.measure in MEASURED_BY):
+        return found, call.args
+    if is_whole and function is ABSENT and isinstance(call.func, ast.Attribute):
+        found = OF_METHODS.get(call.func.attr)
+        if found and len(call.args) + 1 == found.arity and not written_out(call, find):
+            return found, [call.func.value, *call.args]
+    return None
 
 
 def _is_single(node: ast.Assign) -> bool:

@@ -37,6 +37,8 @@ class Rules:
     """The entries that `registry.BEFORE_CHECKS` lists have their corrected traits."""
     tensors: bool = True
     """Tensors are arrays, their operations are known, and a function that uses any is converted."""
+    whole_conditions: bool = True
+    """Samples show a comparison that is a call, and those behind a `df.while_loop`'s `and`."""
 
     @classmethod
     def only(cls, names: Iterable[str]) -> "Rules":
