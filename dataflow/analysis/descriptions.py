@@ -12,7 +12,7 @@ from dataflow.graph.nodes import Node
 from dataflow.graph.traversal import reachable
 from dataflow.ops.base import Call, Constant, Parameter, Slot, Verbatim, fill
 from dataflow.ops.control import Enter, Exit, Merge, Switch
-from dataflow.ops.definitions import ResultKind
+from dataflow.ops.definitions import OF_TENSORS, ResultKind
 from dataflow.ops.library import intrinsics, syntax
 from dataflow.ops.library.table import comparison_symbol
 from dataflow.values.arrays import is_number
@@ -21,25 +21,17 @@ MAX_LISTED = 32
 _MAX_LOGIC_DEPTH = 8
 
 _PIECEWISE = (
-    "mod",
-    "floordiv",
-    "and",
-    "minimum",
-    "maximum",
-    "clip",
-    "builtins.min",
-    "builtins.max",
+    *("mod", "floordiv", "and", "minimum", "maximum", "clip", "builtins.min", "builtins.max"),
+    *("remainder", "floor_divide", "clamp"),
 )
+_SHIFTS = ("add", "sub", "subtract")
 _CONNECTIVES = {
     **dict.fromkeys(["and", "logical_and"], "and"),
     **dict.fromkeys(["or", "logical_or"], "or"),
-    **dict.fromkeys(["invert", "logical_not"], "not"),
-    **{
-        f"{module}{name}": name
-        for module in ("", "builtins.", "tensor.")
-        for name in ("any", "all")
-    },
+    **dict.fromkeys(["invert", "logical_not", "python.not"], "not"),
+    **{f"{module}{name}": name for module in ("", "builtins.") for name in ("any", "all")},
 }
+_KEEP_TRUTH = ("asarray", "builtins.bool", "item", "python.truth")
 
 
 def describe(frame: Frame, condition: Condition | None) -> dict[str, Any]:
@@ -121,7 +113,7 @@ def _captured_names(condition: Condition) -> Iterator[str]:
 def _accumulates(merge: Node) -> bool:
     """Whether the variable's next value is its present one plus or minus a step."""
     update = next(value.node for value in merge.inputs if is_back_edge(value.node)).inputs[0].node
-    return update.operation in ("add", "sub") and any(
+    return _meaning(update) in _SHIFTS and any(
         isinstance(value.node.op, Switch) and value.node.inputs[0].node is merge
         for value in update.inputs
     )
@@ -133,7 +125,7 @@ def _thresholds(frame: Frame, condition: Condition) -> dict[str, list[float]]:
     for node in frame.nodes:
         if not isinstance(node.op, Call) or node in condition.comparisons:
             continue
-        if not (comparison_symbol(node.op.kernel) or node.operation in _PIECEWISE):
+        if not (comparison_symbol(node.op.kernel) or _meaning(node) in _PIECEWISE):
             continue
         sides = fill(node.op.args, [_behind(value.node) for value in node.inputs])
         values: Any = (getattr(x.op, "value", None) if type(x) is Node else x for x in sides)
@@ -150,7 +142,7 @@ def _is_real(value: Any) -> bool:
 
 def _shifted_variable(node: Node) -> str | None:
     """The variable in `k`, `k + 1`, `abs(k)` or `state[0]`."""
-    if node.operation in ("add", "sub", "abs") and node.inputs:
+    if _meaning(node) in (*_SHIFTS, "abs") and node.inputs:
         node = _behind(node.inputs[0].node)
     key = node.op.args[-1] if isinstance(node.op, Call) and node.op.args else None
     if node.operation == "getitem" and node.inputs and type(key) in (int, str):
@@ -238,10 +230,16 @@ def _frame_left(node: Node) -> str:
     return node.name.rpartition("/")[0] if isinstance(node.op, Exit) else ""
 
 
+def _meaning(node: Node) -> str:
+    """Its operation. To a description, `torch.any` is the same as `np.any`."""
+    return node.operation.removeprefix(OF_TENSORS)
+
+
 def _logic(node: Node, condition: Condition, depth: int) -> Any:
     """A comparison's index, `[connective, *operands]`, or `None` for anything else."""
     if isinstance(node.op, Call) and node.op.kernel is syntax.CONTINUES:
-        return fill(node.op.args[0], ())
+        logic, is_capped = fill(node.op.args[0], ()), condition.wanted is not None
+        return ["and", logic, len(condition.comparisons) - 1] if is_capped else logic
     operands = (_logic(value.node, condition, depth + 1) for value in node.inputs)
     if node in condition.comparisons:
         index = condition.comparisons.index(node)
@@ -249,9 +247,9 @@ def _logic(node: Node, condition: Condition, depth: int) -> Any:
             return found[0].logic(index)
         is_cap = isinstance(node.op, Call) and node.op.kernel is intrinsics.UNDER_CAP
         return ["and", next(operands), index] if is_cap else index
-    if node.operation == "asarray":
+    if _meaning(node) in _KEEP_TRUTH:
         return next(operands, None)
-    connective = _CONNECTIVES.get(node.operation)
+    connective = _CONNECTIVES.get(_meaning(node))
     return [connective, *operands] if connective and depth < _MAX_LOGIC_DEPTH else None
 
 

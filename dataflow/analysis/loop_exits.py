@@ -11,7 +11,7 @@ from dataflow.graph.nodes import OUTSIDE, Node, Value
 from dataflow.graph.traversal import reachable
 from dataflow.ops.base import Call
 from dataflow.ops.control import Enter, Exit, LoopCond, Switch
-from dataflow.ops.library import syntax
+from dataflow.ops.library import intrinsics, syntax
 from dataflow.ops.library.table import comparison_symbol
 
 MAX_COMPARISONS = 16
@@ -50,13 +50,14 @@ def find_condition(frame: Frame) -> Condition | None:
     deciding += (x for node in inside if node.calls(syntax.RAISE) for x in deciders(node))
     roots = [*deciding, *may_raise_on(inside)]
     relevant, relevant_writes = dependencies(frame, roots)
-    variables, predicate = frame.variables, condition.inputs[0]
+    variables, predicate = frame.variables, condition.inputs[0].node
+    cap = predicate.inputs[0].node if predicate.only_describes else predicate
     return Condition(
         node=condition,
         deciders=deciding,
         roots=roots,
         comparisons=_comparisons(frame, condition),
-        wanted=predicate.node.inputs[0] if frame.loop.capped else None,
+        wanted=cap.inputs[0] if frame.loop.capped else None,
         variables=variables,
         watched=[index for index, merge in enumerate(variables) if merge in relevant],
         written_invariants=[
@@ -97,8 +98,9 @@ def _is_note(node: Node) -> bool:
 
 def _comparisons(frame: Frame, condition: Node) -> list[Node]:
     """The comparisons that this iteration's predicate is computed from."""
-    if frame.loop and frame.loop.is_plain:
-        return [value.node for value in condition.inputs[0].node.inputs[1:]]
+    if (last := condition.inputs[0].node).only_describes:
+        going, *notes = (value.node for value in last.inputs)
+        return [*notes, going] if going.calls(intrinsics.UNDER_CAP) else notes
 
     def operands(node: Node) -> Iterator[Node]:
         if node is condition or isinstance(node.op, Call):

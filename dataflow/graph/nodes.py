@@ -196,7 +196,7 @@ class While(Compound):
     def predicate(self) -> Value:
         """The value of the test that says whether the loop goes on."""
         last = self.test.results[0]
-        return last.node.inputs[0] if self.loop.is_plain else last
+        return last.node.inputs[0] if last.node.only_describes else last
 
     def carries_order(self, variable: int) -> bool:
         """Whether a variable has no value, and only keeps the iterations' effects in order."""

@@ -62,7 +62,7 @@ def hoist_invariants(node: Node, editor: Editor) -> Replacement:
     skipped = Graph(
         [*map(_parameter, captured)], [editor.added.pop()], [nothing] * len(taken.results)
     )
-    inputs = [first_test[op.test.results[0]], *captured]
+    inputs = [first_test[op.predicate], *captured]
     guard = editor.add(Cond((skipped, taken)), inputs, f"{op.loop.name}_runs")
     guard.after, guard.reads = (), frozenset()
     _serving(node, [guard])

@@ -279,7 +279,7 @@ CURRENT = _loadable("current", operator.itemgetter(1), ResultKind.ITEM, inert=Tr
 CONTINUES = _loadable(
     "continues", lambda logic, going, *notes: going, ResultKind.IMMUTABLE, inert=True
 )
-"""Ends a plain loop's test. Takes how its notes combine, the predicate, and the notes."""
+"""Ends a converted loop's test. Takes how its notes combine, the predicate, and the notes."""
 
 NOTES = {
     symbol: Kernel(

@@ -2,10 +2,12 @@
 
 import collections
 import contextlib
+import functools
 import heapq
 import itertools
 import math
 import queue
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,7 +16,7 @@ from support import PATIENCE, assert_identical, events_of, named
 import dataflow as df
 from dataflow.frontend.conversion import rules
 from dataflow.scheduler.telemetry.measures import comparison
-from dataflow.termination.outlook import sides
+from dataflow.termination.outlook import condition_outlook, sides
 
 EAGER = df.Watch(stop_on="suspected", grace=0)
 TOLERANCE = 1e-9
@@ -106,6 +108,13 @@ def by_math_isclose(rate):
     return x
 
 
+def by_ufunc(rate):
+    old, x = -np.ones(3), np.zeros(3)
+    while np.greater(x - old, 1e-9).any():
+        old, x = x, rate * x + 0.5
+    return x
+
+
 def halves(rate):
     x = 0.0
     while True:
@@ -151,6 +160,63 @@ def test_the_result_is_the_same_on_tokens_and_without_the_rule(loop):
         graph = df.trace(df.function(loop), 0.5)
     assert "note.close" not in str(graph) and "note.truth" not in str(graph)
     assert_identical(df.run(graph, 0.5), loop(0.5))
+
+
+def goes_on(tolerance, state):
+    old, x = state
+    if x < 0:
+        return False
+    return x - old > tolerance
+
+
+CONDITIONS = {
+    "lone": lambda s: s[1] - s[0] > 1e-9,
+    "not": lambda s: not close(*s),
+    "and": lambda s: s[1] >= 0 and s[1] - s[0] > 1e-9,
+    "or": lambda s: not (s[1] < 0 or close(s[0], s[1])),
+    "chain": lambda s: 1e-9 < s[1] - s[0] < 9,
+    "partial": functools.partial(goes_on, 1e-9),
+}
+
+
+@pytest.mark.parametrize("cap", [None, 10**15])
+@pytest.mark.parametrize("cond", CONDITIONS.values(), ids=CONDITIONS)
+def test_a_while_loop_in_converted_code_shows_its_whole_condition(cond, cap, fuse, tmp_path):
+    @df.function
+    def loop(rate):
+        def step(state):
+            return state[1], rate * state[1] + 0.5
+
+        return df.while_loop(cond, step, (-1.0, 0.0), max_iterations=cap)
+
+    assert_identical(df.run(loop, 0.9, fuse=fuse), loop(0.9))
+    events = events_of(tmp_path, loop, 0.99, fuse=fuse)
+    (entered,), samples = named(events, "frame.entered"), named(events, "loop.iteration")
+    outlook = condition_outlook(entered["logic"], samples[:-1])
+    assert outlook.forecast.end == pytest.approx(samples[-1]["iteration"], rel=0.05)
+
+
+def test_a_cap_that_is_an_attribute_may_be_none():
+    @df.function
+    def count(options):
+        return df.while_loop(lambda k: k < 9, lambda k: k + 1, 0, max_iterations=options.cap)
+
+    assert [df.run(count, SimpleNamespace(cap=cap)) for cap in (4, None, 5)] == [4, 9, 5]
+
+
+@pytest.mark.parametrize("back_end", [{}, {"fuse": False}, {"native": True}])
+def test_such_a_loop_still_reports_its_cap_from_inside_another(back_end, tmp_path):
+    @df.function
+    def loops(total):
+        for start in range(3):
+            total += df.while_loop(
+                lambda x: x >= 0 and x < 9, lambda x: x + 1, start, max_iterations=8
+            )
+        return total
+
+    assert df.run(loops, 0, **back_end) == 8 + 9 + 9
+    exits = named(events_of(tmp_path, loops, 0, **back_end), "frame.exited")
+    assert "max_iterations" in [event["reason"] for event in exits]
 
 
 @both_ways

@@ -103,7 +103,7 @@ class Activation:
         self.has_raised = False
         self.noted: dict[NodePath, str] = {}
         """The operands of comparisons that samples show, and the variables that keep them."""
-        self._evaluating: ast.expr | None = None
+        self.evaluating: ast.expr | None = None
         self.boxes = {
             name: CellVariable(
                 self.emit(syntax.NEW_CELL, name), functools.partial(self._is_filled, name)
@@ -126,12 +126,12 @@ class Activation:
         self.builder.source = before
 
     def evaluate(self, node: ast.expr) -> SymbolicValue:
-        outer, self._evaluating = self._evaluating, node
+        outer, self.evaluating = self.evaluating, node
         try:
             with self.at(node):
                 item = expression(node, self)
         finally:
-            self._evaluating = outer
+            self.evaluating = outer
         if variable := self.noted.get((node,)):
             self.variables[variable] = item
         return item
@@ -141,7 +141,7 @@ class Activation:
         """Have the helper that is being called keep those noted operands that stand in it."""
         lent = {}
         for (first, *rest), variable in self.noted.items():
-            if rest and first is self._evaluating and variable in self.variables:
+            if rest and first is self.evaluating and variable in self.variables:
                 key = callee.noted[tuple(rest)] = f".{len(callee.noted)}"
                 callee.variables[key], lent[variable] = self.variables[variable], key
         yield

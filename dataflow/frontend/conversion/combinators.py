@@ -8,6 +8,7 @@ from typing import Any
 from dataflow.errors import TraceError
 from dataflow.frontend.conversion.activation import Activation, Callee
 from dataflow.frontend.conversion.expressions import truth
+from dataflow.frontend.conversion.notes import noted_condition
 from dataflow.frontend.conversion.sources import compile_definition
 from dataflow.frontend.conversion.symbolic_values import Dynamic, Static, SymbolicValue
 from dataflow.frontend.tracing import branches, callsite, loops
@@ -74,15 +75,26 @@ class _Adapter:
         self._builder = activation.builder
 
     def option(self, key: str, item: SymbolicValue) -> Any:
-        if isinstance(item, Dynamic) and item.origin and key != "max_iterations":
-            self._activation.environment.assume(item.origin, repr)
-            return self._activation.environment.example(item.origin)
-        if isinstance(item, Dynamic) and key != "max_iterations":
+        if not isinstance(item, Dynamic):
+            return to_traced(item)
+        if key == "max_iterations":
+            return self._cap(item)
+        if not item.origin:
             raise TraceError(
                 f"{self._builder.source}: a loop's {key} is part of the graph, so it cannot be "
                 "computed. Write a literal, or pass it as an argument."
             )
-        return to_traced(item)
+        self._activation.environment.assume(item.origin, repr)
+        return self._activation.environment.example(item.origin)
+
+    def _cap(self, item: Dynamic) -> Any:
+        """A global, a closure or an attribute may hold `None`, and then the loop has no cap."""
+        builder, environment = self._builder, self._activation.environment
+        if not item.origin or environment.example(item.origin) is not None:
+            return to_traced(item)
+        environment.assume(item.origin, type)
+        builder.emit(intrinsics.EXPECT, builder.emit(syntax.TYPE, item), Verbatim(type(None)))
+        return None
 
     def while_loop(
         self, cond: SymbolicValue, body: SymbolicValue, init: SymbolicValue, options: dict[str, Any]
@@ -90,12 +102,17 @@ class _Adapter:
         def test(state: Any) -> Any:
             return self._like(None, truth(self._apply(cond, state), self._activation))
 
+        def with_notes(trace: Callable[[], Any]) -> Any:
+            return to_traced(noted_condition(cond, lambda: from_traced(trace()), self._activation))
+
         def step(state: Any) -> Any:
             return self._like(init, self._apply(body, state))
 
         _name_after(test, cond)
         _name_after(step, body)
-        return from_traced(loops.while_loop(test, step, self._like(init, init), **options))
+        return from_traced(
+            loops.run_while(test, step, self._like(init, init), with_notes, **options)
+        )
 
     def scan(
         self, step: SymbolicValue, init: SymbolicValue, xs: SymbolicValue, options: dict[str, Any]

@@ -54,18 +54,23 @@ def written_out(node: ast.Call | ast.Attribute, find: Callable[[str], Any]) -> a
         function, args = getattr(function, "fget", function), [named.value, *args]
     elif not isinstance(node, ast.Call):
         return None
+    return result_of(function, node, args)
+
+
+def result_of(function: Any, call: ast.expr, args: list[ast.expr] | None = None) -> ast.expr | None:
+    """What such a function gives. Without `args`, it is in the terms of its own parameters."""
     if type(function) is FunctionType:
         function = vars(function).get("__wrapped__", function)
     if type(function) is FunctionType and is_users(function.__module__):
         definition = find_definition(function)
     else:
         definition = function.definition if type(function) is Callee else None
-    if definition is None or (given := _bind(definition, args, node)) is None:
+    if definition is None:
         return None
-    body = names.body_of(definition)
-    if sum(isinstance(x, ast.stmt) for x in names.walk(body)) > _MAX_STATEMENTS:
+    given, body = {} if args is None else _bind(definition, args, call), names.body_of(definition)
+    if given is None or sum(isinstance(x, ast.stmt) for x in names.walk(body)) > _MAX_STATEMENTS:
         return None
-    return _Helper(function, definition, path_of(node)).result(body, given)
+    return _Helper(function, definition, path_of(call)).result(body, given)
 
 
 def _bind(definition: Definition, args: list[ast.expr], call: ast.expr) -> Bindings | None:

@@ -5,8 +5,6 @@ import asyncio
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator
-from types import CellType
-from typing import Any
 
 from dataflow.frontend.conversion import blocks, names, opaque, rules
 from dataflow.frontend.conversion.activation import (
@@ -15,15 +13,11 @@ from dataflow.frontend.conversion.activation import (
     SKIPS,
     STOPS,
     Activation,
-    Callee,
-    CellVariable,
     is_hidden,
     statement,
 )
-from dataflow.frontend.conversion.environment import ABSENT, stored_attribute
-from dataflow.frontend.conversion.exits import Exits
 from dataflow.frontend.conversion.expressions import decide
-from dataflow.frontend.conversion.helper_tests import path_of
+from dataflow.frontend.conversion.notes import Notes
 from dataflow.frontend.conversion.statements import assign, is_plain_target
 from dataflow.frontend.conversion.symbolic_values import (
     FALSE,
@@ -31,8 +25,6 @@ from dataflow.frontend.conversion.symbolic_values import (
     TRUE,
     UNBOUND,
     Dynamic,
-    Origin,
-    Static,
     SymbolicValue,
     active_scope,
     may_be_unbound,
@@ -40,10 +32,8 @@ from dataflow.frontend.conversion.symbolic_values import (
 from dataflow.frontend.tracing.scope import Scope
 from dataflow.graph.builder import close_bodies
 from dataflow.graph.nodes import Value, loop_op
-from dataflow.ops.base import Verbatim
 from dataflow.ops.control import Loop
 from dataflow.ops.library import syntax
-from dataflow.ops.source import shortened
 
 
 @statement.register
@@ -140,12 +130,10 @@ def _as_while(node: ast.For) -> list[ast.stmt]:
 class _Frame:
     def __init__(self, node: ast.For | ast.While, activation: Activation) -> None:
         self._node, self._activation = node, activation
-        self._exits = Exits(node, self._likely_value if rules.current().measured_tests else None)
         own = [*node.body, node.target] if isinstance(node, ast.For) else node.body
         self._assigned = [n for n in names.bound_names(own) if activation.is_plain_local(n)]
         self._breaks = names.can_leave(node.body, (ast.Break,))
         self._returns = names.can_leave(node.body, (ast.Return,))
-        self._in_test = {*map(id, ast.walk(node.test))} if isinstance(node, ast.While) else set()
 
     def convert(
         self,
@@ -158,12 +146,12 @@ class _Frame:
         name = outer.unique_frame_name(activation.callee.name)
         kind, is_speculative = "for" if counted else "while", activation.conversion.attempts > 0
         loop = Loop(name, source, kind, is_plain=True, is_speculative=is_speculative)
-        carried, tested = self._note_operands()
+        notes = Notes(self._node, activation, self._assigned)
         # A frame needs at least one variable. If the loop has none, pruning keeps the first.
         initial: dict[str, SymbolicValue] = {".iterates": NONE}
         initial |= {key: before.get(key, UNBOUND) for key in self._assigned}
         initial |= {key: before[key] for key in self._changed() if key not in initial}
-        initial |= dict.fromkeys(carried, NONE)
+        initial |= notes.carried
         initial |= {RETURNED: FALSE, RESULT: NONE} if self._returns else {}
         if self._breaks or self._returns:
             initial[STOPS] = FALSE
@@ -182,11 +170,9 @@ class _Frame:
 
         with scopes[0].activate():
             open_body(scopes[0])
-            activation.variables |= dict.fromkeys(tested, NONE)
+            activation.variables |= notes.tested
             going = test(activation.variables[STOPS] if self._breaks or self._returns else FALSE)
-            notes = [*self._notes(counted)]
-            logic = Verbatim(self._exits.logic)
-            predicate = activation.emit(syntax.CONTINUES, logic, builder.ref(going), *notes).value
+            predicate = notes.attach(going, counted).value
         with scopes[1].activate():
             open_body(scopes[1])
             start()
@@ -228,61 +214,3 @@ class _Frame:
             blocks.unless(last[STOPS], self._node.orelse, activation)
         else:
             blocks.convert_block(self._node.orelse, activation)
-
-    def _likely_value(self, name: str) -> Any:
-        """What a name stands for in this call. A wrong guess only leaves a note empty."""
-        match self._activation.find(name):
-            case None:
-                return self._activation.callee.globals.get(name, ABSENT)
-            case Static(value):
-                return value
-            case Dynamic(origin=Origin() as origin):
-                return self._activation.environment.example(origin)
-            case Dynamic(closure=Callee() as callee):
-                return callee
-            case CellVariable(CellType() as cell):
-                return stored_attribute(cell, "cell_contents")
-        return ABSENT
-
-    def _note_operands(self) -> tuple[list[str], list[str]]:
-        """Variables for what the test cannot simply read: those of the body, and its own."""
-        noted, keys = self._activation.noted, (dict[str, None](), dict[str, None]())
-        for test in self._exits.comparisons:
-            for operand in test.operands:
-                path = path_of(operand)
-                is_in_test = id(path[0]) in self._in_test
-                # A variable's latest value tells as well whether it is empty or overflows.
-                is_current = is_in_test or test.relation in ("finite", "truth")
-                if not self._is_at_hand(operand, is_current):
-                    keys[is_in_test][noted.setdefault(path, f".{len(noted)}")] = None
-        return [*keys[0]], [*keys[1]]
-
-    def _is_at_hand(self, operand: ast.expr, is_current: bool) -> bool:
-        if not isinstance(operand, ast.Name) or path_of(operand) != (operand,):
-            return isinstance(operand, ast.Constant)
-        place = self._activation.find(operand.id)
-        is_current = is_current or operand.id not in self._assigned
-        return is_current and isinstance(place, Static | Dynamic)
-
-    def _notes(self, counted: Dynamic | None) -> Iterator[Dynamic]:
-        activation = self._activation
-        if counted and isinstance(self._node, ast.For):
-            text = Verbatim(("iteration", f"len({_text(self._node.iter)})", ()))
-            yield activation.emit(syntax.NOTES["count"], text, None, counted)
-        for test in self._exits.comparisons:
-            used = tuple(sorted(set().union(*map(names.used_names, test.operands))))
-            text = Verbatim((*test.texts, used))
-            yield activation.emit(
-                syntax.NOTES[test.relation], text, *map(self._side, test.operands)
-            )
-
-    def _side(self, operand: ast.expr) -> SymbolicValue:
-        activation = self._activation
-        if key := activation.noted.get(path_of(operand)):
-            return activation.variables[key]
-        place = activation.find(operand.id) if isinstance(operand, ast.Name) else None
-        return place if isinstance(place, Static | Dynamic) else Static(vars(operand)["value"])
-
-
-def _text(node: ast.expr) -> str:
-    return shortened(ast.unparse(node))

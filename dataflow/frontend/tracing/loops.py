@@ -41,6 +41,22 @@ def while_loop(
     The state is any nest of tuples, lists, dicts and named tuples. Its shapes may change between
     iterations; its structure may not. At `max_iterations` the loop ends normally.
     """
+    result: Carry = run_while(
+        cond, body, init, operator.call, name, max_iterations, parallel_iterations
+    )
+    return result
+
+
+def run_while(
+    cond: Callable[[Any], Any],
+    body: Callable[[Any], Any],
+    init: Any,
+    around_test: Callable[[Callable[[], Any]], Any],
+    name: str | None = None,
+    max_iterations: Any = None,
+    parallel_iterations: int = PARALLEL_ITERATIONS,
+) -> Any:
+    """`around_test` is given what traces the whole test, with its cap, and gives the predicate."""
     check_options(name, parallel_iterations)
     capped = max_iterations is not None
     if capped and not is_traced(max_iterations) and max_iterations < 0:
@@ -54,15 +70,17 @@ def while_loop(
 
     loop = _describe(scope, name, "while", parallel_iterations, capped=capped)
 
-    def test(state: Any, *count: Any) -> Any:
+    def whole_test(state: Any, *count: Any) -> Any:
         wanted = _single(cond(state), loop)
         return record(intrinsics.UNDER_CAP, wanted, *count, max_iterations) if capped else wanted
+
+    def test(*variables: Any) -> Any:
+        return around_test(lambda: whole_test(*variables))
 
     def step(state: Any, *count: Any) -> Any:
         return body(state), *(trips + 1 for trips in count)
 
-    result: Carry = _trace_loop(scope, loop, test, step, init, (body, cond), [0] * capped)[0]
-    return result
+    return _trace_loop(scope, loop, test, step, init, (body, cond), [0] * capped)[0]
 
 
 def scan(
