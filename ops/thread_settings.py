@@ -185,6 +185,8 @@ def _set_jax_options(config: Any, options: dict[Any, Any] | None) -> None:
     wanted = dict.fromkeys(_jax_options(config), config.config_ext.unset) | (options or {})
     for option, value in wanted.items():
         option.set_local(value)
+        if hook := option._update_thread_local_hook:  # `debug_nans` and the guards work by these.
+            hook(None if value is config.config_ext.unset else value)
 
 
 _SETTINGS = (

@@ -17,6 +17,7 @@ from dataflow.ops.control import Merge, Primitive
 from dataflow.ops.definitions import Category, Raising
 from dataflow.ops.library import intrinsics, syntax
 from dataflow.ops.library.table import COMPARISON_SYMBOLS
+from dataflow.values import tensors
 
 _MAX_COUNT, _MAX_STEP = 2**52, 1024
 
@@ -33,6 +34,8 @@ class NumberType(enum.Enum):
     NUMPY_INT64 = enum.auto()
     FIXED = enum.auto()
     """Any number or array of numbers, but for Python's integers, which have no fixed size."""
+    TENSOR = enum.auto()
+    """It is none of `NUMBERS`, as its library raises on other values than NumPy does."""
     LIST = enum.auto()
     DEQUE = enum.auto()
     SET = enum.auto()
@@ -54,6 +57,8 @@ _TESTS = syntax.TRUTH, syntax.NOT, syntax.IS, syntax.IS_NOT, intrinsics.TRUTH
 def number_type_of(value: Any) -> NumberType:
     if type(value) is int:
         return NumberType.COUNT if abs(value) < _MAX_COUNT else NumberType.INT
+    if library := tensors.library_of(value):
+        return NumberType.OTHER if library.traps() else NumberType.TENSOR
     is_numpy = type(value) is np.ndarray or isinstance(value, np.generic)
     if not (is_numpy and value.dtype.kind in "biufc"):
         return _OF_PYTHON.get(type(value), NumberType.OTHER)
@@ -125,8 +130,17 @@ def _is_small(template: Any) -> bool:
     return type(template) is int and abs(template) <= _MAX_STEP
 
 
+def is_tensor_arithmetic(name: str, operands: Iterable[NumberType]) -> bool:
+    """Whether an operator gives a tensor, and raises for no value of those operands that are."""
+    types = set(operands)
+    is_product = name in ("mul", "truediv", "neg") and types <= NUMBERS | {NumberType.TENSOR}
+    return NumberType.TENSOR in types and (is_product or name in ("add", "sub"))
+
+
 def _of_operator(name: str, operands: list[NumberType], has_small_literal: bool) -> NumberType:
     types = set(operands)
+    if is_tensor_arithmetic(name, types):
+        return NumberType.TENSOR
     if name in COMPARISON_SYMBOLS and types <= NUMBERS:
         return NumberType.COUNT if types <= PYTHON_NUMBERS else NumberType.FIXED
     if types == {NumberType.LIST} and name == "add":

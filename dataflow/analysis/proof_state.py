@@ -20,6 +20,7 @@ from dataflow.analysis.number_types import (
     PYTHON_NUMBERS,
     NumberType,
     NumberTypes,
+    is_tensor_arithmetic,
 )
 from dataflow.graph.nodes import Node
 from dataflow.graph.traversal import reachable
@@ -168,6 +169,8 @@ def _operands_that_count(
         return [*args[1:], *options]
     if traps and (kernel.module.startswith("numpy") or not PYTHON_NUMBERS.issuperset(operands)):
         return None
+    if kernel.module == "operator" and is_tensor_arithmetic(kernel.operation, operands):
+        return [x for x, one in zip(args, operands, strict=True) if one is not NumberType.TENSOR]
     if kernel.raising is Raising.INDEX:
         if operands[0] not in FIXED_SIZE:
             return None

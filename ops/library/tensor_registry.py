@@ -53,9 +53,10 @@ _DRAW = {"pure": False, "ordered": True}
 # fmt: off
 
 _ARITHMETIC = """
-    abs add addcdiv addcmul clamp clamp_max clamp_min clip div divide floor_divide lerp
-    logical_and logical_not logical_or logical_xor masked_fill mul multiply neg negative reciprocal
-    remainder sign square sub subtract tril triu true_divide
+    abs add addcdiv addcmul bitwise_and bitwise_invert bitwise_left_shift bitwise_not bitwise_or
+    bitwise_right_shift bitwise_xor clamp clamp_max clamp_min clip copysign div divide floor_divide
+    fmod lerp logical_and logical_not logical_or logical_xor masked_fill mul multiply neg negative
+    nextafter reciprocal remainder sign square sub subtract tril triu true_divide
 """
 _ELEMENTWISE = """
     acos acosh asin asinh atan atan2 atanh cos cosh erf exp expm1 hypot lgamma log log10
@@ -71,11 +72,12 @@ _define("method", _in_place(f"{_ARITHMETIC} copy fill fill_diagonal zero"), _WRI
 _define("method", _in_place(f"{_ELEMENTWISE} {_PRODUCTS} {_ROUNDING}"), _WRITES)
 _define(f"{_STANDARD} method", _ROUNDING, _VIEW)
 _define(f"{_STANDARD} method", """
-    all amax amin any argmax argmin count_nonzero max mean min nansum norm prod std sum trace var
+    all amax amin any argmax argmin count_nonzero max mean min nanmax nanmean nanmin nansum norm
+    prod std sum trace var
 """, category=Category.REDUCTION)
 _define(f"{_STANDARD} method", """
     absolute clone copy eq equal ge greater greater_equal gt isfinite isinf isnan le less less_equal
-    lt maximum minimum ne not_equal roll where
+    fabs fmax fmin lt maximum minimum mod ne not_equal repeat roll signbit where
 """, _MEMORY)
 _define(f"{_STANDARD} method", """
     allclose arccos arcsin arctan arctan2 argsort array_equal bmm cdist cross cumprod cumsum det
@@ -84,8 +86,13 @@ _define(f"{_STANDARD} method", """
     topk unique vdot vecdot
 """)
 _define(_STANDARD, """
-    arange cat concat concatenate eye full full_like hstack linspace ones ones_like stack tensor
-    vstack zeros zeros_like
+    argwhere convolve corrcoef cov cumulative_prod cumulative_sum interp isin quantile unique_all
+    unique_counts unique_inverse unique_values
+""")
+_define("torch jax.numpy", "nan_to_num", _MEMORY)  # CuPy's may write into its argument.
+_define(_STANDARD, """
+    append arange cat column_stack concat concatenate empty empty_like eye full full_like hstack
+    identity isdtype linspace logspace ones ones_like stack tensor vstack zeros zeros_like
 """, _MEMORY)
 _define("method", "new_full new_ones new_zeros", _MEMORY)
 _define(f"{_STANDARD} method", """
@@ -93,22 +100,33 @@ _define(f"{_STANDARD} method", """
     expand_dims flatten flip from_numpy imag matrix_transpose moveaxis movedim narrow permute
     permute_dims positive ravel real reshape squeeze swapaxes t transpose unsqueeze
 """, _VIEW)
+_define(_STANDARD, "atleast_1d atleast_2d from_dlpack", _VIEW)
+_define("jax.numpy", """
+    bfloat16 bool complex64 complex128 float16 float32 float64 int8 int16 int32 int64 pad uint8
+    uint32
+""", _VIEW)
 _define("method", """
     bfloat16 block_until_ready bool contiguous cpu cuda detach double expand expand_as float half
     int long numpy reshape_as to type_as view_as
 """, _VIEW)
 _define(f"{_STANDARD} method", "chunk meshgrid split unbind unstack", result=ResultKind.ANYTHING)
-_define(_STANDARD, "device finfo iinfo is_tensor numel", _DESCRIPTION)
+_define(_STANDARD, "broadcast_arrays", result=ResultKind.ANYTHING)
+_define(_STANDARD, """
+    broadcast_shapes can_cast device finfo iinfo is_tensor ndim numel result_type shape size
+""", _DESCRIPTION)
 _define("method", "dim is_contiguous is_floating_point numel size stride", _DESCRIPTION)
 _define("method", "set", _WRITES)  # As in JAX's `x.at[i].set(v)`. CuPy's does write.
 
-_define(_LINALG, "det norm vector_norm", category=Category.REDUCTION)
+_define(_LINALG, "det norm trace vector_norm", category=Category.REDUCTION)
 _define(_LINALG, """
-    cholesky eig eigh eigvals eigvalsh inv lstsq matrix_norm pinv qr slogdet solve solve_triangular
-    svd svdvals
+    cholesky cross eig eigh eigvals eigvalsh inv lstsq matmul matrix_norm matrix_rank outer pinv qr
+    slogdet solve solve_triangular svd svdvals tensordot vecdot
 """)
-_define(_LINALG, "matrix_power", _VIEW)
-_define(_FFT, "fft fft2 fftfreq fftn fftshift ifft ifft2 ifftn irfft irfft2 rfft rfft2", _VIEW)
+_define(_LINALG, "diagonal matrix_power matrix_transpose", _VIEW)
+_define(_FFT, """
+    fft fft2 fftfreq fftn fftshift hfft ifft ifft2 ifftn ifftshift ihfft irfft irfft2 irfftn rfft
+    rfft2 rfftfreq rfftn
+""", _VIEW)
 _define(_LAYERS, """
     avg_pool2d binary_cross_entropy binary_cross_entropy_with_logits conv1d conv2d cosine_similarity
     cross_entropy elu gelu l1_loss layer_norm leaky_relu linear log_softmax logsumexp max_pool2d

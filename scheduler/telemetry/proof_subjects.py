@@ -23,7 +23,7 @@ from dataflow.values.abstract_types import is_immutable
 from dataflow.values.arrays import is_data, is_dense
 
 _MAX_ANALYSES = 16
-_UNREPEATABLE = ("at", "cumprod", "cumsum", "put", "setitem")
+_UNREPEATABLE = ("at", "cumprod", "cumsum", "cumulative_prod", "cumulative_sum", "put", "setitem")
 """The known calls that may give other bits for the same tensors, on a GPU."""
 
 

@@ -12,6 +12,7 @@ import pytest
 from support import PATIENCE, events_of, named
 
 import dataflow as df
+from dataflow.values import tensors
 
 torch = pytest.importorskip("torch")
 
@@ -227,6 +228,31 @@ def test_jax_options_hold(call):
     with jax.enable_x64(True):
         assert call(lambda: jax.numpy.ones(1) / 3).dtype == np.float64
     assert call(lambda: jax.numpy.ones(1) / 3).dtype == np.float32
+
+
+@pytest.mark.parametrize("is_on_host", [True, False])
+def test_jaxs_checks_hold_and_do_not_stop_a_sample(call, is_on_host, tmp_path, monkeypatch):
+    jax = pytest.importorskip("jax")
+    monkeypatch.setattr(type(tensors.LIBRARIES["jax"]), "is_on_host", lambda *_: is_on_host)
+    x, half, one = jax.numpy.ones(10_000), jax.numpy.float32(0.5), jax.numpy.float32(1)
+
+    def drain(x):
+        while x.sum() > one:
+            x = x * half
+        return x
+
+    def root(x):
+        return jax.numpy.sqrt(x)
+
+    root(x)  # A call that JAX has compiled is checked in another way.
+    with jax.debug_nans(True), pytest.raises(FloatingPointError):
+        call(root, -x)
+    with jax.transfer_guard("disallow"):
+        with pytest.raises(jax.errors.JaxRuntimeError, match="Disallowed"):
+            call(root, np.ones(3))
+        samples = named(events_of(tmp_path, drain, x), "loop.iteration")
+    assert samples[1]["variables"]["x"]["max"] == 0.5
+    assert call(root, np.ones(3)).sum() == 3
 
 
 def test_jax_differentiates_and_compiles_through_df_run(fuse, tmp_path):

@@ -1,8 +1,10 @@
 """Calls each operation of tensors that the registry knows, and holds it to its entry."""
 
 import importlib
+import inspect
 import itertools
 import operator
+import re
 import warnings
 
 import numpy as np
@@ -117,9 +119,18 @@ def test_an_operation_does_only_what_its_entry_says(package, least):
 @pytest.mark.parametrize("package", tensors.LIBRARIES)
 def test_each_function_is_known_whatever_it_calls_itself(package):
     pytest.importorskip(package)
-    kernels = {name: known.known_kernel(function) for name, function in functions(package)}
+    own = {k: x for k, x in functions(package) if x is not vars(np).get(k.rpartition(".")[2])}
+    kernels = {name: known.known_kernel(function) for name, function in own.items()}
     assert len(kernels) > 100
     assert [name for name, kernel in kernels.items() if kernel is None] == []
+
+
+def test_all_of_the_standard_is_known():
+    xp = pytest.importorskip("array_api_strict")
+    own = (getattr(home, name) for home in (xp, xp.linalg, xp.fft) for name in home.__all__)
+    listed = [x for x in own if inspect.isfunction(x) and not re.search("^_|array_api", x.__name__)]
+    assert len(listed) > 150
+    assert [x.__name__ for x in listed if not known.known_kernel(x)] == []
 
 
 def test_a_wrong_entry_is_found():

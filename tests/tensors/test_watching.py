@@ -71,6 +71,38 @@ def test_a_fixed_point_is_proven(place):
     assert (report.cause, report.certainty) == ("fixed_point", "proven")
 
 
+@df.function
+def swap_and_count(a, b, count, total):
+    xp = array_namespace(a)
+    while xp.sum(xp.abs(a - b)) > 0:
+        a, b, total = b, a, total * 1.001 + xp.abs(a)
+        count += 1
+
+
+def test_a_counter_and_a_total_hide_no_cycle(place, fuse):
+    report = stopped(swap_and_count, *map(place.make, [[1], [2], 0, [0]]), fuse=fuse)
+    assert (report.certainty, report.evidence["period"]) == ("proven", 2)
+
+
+def test_they_count_where_jax_raises_on_an_overflow():
+    jax = pytest.importorskip("jax")
+    args = [jax.numpy.asarray(x) for x in (1.0, 2.0, 0.0, 1e38)]
+    with jax.debug_infs(True), pytest.raises(FloatingPointError):
+        df.run(swap_and_count, *args, timeout=PATIENCE)
+
+
+def test_a_tensor_that_will_be_a_divisor_of_zero_counts():
+    torch = pytest.importorskip("torch")
+
+    def count_down(x, left):
+        while x > 0:
+            left = left - 1
+            _ = 7 // left
+
+    with pytest.raises(RuntimeError, match="ZeroDivisionError"):
+        df.run(count_down, torch.tensor(1), torch.tensor(3000), timeout=PATIENCE)
+
+
 def test_a_kernel_that_may_not_repeat_on_a_device_proves_nothing(monkeypatch, tmp_path):
     torch = pytest.importorskip("torch")
 
@@ -121,9 +153,23 @@ def test_digests_tell_elements_and_shapes_apart(place):
         assert first == again and len(set(first)) == len(datas)
 
 
-async def test_a_converging_loop_gets_a_forecast(place):
+def decay_in_while_loop(x, rate, tolerance):
+    return df.while_loop(lambda x: x[0] > tolerance, lambda x: x * rate, x)
+
+
+def decay_by_functions(x, rate, tolerance):
+    xp = array_namespace(x)
+
+    def goes_on(state):
+        return state[0] < 10**9 and xp.any(xp.greater(state[1], tolerance))
+
+    return df.while_loop(goes_on, lambda s: (s[0] + 1, s[1] * rate), (0, x))
+
+
+@pytest.mark.parametrize("loop", [decay, decay_in_while_loop, decay_by_functions])
+async def test_a_converging_loop_gets_a_forecast(place, loop):
     rate, expected = 1 - 2.0**-12, math.log(1e-30) / math.log(1 - 2.0**-12)
-    async with df.Session() as session, session.start(decay, place.make([1]), rate, 1e-30) as run:
+    async with df.Session() as session, session.start(loop, place.make([1]), rate, 1e-30) as run:
         forecast = await until(run, lambda event: event.get("method") == "geometric")
     assert forecast["iteration"] + forecast["iterations_left"] == pytest.approx(expected, rel=0.2)
 
@@ -141,6 +187,22 @@ def test_allclose_is_measured(place, tmp_path):
     events = events_of(tmp_path, halve, place.make([8]), place.make([0]))
     (comparison,) = named(events, "loop.iteration")[1]["comparisons"]
     assert (comparison["left"]["max"], comparison["right"]["max"]) == (4, 1e-3)
+
+
+@pytest.mark.parametrize(
+    "way", [df.function, lambda loop: observed(loop)], ids=["frame", "observed"]
+)
+def test_a_comparison_may_be_a_method(way):
+    torch = pytest.importorskip("torch")
+
+    def drift(x):
+        while not x.abs().lt(1e-3).all():
+            x = x + 1
+
+    report = stopped(
+        way(drift), torch.ones(2).double(), watch=df.Watch(stop_on="suspected", grace=0)
+    )
+    assert (report.cause, *report.history) == ("moving_away", "x.abs() < 0.001")
 
 
 def observed(function):

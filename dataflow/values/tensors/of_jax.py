@@ -1,6 +1,8 @@
 """JAX's arrays, which never change, and its random keys."""
 
+import contextlib
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -37,6 +39,14 @@ def _numbers(array: Any) -> Any:
     return array._base_array if _is_keys(type(array)) else array
 
 
+@contextlib.contextmanager
+def _unchecked() -> Iterator[None]:
+    """The checks that the user has turned on are for the user's own ops."""
+    jax = sys.modules["jax"]
+    with jax.transfer_guard("allow"), jax.debug_nans(False), jax.debug_infs(False):
+        yield
+
+
 class Jax(TensorLibrary):
     """JAX's arrays. They have no `storage`, so no run copies one."""
 
@@ -49,6 +59,10 @@ class Jax(TensorLibrary):
             _is_numbers(type(numbers)) and numbers.is_fully_addressable and not numbers.is_deleted()
         )
 
+    def traps(self) -> bool:
+        config = sys.modules["jax"].config
+        return bool(config.jax_debug_nans or config.jax_debug_infs)
+
     def outline(self, tensor: Any) -> list[Any]:
         return [*super().outline(tensor), _numbers(tensor).weak_type]
 
@@ -56,17 +70,23 @@ class Jax(TensorLibrary):
         return all(device.platform == "cpu" for device in tensor.devices())
 
     def to_numpy(self, tensor: Any) -> Any:
-        return _widened(np.asarray(_numbers(tensor)))
+        with contextlib.nullcontext() if self.is_on_host(tensor) else _unchecked():
+            return _widened(np.asarray(_numbers(tensor)))
 
     def sample(self, tensor: Any, stride: int) -> Any:
         """On the host, NumPy has a view of it. JAX would compile a program for each shape."""
-        if stride > 1 and self.is_on_host(tensor):
+        if stride == 1:
+            return self.to_numpy(tensor)
+        if self.is_on_host(tensor):
             return _widened(np.asarray(_numbers(tensor)).reshape(-1)[::stride])
-        return super().sample(_numbers(tensor), stride)
+        with _unchecked():
+            return super().sample(_numbers(tensor), stride)
 
+    @_unchecked()
     def snapshot(self, tensor: Any) -> Any:
         return sys.modules["jax"].device_put(tensor, may_alias=False)
 
+    @_unchecked()
     def parts(self, tensor: Any) -> list[Any] | None:
         if not self.is_plain(tensor):
             return [None] if _is_numbers(type(tensor)) and tensor.is_deleted() else [_SHARDED]
@@ -89,7 +109,7 @@ class Jax(TensorLibrary):
         if len(parts) == 2:
             return jax.random.wrap_key_data(parts[0], impl=parts[1])
         data, dtype, shape, is_weak, device = parts
-        with jax.enable_x64(True):  # Else a float64 would be rounded, and nothing said.
+        with _unchecked(), jax.enable_x64(True):  # Else a float64 would be rounded, unsaid.
             array = jax.device_put(data.view(jax.numpy.dtype(dtype)).reshape(shape), device)
             options = {"new_dtype": array.dtype, "weak_type": True, "sharding": None}
             return convert_element_type_p.bind(array, **options) if is_weak else array

@@ -32,6 +32,10 @@ class TensorLibrary:
         """Whether it is dense, and has elements to read."""
         return True
 
+    def traps(self) -> bool:
+        """Whether it is set to raise an error where arithmetic gives NaN or infinity."""
+        return False
+
     def needs_gradient(self, tensor: Any) -> bool:
         return False
 
