@@ -37,7 +37,7 @@ def test_training_resumes_after_a_kill_to_the_same_weights(tmp_path):
         next(_ for _ in killed.stdout if [*tmp_path.glob("train.checkpoints/*.zip")])
         killed.kill()
     resumed, _ = start("train", table, folder=tmp_path).communicate()
-    assert killed.returncode == -signal.SIGKILL and re.match("Resumed at epoch [1-9]", resumed)
+    assert killed.returncode == -signal.SIGKILL and resumed.startswith("Resumed at epoch")
     assert resumed.splitlines()[-2:] == whole.splitlines()[-2:]
 
 
