@@ -31,7 +31,7 @@ test-lowest: .venv/.dev
 	PYTHONPATH=. $(LOWEST)/bin/pytest --numprocesses 2 --dist worksteal \
 		$(addprefix tests/,$(AT_LOWEST))
 
-# PyTorch and JAX are large, so they get an environment of their own.
+# PyTorch, JAX and CuPy are large, so they get an environment of their own.
 TENSORS := .venv/tensors
 
 test-tensors: $(TENSORS)/.installed

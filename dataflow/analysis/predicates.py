@@ -30,11 +30,6 @@ class Predicate(NamedTuple):
     connective: str | None = None
     """What stands around the comparison in a loop's logic."""
 
-    @property
-    def arity(self) -> int:
-        """How many arguments a call must have."""
-        return [*self.parameters.values()].count(None)
-
     def operands(self, args: Sequence[Any], kwargs: Mapping[Any, Any]) -> list[Any] | None:
         """The measure's operands in a call. `None` if one is missing."""
         given = {**self.parameters, **dict(zip(self.parameters, args, strict=False)), **kwargs}
@@ -67,21 +62,27 @@ _PREDICATES = [
     (math.isfinite, _FINITE),
     *((function, _NOT_FINITE) for function in (math.isinf, math.isnan)),
 ]
-OF_METHODS = _OF_ARRAYS | _OF_OPERATORS | {"equal": _OF_OPERATORS["eq"]._replace(connective="all")}
-"""PyTorch's, which are its functions too. Its `equal` is NumPy's `array_equal`."""
+_OF_PYTORCH = _OF_ARRAYS | _OF_OPERATORS | {"equal": _OF_OPERATORS["eq"]._replace(connective="all")}
+"""Its functions, and the methods of its tensors. Its `equal` is NumPy's `array_equal`."""
 
 
 def predicate_of(function: Any) -> Predicate | None:
     if callable(function) and (kernel := tensor_registry.function_kernel(function)):
-        return (OF_METHODS if kernel.module == "torch" else _OF_ARRAYS).get(kernel.label)
+        return (_OF_PYTORCH if kernel.module == "torch" else _OF_ARRAYS).get(kernel.label)
     return next((predicate for known, predicate in _PREDICATES if function is known), None)
+
+
+def of_method(name: str | None, count: int) -> Predicate | None:
+    """Any object may have a method of that name, so the number of arguments, with it, must fit."""
+    found = _OF_PYTORCH.get(name or "")
+    return found if found and [*found.parameters.values()].count(None) == count else None
 
 
 def measured(node: Node) -> tuple[Predicate, list[Any]] | None:
     """The predicate that a node calls, if any, and the arguments that its measure takes."""
     if not isinstance(call := node.op, Call):
         return None
-    found = OF_METHODS.get(call.kernel.method or "") or predicate_of(call.kernel.function)
+    found = predicate_of(call.kernel.function) or of_method(call.kernel.method, len(call.args))
     operands = found and found.operands(call.args, call.kwargs)
     return (found, operands) if found and operands else None
 

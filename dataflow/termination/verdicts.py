@@ -31,8 +31,9 @@ ADVICE = {
     "fixed_point": "Check that the body updates what the condition reads, and that the condition "
     f"can be met from this state. {_CAP}",
     "cycle": f"Damp the update or start elsewhere, to break the cycle. {_CAP}",
-    "nan_or_infinity": "Run under np.errstate(all='raise') to find the op that first makes it, and "
-    "check the inputs. A condition of the form `err > tol` ends on NaN; `~(err < tol)` never does.",
+    "nan_or_infinity": "Check the inputs and any step size. With NumPy, np.errstate(all='raise') "
+    "finds the op that first makes it. A condition of the form `err > tol` ends on NaN; "
+    "`~(err < tol)` never does.",
     "tolerance_below_resolution": "Loosen the tolerance, make it relative to the size of the "
     "values, or compute in a wider dtype.",
     "step_lost_in_rounding": "Count the steps with an integer and multiply, or use a wider dtype.",
@@ -50,7 +51,7 @@ ADVICE = {
     "op_hangs": "Give the op a timeout, as in @df.op(timeout=...), and check what it waits for.",
     "budget": "Check that the condition can be met, or raise Watch(budget=...).",
     "timeout": "Allow more time, or loosen the condition.",
-    "ended_on_nan": "Do not trust the result. Run under np.errstate(all='raise') to find the op "
+    "ended_on_nan": "Do not trust the result. With NumPy, np.errstate(all='raise') finds the op "
     "that first makes the NaN.",
     "cap_reached": "The result has not converged. Raise max_iterations or loosen the condition.",
     "ended_early": "Check the result: a value may have collapsed or overflowed.",

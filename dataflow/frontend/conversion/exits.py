@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from dataflow.analysis.predicates import (
     MEASURED_BY,
-    OF_METHODS,
     Predicate,
+    of_method,
     predicate_of,
     side_texts,
 )
@@ -188,8 +188,8 @@ def _called_predicate(
     if (found := predicate_of(function)) and (is_whole or found.measure in MEASURED_BY):
         return found, call.args
     if is_whole and function is ABSENT and isinstance(call.func, ast.Attribute):
-        found = OF_METHODS.get(call.func.attr)
-        if found and len(call.args) + 1 == found.arity and not written_out(call, find):
+        found = of_method(call.func.attr, len(call.args) + 1)
+        if found and not written_out(call, find):
             return found, [call.func.value, *call.args]
     return None
 

@@ -87,6 +87,19 @@ def test_parallel_nested_and_async_frames_resume(crashes, tmp_path, fuse):
     assert crashes.through(wired, lambda: [30], tmp_path, fuse=fuse) == 30
 
 
+def test_a_while_loop_whose_condition_branches_resumes(crashes, tmp_path):
+    @df.function
+    def halve(x):
+        def goes_on(state):
+            return state[0] < 40 and np.greater(state[1], 1e-9).any()
+
+        return df.while_loop(goes_on, lambda s: (s[0] + 1, s[1] / 2), (0, x), max_iterations=99)
+
+    result = crashes.through(halve, lambda: [np.ones(2)], tmp_path, all_settings())
+    assert_identical(result, halve(np.ones(2)))
+    assert crashes.saved
+
+
 RNG = np.random.default_rng(5)
 HIDDEN = np.random.default_rng(6)
 STEPS = 0
