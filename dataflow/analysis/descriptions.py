@@ -8,11 +8,12 @@ import numpy as np
 from dataflow.analysis.frame_structure import Frame, is_back_edge, is_loop_merge
 from dataflow.analysis.loop_exits import Condition
 from dataflow.analysis.predicates import MEASURED_BY, measured, relation_of, side_texts
+from dataflow.analysis.tensor_use import meaning_of
 from dataflow.graph.nodes import Node
 from dataflow.graph.traversal import reachable
 from dataflow.ops.base import Call, Constant, Parameter, Slot, Verbatim, fill
 from dataflow.ops.control import Enter, Exit, Merge, Switch
-from dataflow.ops.definitions import OF_TENSORS, ResultKind
+from dataflow.ops.definitions import ResultKind
 from dataflow.ops.library import intrinsics, syntax
 from dataflow.ops.library.table import comparison_symbol
 from dataflow.values.arrays import is_number
@@ -21,10 +22,9 @@ MAX_LISTED = 32
 _MAX_LOGIC_DEPTH = 8
 
 _PIECEWISE = (
-    *("mod", "floordiv", "and", "minimum", "maximum", "clip", "builtins.min", "builtins.max"),
-    *("remainder", "floor_divide", "clamp"),
+    *("mod", "floordiv", "and", "minimum", "maximum", "clamp", "clip"),
+    *("builtins.min", "builtins.max"),
 )
-_SHIFTS = ("add", "sub", "subtract")
 _CONNECTIVES = {
     **dict.fromkeys(["and", "logical_and"], "and"),
     **dict.fromkeys(["or", "logical_or"], "or"),
@@ -113,7 +113,7 @@ def _captured_names(condition: Condition) -> Iterator[str]:
 def _accumulates(merge: Node) -> bool:
     """Whether the variable's next value is its present one plus or minus a step."""
     update = next(value.node for value in merge.inputs if is_back_edge(value.node)).inputs[0].node
-    return _meaning(update) in _SHIFTS and any(
+    return meaning_of(update) in ("add", "sub") and any(
         isinstance(value.node.op, Switch) and value.node.inputs[0].node is merge
         for value in update.inputs
     )
@@ -125,7 +125,7 @@ def _thresholds(frame: Frame, condition: Condition) -> dict[str, list[float]]:
     for node in frame.nodes:
         if not isinstance(node.op, Call) or node in condition.comparisons:
             continue
-        if not (comparison_symbol(node.op.kernel) or _meaning(node) in _PIECEWISE):
+        if not (comparison_symbol(node.op.kernel) or meaning_of(node) in _PIECEWISE):
             continue
         sides = fill(node.op.args, [_behind(value.node) for value in node.inputs])
         values: Any = (getattr(x.op, "value", None) if type(x) is Node else x for x in sides)
@@ -142,7 +142,7 @@ def _is_real(value: Any) -> bool:
 
 def _shifted_variable(node: Node) -> str | None:
     """The variable in `k`, `k + 1`, `abs(k)` or `state[0]`."""
-    if _meaning(node) in (*_SHIFTS, "abs") and node.inputs:
+    if meaning_of(node) in ("add", "sub", "abs") and node.inputs:
         node = _behind(node.inputs[0].node)
     key = node.op.args[-1] if isinstance(node.op, Call) and node.op.args else None
     if node.operation == "getitem" and node.inputs and type(key) in (int, str):
@@ -230,11 +230,6 @@ def _frame_left(node: Node) -> str:
     return node.name.rpartition("/")[0] if isinstance(node.op, Exit) else ""
 
 
-def _meaning(node: Node) -> str:
-    """Its operation. To a description, `torch.any` is the same as `np.any`."""
-    return node.operation.removeprefix(OF_TENSORS)
-
-
 def _logic(node: Node, condition: Condition, depth: int) -> Any:
     """A comparison's index, `[connective, *operands]`, or `None` for anything else."""
     if isinstance(node.op, Call) and node.op.kernel is syntax.CONTINUES:
@@ -247,9 +242,9 @@ def _logic(node: Node, condition: Condition, depth: int) -> Any:
             return found[0].logic(index)
         is_cap = isinstance(node.op, Call) and node.op.kernel is intrinsics.UNDER_CAP
         return ["and", next(operands), index] if is_cap else index
-    if _meaning(node) in _KEEP_TRUTH:
+    if meaning_of(node) in _KEEP_TRUTH:
         return next(operands, None)
-    connective = _CONNECTIVES.get(_meaning(node))
+    connective = _CONNECTIVES.get(meaning_of(node))
     return [connective, *operands] if connective and depth < _MAX_LOGIC_DEPTH else None
 
 

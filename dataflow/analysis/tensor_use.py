@@ -8,8 +8,9 @@ from dataflow.analysis.points_to import PointsToGraph, Sites
 from dataflow.analysis.result_sites import CallSites
 from dataflow.graph.nodes import Node
 from dataflow.ops.base import Call, slots
-from dataflow.ops.definitions import ResultKind
+from dataflow.ops.definitions import OF_TENSORS, ResultKind
 from dataflow.ops.library import tensor_registry
+from dataflow.ops.library.registry import OPERATOR_OF_UFUNC
 from dataflow.values.abstract_types import abstract_type_of, may_hold
 from dataflow.values.handlers import ValueCategory
 
@@ -19,6 +20,12 @@ def has_tensors(calls: Iterable[Call], inputs: Mapping[Node, Any]) -> bool:
     types = [*map(abstract_type_of, inputs.values()), *(x.abstract_type for x in kernels)]
     is_given = any(may_hold(one, ValueCategory.TENSOR) for one in types)
     return is_given or any(kernel.is_of_tensors for kernel in kernels)
+
+
+def meaning_of(node: Node) -> str:
+    """Its operation by NumPy's name, so that `torch.subtract` is `sub` too. Not for rewriting."""
+    name = node.operation.removeprefix(OF_TENSORS)
+    return OPERATOR_OF_UFUNC.get(name, name)
 
 
 def widened(call: Call) -> Call:

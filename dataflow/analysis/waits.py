@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataflow.analysis.frame_structure import Frame, is_back_edge
 from dataflow.analysis.loop_exits import Condition, gates
 from dataflow.analysis.raising import deciders
+from dataflow.analysis.tensor_use import meaning_of
 from dataflow.graph.nodes import Node
 from dataflow.graph.traversal import reachable
 from dataflow.ops.base import Call, Constant, Parameter
@@ -98,7 +99,7 @@ def _computes(node: Node) -> bool:
 
 
 def _is_clause(node: Node) -> bool:
-    return _computes(node) and not (node.operation in CONNECTIVES or node.only_describes)
+    return _computes(node) and not (meaning_of(node) in CONNECTIVES or node.only_describes)
 
 
 def _reads_outside(node: Node) -> bool:

@@ -103,6 +103,19 @@ def test_a_tensor_that_will_be_a_divisor_of_zero_counts():
         df.run(count_down, torch.tensor(1), torch.tensor(3000), timeout=PATIENCE)
 
 
+@pytest.mark.parametrize("connective", ["logical_and", "bitwise_and"])
+def test_a_clause_that_reads_only_shared_memory_is_a_wait(place, connective, tmp_path):
+    both = getattr(place.xp, connective)
+
+    def wait(flag, x):
+        while both(flag[0] > 0, x[0] < 3):
+            x = x + 1
+
+    events = events_of(tmp_path, wait, place.make([1]), place.make([0]), copy_arguments=False)
+    sample = named(events, "loop.iteration")[0]
+    assert sample["waits_for"] == ["flag"]
+
+
 def test_a_kernel_that_may_not_repeat_on_a_device_proves_nothing(monkeypatch, tmp_path):
     torch = pytest.importorskip("torch")
 
