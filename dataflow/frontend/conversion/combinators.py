@@ -92,7 +92,6 @@ class _Adapter:
         builder, environment = self._builder, self._activation.environment
         if not item.origin or environment.example(item.origin) is not None:
             return to_traced(item)
-        environment.assume(item.origin, type)
         builder.emit(intrinsics.EXPECT, builder.emit(syntax.TYPE, item), Verbatim(type(None)))
         return None
 

@@ -4,13 +4,13 @@ import functools
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from types import FunctionType, MethodType
+from types import FunctionType
 from typing import Any, cast
 
 from dataflow.forks import fork_safe_lock
 from dataflow.frontend.conversion import rules, stand_ins
 from dataflow.frontend.conversion.convert import Root, convert, convert_into_trace
-from dataflow.frontend.conversion.inlining import ORIGINAL, decorated
+from dataflow.frontend.conversion.inlining import ORIGINAL, decorated, unbound
 from dataflow.frontend.conversion.sources import read_source
 from dataflow.frontend.reachability import reaches_generator
 from dataflow.frontend.specialization import shared_arguments
@@ -146,13 +146,7 @@ def _is_shared(
 
 def _unwrap(fn: Any) -> tuple["_Graphs | None", list[Any], dict[str, Any]]:
     """The decorated function behind a method or a partial, and the arguments that they add."""
-    first: list[Any] = []
-    keywords: dict[str, Any] = {}
-    while type(fn) in (MethodType, functools.partial):
-        if type(fn) is MethodType:
-            fn, first = fn.__func__, [fn.__self__, *first]
-        else:
-            fn, first, keywords = fn.func, [*fn.args, *first], fn.keywords | keywords
+    fn, first, keywords = unbound(fn)
     return decorated(fn), first, keywords
 
 

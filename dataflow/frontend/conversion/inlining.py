@@ -2,10 +2,11 @@
 
 import ast
 import contextlib
+import functools
 import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from types import FunctionType
+from types import FunctionType, MethodType
 from typing import Any
 
 from dataflow.frontend.conversion import (
@@ -64,6 +65,19 @@ def decorated(function: Any) -> Any:
 
 def undecorated(function: Any) -> Any:
     return found.original if (found := decorated(function)) else function
+
+
+def unbound(function: Any) -> tuple[Any, list[Any], dict[str, Any]]:
+    """The function behind a method or a partial, and the arguments that they add."""
+    first: list[Any] = []
+    keywords: dict[str, Any] = {}
+    while type(function) in (MethodType, functools.partial):
+        if type(function) is MethodType:
+            function, first = function.__func__, [function.__self__, *first]
+        else:
+            first, keywords = [*function.args, *first], function.keywords | keywords
+            function = function.func
+    return function, first, keywords
 
 
 def is_wanted(function: Any, activation: Activation) -> bool:

@@ -1,9 +1,8 @@
 """Shows samples both sides of the comparisons that can end a converted loop."""
 
 import ast
-import functools
 from collections.abc import Callable, Container, Iterator
-from types import CellType, MethodType
+from types import CellType
 from typing import Any
 
 from dataflow.frontend.conversion import names, rules
@@ -11,6 +10,7 @@ from dataflow.frontend.conversion.activation import Activation, Callee, CellVari
 from dataflow.frontend.conversion.environment import ABSENT, stored_attribute
 from dataflow.frontend.conversion.exits import Exits
 from dataflow.frontend.conversion.helper_tests import path_of, result_of
+from dataflow.frontend.conversion.inlining import unbound
 from dataflow.frontend.conversion.symbolic_values import (
     NONE,
     Dynamic,
@@ -95,11 +95,10 @@ def noted_condition(
     The graph alone shows its comparisons, unless `and`, `or` or `if` puts them into a branch.
     """
     calling = activation.evaluating
-    known = _likely_value(function, activation)
-    while isinstance(known, functools.partial | MethodType):
-        known = known.__func__ if isinstance(known, MethodType) else known.func
-    test = calling and result_of(known, calling)
-    if not test or not rules.current().whole_conditions:
+    if not (calling and rules.current().whole_conditions):
+        return call()
+    known, _, _ = unbound(_likely_value(function, activation))
+    if not (test := result_of(known, calling)):
         return call()
     notes, before = Notes(ast.While(test, [], []), activation), activation.variables
     activation.variables = before | notes.carried | notes.tested
