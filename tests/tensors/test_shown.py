@@ -1,9 +1,11 @@
 """The page on tensors, and the examples."""
 
+import json
 import re
 import signal
 import subprocess
 import sys
+import zipfile
 
 import pytest
 from support import ROOT, shared
@@ -16,6 +18,15 @@ def start(name, *args, folder):
     command = [sys.executable, ROOT / "examples" / f"{name}.py", *args]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     return subprocess.Popen(command, cwd=folder, text=True, **pipes)
+
+
+def saved_epoch(folder):
+    """That of the newest checkpoint. On a busy machine, the first falls in epoch 0."""
+    if not (newest := max(folder.glob("*.zip"), default=None)):
+        return 0
+    with zipfile.ZipFile(newest) as archive:
+        loops = json.loads(archive.read("content.json"))["state"]["loops"]
+    return min((int(epoch) for loop in loops.values() for epoch in loop), default=0)
 
 
 def test_the_code_of_the_page_runs(tmp_path):
@@ -34,10 +45,10 @@ def test_training_resumes_after_a_kill_to_the_same_weights(tmp_path):
     assert not warnings
     assert "more in" in whole and float(re.search(r"([\d.]+)% of", whole)[1]) > 95
     with start("train", table, folder=tmp_path) as killed:
-        next(_ for _ in killed.stdout if [*tmp_path.glob("train.checkpoints/*.zip")])
+        next(_ for _ in killed.stdout if saved_epoch(tmp_path / "train.checkpoints"))
         killed.kill()
     resumed, _ = start("train", table, folder=tmp_path).communicate()
-    assert killed.returncode == -signal.SIGKILL and resumed.startswith("Resumed at epoch")
+    assert killed.returncode == -signal.SIGKILL and re.match("Resumed at epoch [1-9]", resumed)
     assert resumed.splitlines()[-2:] == whole.splitlines()[-2:]
 
 
