@@ -10,7 +10,7 @@ from dataflow.scheduler.state.replay import ReplayingPropagator
 from dataflow.scheduler.state.run_state import RunState
 from dataflow.scheduler.state.safepoints import Safepoint
 from dataflow.scheduler.steps import FramePlan, Step
-from dataflow.scheduler.tokens.frame_state import Firing
+from dataflow.scheduler.tokens.frame_state import Firing, FrameState
 from dataflow.scheduler.tuning import Tuning
 
 
@@ -68,13 +68,13 @@ class Checkpointing:
             self._release(propagator)
             return True
         firings = [*(firing for _, firing in ready), *awaited]
+        if propagator.held_back:
+            self._charge(propagator.held_back, has_backlog=len(ready) > 1)
         if propagator.holds_outermost and (
             safepoint.busy or not self._is_at_boundary(propagator, firings)
         ):
             for frame, loop in self._loops:
                 loop.pauses_at_boundary = frame.is_outermost
-            if propagator.held_back:
-                safepoint.wait()
             if safepoint.is_overdue:
                 self.sink.warn_of_delay()
             return True
@@ -86,7 +86,8 @@ class Checkpointing:
                 safepoint.wait()
             return True
         if safepoint.busy:
-            safepoint.wait()
+            if ready or self._loops:
+                safepoint.wait()
             return False
         # An async op that is in flight is saved as one that is yet to start.
         capture = Capture(propagator.plan, propagator.keys, firings, dict(self._loops))
@@ -105,6 +106,18 @@ class Checkpointing:
         else:
             self._release(propagator)
         return True
+
+    def _charge(self, held_back: Collection[FrameState], *, has_backlog: bool) -> None:
+        """Tell the safepoint whether the run loses time by these loops' being held back.
+
+        One that is still at work on an earlier iteration has only a counter that runs ahead,
+        unless tasks have been seen to overlap.
+        """
+        could_work = self.safepoint.has_overlapped or not all(frame.live for frame in held_back)
+        if could_work and not has_backlog:
+            self.safepoint.wait()
+        else:
+            self.safepoint.hold_iteration()
 
     def _is_at_boundary(self, propagator: ReplayingPropagator, firings: list[Firing]) -> bool:
         """Whether no loop has an iteration under way."""

@@ -1,12 +1,15 @@
 """Decides when a run stands still to be saved.
 
 No new task starts until those in flight have ended. One of them may take long, or wait for another
-that is held back, so an attempt is given up after a while, and the next is more patient.
+that is held back, so an attempt is given up after a while, and the next is more patient. A call
+that keeps nothing else waiting costs the run no time, however long it takes.
 """
 
 from collections.abc import Callable
 
 from dataflow.scheduler.tuning import Tuning
+
+_PATIENCE_WHERE_FREE = 20
 
 
 class Safepoint:
@@ -16,10 +19,13 @@ class Safepoint:
         self._tuning, self._clock = tuning, tuning.clock
         self.busy: set[int] = set()
         """The threads that are running a task."""
+        self.has_overlapped = False
+        """Whether a tick of this attempt has found two of them."""
         self._due = self._clock() + tuning.checkpoint_interval
         self._patience = tuning.patience
         self._wanted_since: float | None = None
         self._idle_since: float | None = None
+        self._held_since: float | None = None
         self._requests: list[Callable[[bool], None]] = []
 
     @property
@@ -45,9 +51,10 @@ class Safepoint:
     def tick(self) -> bool:
         """Returns whether the run needs a thread now: to be saved, or to go on unsaved."""
         now = self._clock()
+        self.has_overlapped |= self._wanted_since is not None and len(self.busy) > 1
         if self._wanted_since is None and (now >= self._due or self._requests):
             self._wanted_since = now
-        elif self._idle_since and self.busy and now - self._idle_since > self._patience:
+        elif self.busy and self._is_out_of_patience(now):
             self._patience *= 2
             self._end(now + self._patience, cost=0.0)
         else:
@@ -58,6 +65,10 @@ class Safepoint:
         """A thread leaves work undone for the sake of the checkpoint."""
         self._idle_since = self._idle_since or self._clock()
 
+    def hold_iteration(self) -> None:
+        """A loop's next iteration is held back, at no cost. Each task that ends says so anew."""
+        self._held_since = self._clock()
+
     def hold(self, save: Callable[[], bool]) -> None:
         """Save a run that stands still."""
         started, requests = self._idle_since or self._clock(), list(self._requests)
@@ -67,15 +78,23 @@ class Safepoint:
 
     def postpone(self) -> None:
         """It is still wanted, but no thread is idle for it."""
-        self._idle_since = None
+        self._idle_since = self._held_since = None
 
     def close(self) -> None:
         self._answer(list(self._requests), False)
 
+    def _is_out_of_patience(self, now: float) -> bool:
+        if self._idle_since:
+            return now - self._idle_since > self._patience
+        # No time is being lost, unless the call waits for the very iteration that is held back.
+        allowed = self._patience * _PATIENCE_WHERE_FREE
+        return self._held_since is not None and now - self._held_since > allowed
+
     def _end(self, now: float, cost: float) -> None:
         tuning = self._tuning
         self._due = now + max(tuning.checkpoint_interval, cost / tuning.checkpoint_share)
-        self._wanted_since = self._idle_since = None
+        self._wanted_since = self._idle_since = self._held_since = None
+        self.has_overlapped = False
 
     def _answer(self, requests: list[Callable[[bool], None]], is_saved: bool) -> None:
         del self._requests[: len(requests)]

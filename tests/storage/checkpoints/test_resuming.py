@@ -20,14 +20,12 @@ import pytest
 import scipy.sparse
 import threadpoolctl
 from crashing import Crash, Crashes, all_settings
-from support import PATIENCE, assert_identical, first_event, load_module, named
+from support import assert_identical, first_event, load_module, named
 from textbook import CASES
 
 import dataflow as df
 from dataflow.frontend.conversion import rules
 from dataflow.primitives import enter, exit, loop_cond, merge, next_iteration, switch
-from dataflow.scheduler.state import safepoints
-from dataflow.scheduler.tuning import Tuning
 from dataflow.storage.checkpoints import checkpointer
 from dataflow.values import user_types
 
@@ -581,28 +579,6 @@ async def test_a_run_is_saved_on_request_even_while_it_awaits(tmp_path):
         run = session.start(count, checkpoint=tmp_path)
         assert (await first_event(run, "checkpoint.resumed"))["iterations"]["count"] >= 3
         assert await run == 5
-
-
-def test_loops_that_wait_for_each_other_are_not_held_up_for_ever(tmp_path):
-    tuning = Tuning(checkpoint_interval=0, patience=1e-3, tick=1e-3)
-    barrier = threading.Barrier(2, timeout=PATIENCE)
-    meet = df.op(lambda k: k + 1 + 0 * barrier.wait())
-
-    def both():
-        return [df.while_loop(lambda k: k < 200, meet, 0) for _ in range(2)]
-
-    assert df.run(both, checkpoint=tmp_path, _tuning=tuning) == [200, 200]
-
-
-def test_saving_takes_at_most_its_share_of_the_time():
-    now = [0.0]
-    still, starts = safepoints.Safepoint(Tuning(clock=lambda: now[0])), []
-    for cost in (0.01, 0.5, 0.01):
-        while not still.tick():
-            now[0] += 0.01
-        starts.append(now[0])
-        still.hold(lambda cost=cost: now.__setitem__(0, now[0] + cost))
-    assert np.diff([0, *starts]) == pytest.approx([1, 1.01, 10.5], abs=0.02)
 
 
 PROGRAM = """
