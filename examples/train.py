@@ -73,6 +73,7 @@ async def show_progress(run: df.Run) -> None:
         elif event.get("frame") != "train":
             continue
         elif event["event"] == "loop.forecast":
+            next_line = next_line if outlook else 0.0  # The first forecast is news.
             outlook = f", about {event['iterations_left']} more in {event['seconds_left']:.0f} s"
         elif event.get("comparisons") and event["elapsed"] >= next_line:
             next_line, loss = event["elapsed"] + SECONDS_PER_LINE, event["comparisons"][0]["left"]

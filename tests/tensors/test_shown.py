@@ -1,11 +1,9 @@
 """The page on tensors, and the examples."""
 
-import json
 import re
 import signal
 import subprocess
 import sys
-import zipfile
 
 import pytest
 from support import ROOT, shared
@@ -14,19 +12,31 @@ from test_docs import run_code_of
 pytest.importorskip("torch")
 
 
-def start(name, *args, folder):
-    command = [sys.executable, ROOT / "examples" / f"{name}.py", *args]
+KILLED_AFTER_EPOCH_3 = """
+import functools, os, runpy, signal, sys
+import dataflow as df
+from dataflow.scheduler.tuning import Tuning
+
+class Killer:
+    def bind(self): ...
+    def debug(self, event, **fields):
+        if event == "checkpoint.saved" and fields["iterations"].get("train", 0) > 3:
+            os.kill(os.getpid(), signal.SIGKILL)
+    info = warning = debug
+
+often = Tuning(checkpoint_interval=0.01, checkpoint_share=float("inf"))
+df.Session = functools.partial(df.Session, log=Killer(), _tuning=often)
+del sys.argv[0]
+sys.path.insert(0, os.path.dirname(sys.argv[0]))
+runpy.run_path(sys.argv[0], run_name="__main__")
+"""
+"""Runs a script that dies at a checkpoint, on a machine of any speed."""
+
+
+def start(name, *args, folder, through=()):
+    command = [sys.executable, *through, ROOT / "examples" / f"{name}.py", *args]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     return subprocess.Popen(command, cwd=folder, text=True, **pipes)
-
-
-def saved_epoch(folder):
-    """That of the newest checkpoint. On a busy machine, the first falls in epoch 0."""
-    if not (newest := max(folder.glob("*.zip"), default=None)):
-        return 0
-    with zipfile.ZipFile(newest) as archive:
-        loops = json.loads(archive.read("content.json"))["state"]["loops"]
-    return min((int(epoch) for loop in loops.values() for epoch in loop), default=0)
 
 
 def test_the_code_of_the_page_runs(tmp_path):
@@ -44,9 +54,8 @@ def test_training_resumes_after_a_kill_to_the_same_weights(tmp_path):
     whole, warnings = start("train", table, folder=tmp_path).communicate()
     assert not warnings
     assert "more in" in whole and float(re.search(r"([\d.]+)% of", whole)[1]) > 95
-    with start("train", table, folder=tmp_path) as killed:
-        next(_ for _ in killed.stdout if saved_epoch(tmp_path / "train.checkpoints"))
-        killed.kill()
+    killed = start("train", table, folder=tmp_path, through=["-c", KILLED_AFTER_EPOCH_3])
+    assert not killed.communicate()[1]
     resumed, _ = start("train", table, folder=tmp_path).communicate()
     assert killed.returncode == -signal.SIGKILL and re.match("Resumed at epoch [1-9]", resumed)
     assert resumed.splitlines()[-2:] == whole.splitlines()[-2:]
