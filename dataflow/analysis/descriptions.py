@@ -206,7 +206,8 @@ def value_text(node: Node, depth: int) -> str:
     if op.kernel is syntax.NEW_CELL and op.args:
         return str(op.args[0])
     if op.kernel.result is ResultKind.OUTSIDE and op.kernel.attribute:
-        return op.kernel.attribute
+        is_closure = op.kernel.attribute == "cell_contents"
+        return (is_closure and node.source.expression) or op.kernel.attribute
     if op.in_order and node.source.expression:
         return node.source.expression
     if not depth:

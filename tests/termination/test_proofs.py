@@ -317,6 +317,26 @@ def test_a_wait_that_lasts_is_suspected_and_named():
     assert caught.value.report.certainty == "suspected"
 
 
+def test_a_closures_variables_are_called_by_their_names():
+    levels, floor = np.zeros(1), 0.0
+
+    @df.function
+    def waits():
+        while levels[0] < 1:
+            pass
+
+    @df.function
+    def stands(x):
+        while x > floor:
+            x = x * 1
+
+    df.run(waits, log=(log := SignalAfter(levels)), timeout=PATIENCE)
+    assert log.samples[3]["waits_for"] == ["levels"]
+    with pytest.raises(df.RunawayLoopError) as caught:
+        df.run(stands, 1.0, timeout=PATIENCE)
+    assert caught.value.report.evidence["assumes"] == ["floor"]
+
+
 def test_a_proof_names_its_own_container_if_that_holds_the_callers_objects():
     @df.function
     def goes_round(jobs):
