@@ -9,7 +9,9 @@ from collections.abc import Callable
 
 from dataflow.scheduler.tuning import Tuning
 
-_PATIENCE_WHERE_FREE = 20
+_EXTRA_PATIENCE = 20
+"""How much longer an attempt waits while it costs nothing. It must still end, as a call may be
+waiting for the very iteration that is held back."""
 
 
 class Safepoint:
@@ -84,11 +86,11 @@ class Safepoint:
         self._answer(list(self._requests), False)
 
     def _is_out_of_patience(self, now: float) -> bool:
-        if self._idle_since:
-            return now - self._idle_since > self._patience
-        # No time is being lost, unless the call waits for the very iteration that is held back.
-        allowed = self._patience * _PATIENCE_WHERE_FREE
-        return self._held_since is not None and now - self._held_since > allowed
+        # Each is read once, as the clock's thread does not hold the executor's lock.
+        if idle_since := self._idle_since:
+            return now - idle_since > self._patience
+        held_since = self._held_since
+        return held_since is not None and now - held_since > self._patience * _EXTRA_PATIENCE
 
     def _end(self, now: float, cost: float) -> None:
         tuning = self._tuning
