@@ -18,6 +18,7 @@ from numpy.lib.array_utils import byte_bounds
 from dataflow.errors import FormatError, reading_file
 from dataflow.storage import archive
 from dataflow.values.arrays import (
+    allocations,
     is_borrowed,
     is_dense,
     memory_groups,
@@ -165,7 +166,8 @@ class Encoder:
         """The rows, and the arrays that they refer to by number."""
         arrays: list[Any] = []
         rows = {id(view): row for view, row in self._views}
-        for views in memory_groups(view for view, _ in self._views):
+        groups = memory_groups(view for view, _ in self._views)
+        for views in (block for group in groups for block in allocations(group)):
             is_whole = len(views) == 1 and views[0].flags.forc
             memory, offsets = (views[0], [0]) if is_whole else shared_memory(views)
             for view, offset in zip(views, offsets, strict=True):

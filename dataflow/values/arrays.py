@@ -115,6 +115,22 @@ def memory_groups(values: Iterable[Any]) -> list[list[Any]]:
     groups = [*by_storage.values()]
     if not tensors.is_any_imported() or not any(is_borrowed(group[0]) for group in groups):
         return groups
+    return _join_overlapping(groups)
+
+
+def allocations(views: Iterable[Any]) -> list[list[Any]]:
+    """Sorts one such group of NumPy arrays by the block of memory that each lies in.
+
+    An extension's object may be the base of arrays that are far apart, as a decision tree is.
+    """
+    by_owner: dict[int, list[Any]] = defaultdict(list)
+    for view in views:
+        by_owner[id(owner(view))].append(view)
+    groups = [*by_owner.values()]
+    return _join_overlapping(groups) if len(groups) > 1 else groups
+
+
+def _join_overlapping(groups: list[list[Any]]) -> list[list[Any]]:
     merged, spans = [], []
     for group in groups:
         found = (bounds_of(x) for x in group if is_dense(x) or is_writable_tensor(x))
@@ -221,12 +237,15 @@ def _copy_views(views: Sequence[Any]) -> list[Any]:
     """Lay the same views over a copy of their memory."""
     if not any(view.size for view in views) or any(view.dtype.hasobject for view in views):
         return copy.deepcopy(list(views))
-    memory, offsets = shared_memory(views)
     masked = [view for view in views if getattr(view, "mask", np.False_) is not np.False_]
     masks = dict(zip(map(id, masked), private_copies(*(v.mask for v in masked)), strict=True))
+    places: dict[int, tuple[Any, int]] = {}
+    for block in allocations(views):
+        memory, offsets = shared_memory(block)
+        places |= {id(x): (memory, offset) for x, offset in zip(block, offsets, strict=True)}
     copies = []
-    for view, offset in zip(views, offsets, strict=True):
-        duplicate: Any = np.ndarray(view.shape, view.dtype, memory, offset, view.strides)
+    for view in views:
+        duplicate: Any = np.ndarray(view.shape, view.dtype, *places[id(view)], view.strides)
         if id(view) in masks:
             duplicate = np.ma.array(duplicate, mask=masks[id(view)], fill_value=view.fill_value)
         copies.append(duplicate if type(duplicate) is type(view) else duplicate.view(type(view)))

@@ -19,6 +19,7 @@ from support import assert_identical
 
 import dataflow as df
 from dataflow.storage.codec import Decoder, Encoder, dumps, loads
+from dataflow.values.arrays import owner, private_copies
 from dataflow.values.handlers import Medium
 
 Point = collections.namedtuple("Point", "x y")
@@ -65,6 +66,17 @@ def test_aliases_and_cycles_hold():
     assert ring[0][0] is ring and ring[0][1] is same
     column[2] = -1
     assert row[1] == same[2, 1] == -1
+
+
+@pytest.mark.parametrize("copied", [lambda x: loads(dumps(x)), lambda x: private_copies(*x)])
+def test_the_gap_between_arrays_with_one_base_is_not_copied(copied):
+    base = bytearray(range(256)) * 4096
+    views = [np.frombuffer(base, np.uint8, 16, start) for start in (0, len(base) - 16, 8)]
+    low, far, overlapping = copies = copied(views)
+    assert_identical([*copies], views)
+    assert all(owner(x).nbytes < 100 for x in copies)
+    low[8] = 99
+    assert (overlapping[0], base[8]) == (99, 8) and not np.shares_memory(low, far)
 
 
 def test_a_deep_value_needs_no_stack():
