@@ -18,6 +18,8 @@ _RANGES = {x: x for x in ("float", "float16", "float32", "float64")} | {"bfloat1
 _SMALL = 1e-3
 """A change of this size counts as small, whatever the size of the state."""
 _OVERFLOW_HORIZON, _OVERFLOW_SECONDS = 20, 10.0
+_MISFIT, _MISFIT_IF_ESTIMATED = 0.01, 0.1
+"""How far from straight a line may be. An estimated count of iterations bends it by itself."""
 
 
 class Prospects:
@@ -32,7 +34,7 @@ class Prospects:
         ]
         self._quantities = [found for name in names for found in quantities(name, samples)]
         self._thresholds = entered.get("thresholds", {})
-        self._now = samples[-1]["iteration"]
+        self._now, self._is_estimated = samples[-1]["iteration"], samples[-1].get("estimated")
         first = (samples[0]["variables"].get(name, {}) for name in names)
         sizes = (magnitude(x) or 0 for x in first if not x.get("dtype", "").startswith("int"))
         self._scale = max(filter(math.isfinite, sizes), default=0)
@@ -93,9 +95,10 @@ class Prospects:
 
     def drifting_table(self) -> str | None:
         """The name of an array or a container whose extreme moves steadily away from zero."""
+        misfit = _MISFIT_IF_ESTIMATED if self._is_estimated else _MISFIT
         for quantity in (x for x in self._quantities if x.part in ("min", "max")):
             (_, first), (_, last) = quantity.track[0], quantity.track[-1]
-            if (last - first) * last > 0 and _slope(quantity.track):
+            if (last - first) * last > 0 and _slope(quantity.track, misfit):
                 return quantity.name
         return None
 
@@ -136,7 +139,7 @@ def _log_rate(track: Track) -> float | None:
     return _slope(logs) if len(logs) == len(track) else None
 
 
-def _slope(track: Track) -> float | None:
+def _slope(track: Track, misfit: float = _MISFIT) -> float | None:
     """That of a track that keeps close to a straight line."""
     line = fit_line(*zip(*track, strict=True))
-    return line.slope if line.misfit < 0.01 else None
+    return line.slope if line.misfit < misfit else None

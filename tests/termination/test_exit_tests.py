@@ -17,6 +17,7 @@ import dataflow as df
 from dataflow.frontend.conversion import rules
 from dataflow.scheduler.telemetry.measures import comparison
 from dataflow.termination.outlook import condition_outlook, sides
+from dataflow.termination.reprieves import Prospects
 
 EAGER = df.Watch(stop_on="suspected", grace=0)
 TOLERANCE = 1e-9
@@ -346,6 +347,18 @@ NEGATIVE_RING = [[(1, 1.0), (3, 1.0), (4, 1.0)], [(2, 1.0)], [(0, -3.0)], [(2, 5
 @pytest.mark.parametrize("search", [dijkstra, relaxation, unmarked_search])
 def test_a_work_list_that_never_drains(search, way):
     assert "work list does not drain" in suspicion(way(search), NEGATIVE_RING).message
+
+
+@pytest.mark.parametrize(
+    ("least", "expected"), [(lambda k: -k, "best"), (lambda k: 0.998**k - 1, None)]
+)
+def test_a_drift_shows_although_the_count_of_iterations_is_a_rough_estimate(least, expected):
+    counts = itertools.accumulate([100] * 8 + [300] * 8 + [100] * 8)
+    samples = [
+        {"iteration": count, "estimated": True, "variables": {"best": {"min": least(150 * step)}}}
+        for step, count in enumerate(counts, 1)
+    ]
+    assert Prospects({"watched": ["best"]}, samples).drifting_table() == expected
 
 
 @both_ways
