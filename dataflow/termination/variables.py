@@ -10,6 +10,8 @@ from dataflow.termination.laws import Track
 
 Summary = dict[str, Any]
 Series = Sequence[tuple[int, Summary]]
+Move = tuple[int, int, float]
+"""Two iterations, and the change between them."""
 
 _PARTS = ("value", "min", "max", "mean", "least")
 
@@ -62,9 +64,23 @@ def _recent(series: Series) -> Series:
     return [(i, summary) for i, summary in series if 16 * i >= series[-1][0] or len(series) < 4]
 
 
-def _is_shrinking(lengths: list[float]) -> bool:
-    tail = lengths[-3:]
-    return len(tail) == 3 and tail == sorted(tail, reverse=True) and tail[1] < 0.8 * max(lengths)
+def _is_levelling_off(moves: Sequence[Move]) -> bool:
+    """Whether steps in one direction are shrinking, however unevenly they were sampled.
+
+    Each is taken per doubling of the iterations, so that a logarithm does not level off.
+    """
+    rates = [abs(step) / max(j - i, 1) for i, j, step in moves]
+    gains = [abs(step) / math.log2(max(j + 1, i + 2) / (i + 1)) for i, j, step in moves]
+    tail = gains[-3:]
+    is_shrinking = len(tail) == 3 and tail == sorted(tail, reverse=True)
+    return is_shrinking and tail[1] < 0.8 * max(gains) and rates[-1] < 0.4 * max(rates)
+
+
+def _is_dying_down(moves: Sequence[Move]) -> bool:
+    """Whether swings are fading. A few may be small by chance, so all the later ones must be."""
+    swings = [abs(step) for _, _, step in moves]
+    later, widest = swings[(len(swings) + 1) // 2 :], max(swings)
+    return len(later) > 1 and max(later) < 0.4 * widest and max(later[-2:]) < 0.15 * widest
 
 
 def comes_back(series: Series) -> bool:
@@ -97,21 +113,17 @@ def pattern(series: Series, latest: Series = ()) -> str | None:
         [(i, x) for i, summary in finite if (x := decode_number(summary.get(key))) is not None]
         for key in ("value", "min", "max", "mean")
     ]
-    moves = [[(j - i, b - a) for (i, a), (j, b) in itertools.pairwise(track)] for track in tracks]
-    largest = max(moves, key=lambda move: sum(abs(step) for _, step in move))
-    steps = [step for _, step in largest]
+    moves = [[(i, j, b - a) for (i, a), (j, b) in itertools.pairwise(track)] for track in tracks]
+    largest = max(moves, key=lambda move: sum(abs(step) for _, _, step in move))
+    steps = [step for _, _, step in largest]
     if not any(steps):
         return "changing"
-    # Steps also shrink where the samples come closer together.
-    rates = [abs(step) / max(span, 1) for span, step in largest]
-    is_monotonic = min(steps) >= 0 or max(steps) <= 0
-    is_slowing = _is_shrinking([*map(abs, steps)]) and rates[-1] < 0.4 * max(rates)
-    # A variable that jumps among a few values often has the same one twice.
-    if is_slowing and (is_monotonic or not comes_back(finite)):
+    if min(steps) < 0 < max(steps):
+        # A variable that jumps among a few values often has the same one twice.
+        return "converging" if _is_dying_down(largest) and not comes_back(finite) else "oscillating"
+    if _is_levelling_off(largest):
         return "converging"
-    if is_monotonic:
-        return f"monotonic, {'rising' if max(steps) > 0 else 'falling'}"
-    return "oscillating"
+    return f"monotonic, {'rising' if max(steps) > 0 else 'falling'}"
 
 
 def growth(name: str, samples: Sequence[Event]) -> float | None:

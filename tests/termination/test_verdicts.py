@@ -289,6 +289,22 @@ def test_a_steady_rise_does_not_converge_because_its_samples_bunch_up():
     assert pattern(series) == "monotonic, rising"
 
 
+@pytest.mark.parametrize(
+    ("law", "expected"),
+    [
+        (np.sin, "oscillating"),
+        (np.log, "monotonic, rising"),
+        (np.sqrt, "monotonic, rising"),
+        (lambda i: 0.99**i, "converging"),
+        (lambda i: (-0.95) ** i, "converging"),
+    ],
+)
+def test_a_pattern_does_not_depend_on_which_iterations_were_sampled(law, expected):
+    for late in range(230, 370):
+        iterations = 38, 50, 65, 88, 117, 156, 209, late, late * 4 // 3, 500
+        assert pattern([(i, {"value": float(law(i))}) for i in iterations]) == expected
+
+
 def test_a_gap_that_falls_ever_faster_gets_a_forecast(tmp_path):
     def gathering():
         def step(state):
