@@ -108,6 +108,11 @@ def named(events, name):
     return [event for event in events if event["event"] == name]
 
 
+def samples_in(events):
+    """Without the heartbeats, which any pause of the machine adds, and which have no values."""
+    return [event for event in named(events, "loop.iteration") if not event.get("heartbeat")]
+
+
 async def first_event(run, name):
     return await until(run, lambda event: event["event"] == name)
 

@@ -5,7 +5,7 @@ import autograd.numpy as anp
 import numpy as np
 import pytest
 from crashing import Crashes
-from support import events_of, named
+from support import events_of, samples_in
 
 import dataflow as df
 
@@ -49,7 +49,7 @@ def test_samples_show_the_values_that_are_being_differentiated(tmp_path):
             x = x / 2
 
     def watched(x):
-        samples = named(events_of(tmp_path, halve, x), "loop.iteration")
+        samples = samples_in(events_of(tmp_path, halve, x))
         assert [sample["comparisons"][0]["left"] for sample in samples] == [4, 2, 1]
         return x
 

@@ -9,7 +9,7 @@ import threading
 
 import numpy as np
 import pytest
-from support import PATIENCE, events_of, named
+from support import PATIENCE, events_of, samples_in
 
 import dataflow as df
 from dataflow.values import tensors
@@ -250,7 +250,7 @@ def test_jaxs_checks_hold_and_do_not_stop_a_sample(call, is_on_host, tmp_path, m
     with jax.transfer_guard("disallow"):
         with pytest.raises(jax.errors.JaxRuntimeError, match="Disallowed"):
             call(root, np.ones(3))
-        samples = named(events_of(tmp_path, drain, x), "loop.iteration")
+        samples = samples_in(events_of(tmp_path, drain, x))
     assert samples[1]["variables"]["x"]["max"] == 0.5
     assert call(root, np.ones(3)).sum() == 3
 
@@ -265,7 +265,7 @@ def test_jax_differentiates_and_compiles_through_df_run(fuse, tmp_path):
         return x.sum()
 
     def logged(a):
-        samples = named(events_of(tmp_path, converge, a), "loop.iteration")
+        samples = samples_in(events_of(tmp_path, converge, a))
         assert samples[0]["comparisons"][0]["left"] == 6
         return df.run(converge, a, fuse=fuse)
 
@@ -287,7 +287,7 @@ def test_donated_arrays_are_watched(tmp_path):
             last, x = x, halve(x)
         return x, last.is_deleted()
 
-    samples = named(events_of(tmp_path, shrink, jax.numpy.full(3, 8.0)), "loop.iteration")
+    samples = samples_in(events_of(tmp_path, shrink, jax.numpy.full(3, 8.0)))
     assert [x["variables"]["x"]["max"] for x in samples] == [8, 4, 2, 1]
 
 

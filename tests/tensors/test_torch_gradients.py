@@ -5,7 +5,7 @@ import gc
 import weakref
 
 import pytest
-from support import PATIENCE, events_of, named
+from support import PATIENCE, events_of, samples_in
 
 import dataflow as df
 
@@ -107,7 +107,7 @@ def test_a_sample_adds_nothing_to_the_graph(tmp_path):
         return len(saved)
 
     assert saved_by(lambda x: events_of(tmp_path, halve, x)) == saved_by(halve)
-    samples = named(events_of(tmp_path, halve, torch.ones(9, requires_grad=True)), "loop.iteration")
+    samples = samples_in(events_of(tmp_path, halve, torch.ones(9, requires_grad=True)))
     assert samples[1]["variables"]["x"]["max"] == 0.5
 
 

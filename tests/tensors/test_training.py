@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from crashing import Crash, Crashes, Recorder, all_settings
-from support import events_of, first_event, named, until
+from support import events_of, first_event, named, samples_in, until
 
 import dataflow as df
 from dataflow.frontend.conversion import rules
@@ -112,7 +112,7 @@ def test_training_resumes_to_the_same_weights(function, more, drains, tmp_path):
 
 def test_a_sample_shows_a_modules_weights_and_not_its_hooks(tmp_path):
     events = events_of(tmp_path, by_steps, *table(), *parts())
-    shown = named(events, "loop.iteration")[1]["variables"]
+    shown = samples_in(events)[1]["variables"]
     assert shown["model.head.weight"]["shape"] == [1, 6] and not [x for x in shown if "._" in x]
 
 

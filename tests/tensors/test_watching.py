@@ -8,7 +8,7 @@ import threading
 import numpy as np
 import pytest
 from array_api_compat import array_namespace
-from support import PATIENCE, events_of, first_event, named, until
+from support import PATIENCE, events_of, first_event, samples_in, until
 
 import dataflow as df
 from dataflow.scheduler.telemetry.object_state import StateHasher
@@ -112,7 +112,7 @@ def test_a_clause_that_reads_only_shared_memory_is_a_wait(place, connective, tmp
             x = x + 1
 
     events = events_of(tmp_path, wait, place.make([1]), place.make([0]), copy_arguments=False)
-    sample = named(events, "loop.iteration")[0]
+    sample = samples_in(events)[0]
     assert sample["waits_for"] == ["flag"]
 
 
@@ -124,7 +124,7 @@ def test_a_kernel_that_may_not_repeat_on_a_device_proves_nothing(monkeypatch, tm
             x = x.cumsum(0) + 1
 
     def is_proof():
-        sample = named(events_of(tmp_path, count, torch.zeros(2)), "loop.iteration")[0]
+        sample = samples_in(events_of(tmp_path, count, torch.zeros(2)))[0]
         return "digest_partial" not in sample
 
     assert is_proof()
@@ -198,7 +198,7 @@ def test_allclose_is_measured(place, tmp_path):
         return x
 
     events = events_of(tmp_path, halve, place.make([8]), place.make([0]))
-    (comparison,) = named(events, "loop.iteration")[1]["comparisons"]
+    (comparison,) = samples_in(events)[1]["comparisons"]
     assert (comparison["left"]["max"], comparison["right"]["max"]) == (4, 1e-3)
 
 

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from support import PATIENCE, assert_identical, events_of, named
+from support import PATIENCE, assert_identical, events_of, named, samples_in
 
 import dataflow as df
 from dataflow.frontend.conversion import rules
@@ -192,7 +192,7 @@ def test_a_while_loop_in_converted_code_shows_its_whole_condition(cond, cap, fus
 
     assert_identical(df.run(loop, 0.9, fuse=fuse), loop(0.9))
     events = events_of(tmp_path, loop, 0.99, fuse=fuse)
-    (entered,), samples = named(events, "frame.entered"), named(events, "loop.iteration")
+    (entered,), samples = named(events, "frame.entered"), samples_in(events)
     outlook = condition_outlook(entered["logic"], samples[:-1])
     assert outlook.forecast.end == pytest.approx(samples[-1]["iteration"], rel=0.05)
 

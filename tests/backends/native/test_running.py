@@ -11,7 +11,7 @@ import weakref
 
 import numpy as np
 import pytest
-from support import PATIENCE, events_of, first_event, named, read_log
+from support import PATIENCE, events_of, first_event, named, read_log, samples_in
 
 import dataflow as df
 from dataflow.backends.native import backend, compiler, library
@@ -97,7 +97,7 @@ def test_no_digest_matches_across_a_change_of_back_end(eager, tmp_path, monkeypa
     log = tmp_path / "events.jsonl"
     with pytest.raises(df.RunawayLoopError):
         df.run(lambda: df.while_loop(lambda i: i < 9, lambda i: i * i, 1), native=True, log=log)
-    default, native, again = (e["digest"] for e in named(read_log(log), "loop.iteration")[:3])
+    default, native, again = (e["digest"] for e in samples_in(read_log(log))[:3])
     assert default != native == again
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import scipy.linalg
 import scipy.special
-from support import PATIENCE, check, events_of, first_event, load_module, named, shared
+from support import PATIENCE, check, events_of, first_event, load_module, named, samples_in, shared
 
 import dataflow as df
 from dataflow.scheduler.tuning import Tuning
@@ -163,7 +163,7 @@ def test_a_break_has_a_forecast_and_the_users_words(tmp_path, fuse):
         "variables": ["x"],
     }
     assert exited["iterations"] == decay(np.ones(3)) + 1
-    assert set(named(events, "loop.iteration")[-1]["variables"]) == {"x"}
+    assert set(samples_in(events)[-1]["variables"]) == {"x"}
     forecast = named(events, "loop.forecast")[-2]
     end = forecast["iteration"] + forecast["iterations_left"]
     assert end == pytest.approx(exited["iterations"], rel=0.02)

@@ -3,7 +3,7 @@ import asyncio
 import numpy as np
 import onnx
 import pytest
-from support import PATIENCE, assert_identical, events_of, named
+from support import PATIENCE, assert_identical, events_of, named, samples_in
 
 import dataflow as df
 
@@ -73,7 +73,7 @@ def test_a_loop_is_reported_by_its_names_and_its_count_is_a_cap(load, tmp_path):
             "<",
             "limit",
         ]
-        assert named(events, "loop.iteration")[-1]["variables"]["v"]["values"] == [4]
+        assert samples_in(events)[-1]["variables"]["v"]["values"] == [4]
 
 
 @pytest.mark.parametrize("count", ['""', "huge"])

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import PATIENCE, assert_identical, named, read_log, shared
+from support import PATIENCE, assert_identical, named, read_log, samples_in, shared
 from tensorboardX.proto import graph_pb2
 
 import dataflow as df
@@ -263,7 +263,7 @@ async def test_a_tensor_array_survives_a_checkpoint(g, tmp_path):
     async with df.Session(log=tmp_path / "log") as session:
         results = await session.run(g.load(name), {}, checkpoint=folder)
     assert_identical(results[name], np.arange(4000, dtype=np.int32) ** 2)
-    assert named(read_log(tmp_path / "log"), "loop.iteration")[0]["iteration"] > 40
+    assert samples_in(read_log(tmp_path / "log"))[0]["iteration"] > 40
 
 
 def test_a_write_shares_all_but_one_path():
