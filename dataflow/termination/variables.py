@@ -67,10 +67,10 @@ def _recent(series: Series) -> Series:
 def _is_levelling_off(moves: Sequence[Move]) -> bool:
     """Whether steps in one direction are shrinking, however unevenly they were sampled.
 
-    Each is taken per doubling of the iterations, so that a logarithm does not level off.
+    Each is set against the factor by which the iterations grew, so a logarithm does not level off.
     """
     rates = [abs(step) / max(j - i, 1) for i, j, step in moves]
-    gains = [abs(step) / math.log2(max(j + 1, i + 2) / (i + 1)) for i, j, step in moves]
+    gains = [abs(step) / math.log1p(max(j - i, 1) / (abs(i) + 1)) for i, j, step in moves]
     tail = gains[-3:]
     is_shrinking = len(tail) == 3 and tail == sorted(tail, reverse=True)
     return is_shrinking and tail[1] < 0.8 * max(gains) and rates[-1] < 0.4 * max(rates)

@@ -305,6 +305,11 @@ def test_a_pattern_does_not_depend_on_which_iterations_were_sampled(law, expecte
         assert pattern([(i, {"value": float(law(i))}) for i in iterations]) == expected
 
 
+@pytest.mark.parametrize("first", [-2, 10**18])
+def test_another_programs_iterations_may_start_anywhere(first):
+    assert pattern([(first + i, {"value": i}) for i in range(3)]) == "monotonic, rising"
+
+
 def test_a_gap_that_falls_ever_faster_gets_a_forecast(tmp_path):
     def gathering():
         def step(state):
