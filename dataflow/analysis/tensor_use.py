@@ -10,7 +10,7 @@ from dataflow.graph.nodes import Node
 from dataflow.ops.base import Call, slots
 from dataflow.ops.definitions import OF_TENSORS, ResultKind
 from dataflow.ops.library import tensor_registry
-from dataflow.ops.library.registry import OPERATOR_OF_UFUNC
+from dataflow.ops.library.table import operation_spelled
 from dataflow.values.abstract_types import abstract_type_of, may_hold
 from dataflow.values.handlers import ValueCategory
 
@@ -24,8 +24,7 @@ def has_tensors(calls: Iterable[Call], inputs: Mapping[Node, Any]) -> bool:
 
 def meaning_of(node: Node) -> str:
     """Its operation by NumPy's name, so that `torch.subtract` is `sub` too. Not for rewriting."""
-    name = node.operation.removeprefix(OF_TENSORS)
-    return OPERATOR_OF_UFUNC.get(name, name)
+    return operation_spelled(node.operation.removeprefix(OF_TENSORS))
 
 
 def widened(call: Call) -> Call:

@@ -44,7 +44,7 @@ UNARY_OPERATOR_OF_UFUNC = {
     "absolute": "abs",
     "negative": "neg",
     "positive": "pos",
-    "invert": "invert",
+    **dict.fromkeys(["invert", "bitwise_invert", "bitwise_not"], "invert"),
 }
 
 BEFORE_CHECKS: dict[str, dict[str, Any]] = {

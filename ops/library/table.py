@@ -80,6 +80,11 @@ OPERATORS = {
 }
 
 
+def operation_spelled(name: str) -> str:
+    """The operator that a ufunc's name stands for, as `sub` for `subtract`, or else that name."""
+    return _OPERATOR_OF_UFUNC.get(name, name)
+
+
 def comparison_symbol(kernel: Kernel) -> str | None:
     """`<` for `a < b` and for `np.less(a, b)`, and `None` for what is no comparison."""
     # A cap is compared in the last two arguments, and a count is below its limit.
@@ -115,8 +120,7 @@ def ufunc_kernel(ufunc: np.ufunc, method: str) -> Kernel:
     if (module := next(homes, None)) is None:
         return spell(f"ufunc.{name}{suffix}", function)
     spelling = f"{module}.{name}{suffix}"
-    operation = spelling.removeprefix("numpy.")
-    operation = _OPERATOR_OF_UFUNC.get(operation, operation)
+    operation = operation_spelled(spelling.removeprefix("numpy."))
     is_elementwise = not suffix and ufunc.signature is None
     is_total = is_elementwise and module == "numpy" and operation != "pow"  # 2 ** -1, in integers.
     return Kernel(

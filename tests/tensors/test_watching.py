@@ -116,6 +116,19 @@ def test_a_clause_that_reads_only_shared_memory_is_a_wait(place, connective, tmp
     assert sample["waits_for"] == ["flag"]
 
 
+@pytest.mark.parametrize("negation", ["logical_not", "bitwise_invert", "bitwise_not"])
+def test_so_it_is_under_a_negation(place, negation, tmp_path):
+    if not (negate := getattr(place.xp, negation, None)):
+        pytest.skip(f"it has no {negation}")
+
+    def wait(flag, x):
+        while negate((flag[0] > 0) | (x[0] > 2)):
+            x = x + 1
+
+    events = events_of(tmp_path, wait, place.make([0]), place.make([0]), copy_arguments=False)
+    assert samples_in(events)[0]["waits_for"] == ["flag"]
+
+
 def test_a_kernel_that_may_not_repeat_on_a_device_proves_nothing(monkeypatch, tmp_path):
     torch = pytest.importorskip("torch")
 
